@@ -1,0 +1,141 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Args is what a command line named.
+type Args struct {
+	Targets []Target // in order, without repeats, presets as their domains
+	Presets []string // the presets among them
+	Notes   []string // to show the user: URLs taken as hosts, and warnings
+}
+
+// ParseArgs reads domains, addresses, presets and URLs, several of which may
+// share an argument if commas separate them. An argument that names nothing is
+// an error, so that an unset shell variable can't leave a VM open.
+func ParseArgs(args ...string) (Args, error) {
+	r := argsReader{seen: map[Target]bool{}}
+	for _, arg := range args {
+		items := splitList(arg)
+		if len(items) == 0 {
+			return Args{}, errors.New("an empty argument names nothing: give a domain, an address or a preset")
+		}
+		for _, item := range items {
+			if err := r.read(item); err != nil {
+				return Args{}, err
+			}
+		}
+	}
+	return r.Args, nil
+}
+
+type argsReader struct {
+	Args
+	seen map[Target]bool
+}
+
+func (r *argsReader) read(item string) error {
+	if domains, ok := Preset(item); ok {
+		r.addPreset(strings.ToLower(item), domains)
+		return nil
+	}
+	host, _, isURL := hostOfURL(item)
+	t, err := ParseTarget(host)
+	if err != nil {
+		return err
+	}
+	if isURL {
+		r.Notes = append(r.Notes, fmt.Sprintf("took the URL as its host, %s: a rule can't be limited to a path", t))
+	}
+	if w := t.warning(); r.add(t) && w != "" {
+		r.Notes = append(r.Notes, w)
+	}
+	return nil
+}
+
+func (r *argsReader) addPreset(name string, domains []Name) {
+	if slices.Contains(r.Presets, name) {
+		return
+	}
+	r.Presets = append(r.Presets, name)
+	for _, d := range domains {
+		r.add(Target{Name: d})
+	}
+	if slices.Contains(cloudPresets, name) {
+		r.Notes = append(r.Notes, fmt.Sprintf("the %s preset is shared by strangers: anyone can rent storage and servers under its domains", name))
+	}
+}
+
+func (r *argsReader) add(t Target) bool {
+	if r.seen[t] {
+		return false
+	}
+	r.seen[t] = true
+	r.Targets = append(r.Targets, t)
+	return true
+}
+
+// splitList cuts at spaces and commas, but not inside a URL's query or
+// fragment, whose contents must never become rules.
+func splitList(arg string) (items []string) {
+	for word := range strings.FieldsSeq(arg) {
+		if i := strings.IndexAny(word, "?#"); i >= 0 {
+			word = word[:i+1]
+		}
+		items = append(items, strings.FieldsFunc(word, func(r rune) bool { return r == ',' })...)
+	}
+	return items
+}
+
+var schemePorts = map[string]uint16{"git": 9418, "http": 80, "https": 443, "ssh": 22, "ws": 80, "wss": 443}
+
+// ParseDestination reads something to ask a verdict for: any host name or one
+// address, with an optional port, or a URL, whose scheme supplies the port.
+func ParseDestination(s string) (Target, error) {
+	host, scheme, _ := hostOfURL(strings.TrimSpace(s))
+	t, err := parseHostPort(host)
+	if err != nil {
+		return Target{}, err
+	}
+	if t.Prefix.IsValid() && !t.Prefix.IsSingleIP() {
+		return Target{}, fmt.Errorf("%s is a range: give one address in it", t.Prefix)
+	}
+	if t.Port == 0 {
+		t.Port = schemePorts[scheme]
+	}
+	return t, nil
+}
+
+// hostOfURL returns the host, with any explicit port, of a URL, of one pasted
+// without its scheme, or of git's user@host:path. Other text comes back as is.
+func hostOfURL(s string) (host, scheme string, ok bool) {
+	full := s
+	before, after, hasPath := strings.Cut(s, "/")
+	login, _, hasColon := strings.Cut(before, ":")
+	switch {
+	case strings.Contains(s, "://"):
+	case hasColon && strings.Contains(login, "@"):
+		full = "ssh://" + login
+	case hasPath && !isRange(before, after):
+		full = "//" + s
+	default:
+		return s, "", false
+	}
+	u, err := url.Parse(full)
+	if err != nil || u.Host == "" {
+		return s, "", false
+	}
+	return u.Host, u.Scheme, true
+}
+
+// isRange reports whether the text around a slash was meant as a range, even a
+// mistyped one, and so must not be taken as a host and a path.
+func isRange(before, after string) bool {
+	host, _, hasPort := splitPort(before)
+	return !hasPort && looksLikeAddress(host) || strings.Contains(after, "]")
+}

@@ -1,0 +1,185 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Add appends the rules that the file lacks. A rule that is there with a time
+// limit takes the new one's Until; one that is there for ever stays so. An
+// allow rule ends "open" and "offline". If a rule is invalid or the file would
+// pass its limits, Add changes nothing.
+//
+// Every edit reads the whole file, so give all the rules in one call.
+func (f *File) Add(rules ...Rule) error {
+	wanted := make(map[Rule]Rule, len(rules))
+	var off switches
+	for _, r := range rules {
+		if err := r.check(); err != nil {
+			return err
+		}
+		if old, ok := wanted[r.forever()]; !ok || r.outlasts(old) {
+			wanted[r.forever()] = r
+		}
+		if !r.Deny {
+			off = open | offline
+		}
+	}
+	present := make(map[Rule]bool, len(rules))
+	text := f.rewrite(off, func(old Rule) (Rule, bool) {
+		if r, ok := wanted[old.forever()]; ok {
+			present[old.forever()] = true
+			if !old.Until.IsZero() {
+				return r, true
+			}
+		}
+		return old, true
+	})
+	for _, r := range rules {
+		if key := r.forever(); !present[key] {
+			present[key] = true
+			text = append(wanted[key].appendTo(text), '\n')
+		}
+	}
+	if len(text) > MaxSize {
+		return errTooLarge
+	}
+	edited, err := parseText(string(text))
+	if err != nil {
+		return err
+	}
+	*f = *edited
+	return nil
+}
+
+// check makes sure that r's line reads back as r, and as nothing more.
+func (r Rule) check() error {
+	t, err := ParseTarget(r.Target.String())
+	if err != nil {
+		return err
+	}
+	if t != r.Target {
+		return fmt.Errorf("%s is not in its normal form, %s", quote(r.Target.String()), t)
+	}
+	return nil
+}
+
+// Remove takes out the rules that match and returns them. An allowlist that
+// loses its last allow rule becomes offline, never open.
+func (f *File) Remove(match func(Rule) bool) []Rule {
+	var removed []Rule
+	gone := map[Rule]bool{}
+	allows := false
+	for _, r := range f.rules {
+		if match(r) {
+			removed = append(removed, r)
+			gone[r.forever()] = true
+		} else if !r.Deny {
+			allows = true
+		}
+	}
+	if len(removed) == 0 {
+		return nil
+	}
+	text := f.rewrite(0, func(r Rule) (Rule, bool) { return r, !gone[r.forever()] })
+	if f.Mode() == Allowlist && !allows && !f.Offline() {
+		text = append(text, "offline\n"...)
+	}
+	f.replace(text)
+	return removed
+}
+
+// SetLocked adds or removes the "locked" line.
+func (f *File) SetLocked(on bool) {
+	switch {
+	case on == f.Locked():
+	case on:
+		f.replace(append(f.rewrite(0, keepRule), "locked\n"...))
+	default:
+		f.replace(f.rewrite(locked, keepRule))
+	}
+}
+
+// SetLearning starts or ends learning. Allow rules wait meanwhile; ending with
+// none leaves the file offline.
+func (f *File) SetLearning(on bool) {
+	switch {
+	case on == (f.Mode() == Learning):
+	case on:
+		f.replace(append(f.rewrite(open|offline, keepRule), "learn\n"...))
+	case f.allows:
+		f.replace(f.rewrite(learn, keepRule))
+	default:
+		f.replace(append(f.rewrite(learn|open, keepRule), "offline\n"...))
+	}
+}
+
+// SetOpen drops the allowlist and ends learning. The lock and deny rules stay.
+func (f *File) SetOpen() { f.dropAllowlist("open") }
+
+// SetOffline empties the allowlist and ends learning. The lock and deny rules stay.
+func (f *File) SetOffline() { f.dropAllowlist("offline") }
+
+func (f *File) dropAllowlist(keyword string) {
+	on := switchWords[keyword]
+	text := f.rewrite((learn|open|offline)&^on, func(r Rule) (Rule, bool) { return r, r.Deny })
+	if f.switches&on == 0 {
+		text = append(text, keyword+"\n"...)
+	}
+	f.replace(text)
+}
+
+func keepRule(r Rule) (Rule, bool) { return r, true }
+
+// rewrite returns the text without the switches in off, and with each rule
+// changed or dropped as edit says. Other lines stay as they were typed, and so
+// does the comment of a line that changes.
+func (f *File) rewrite(off switches, edit func(Rule) (Rule, bool)) []byte {
+	text := make([]byte, 0, len(f.text)+64)
+	var before, after []Rule
+	for _, line := range lines(f.text) {
+		var keyword string
+		keyword, before, _ = parseLine(line, before[:0]) // f.text is valid
+		after = after[:0]
+		for _, r := range before {
+			if r, keep := edit(r); keep {
+				after = append(after, r)
+			}
+		}
+		if switchWords[keyword]&off == 0 && slices.Equal(before, after) {
+			text = append(append(text, line...), '\n')
+		} else {
+			text = appendInstead(text, line, after)
+		}
+	}
+	return text
+}
+
+// appendInstead writes rules in place of line, and keeps line's comment.
+func appendInstead(text []byte, line string, rules []Rule) []byte {
+	_, comment, hasComment := strings.Cut(line, "#")
+	if hasComment && len(rules) == 0 {
+		return fmt.Appendf(text, "#%s\n", comment)
+	}
+	for i, r := range rules {
+		text = r.appendTo(text)
+		if hasComment && i == 0 {
+			text = append(text, " #"+comment...)
+		}
+		text = append(text, '\n')
+	}
+	return text
+}
+
+// replace takes text made by an edit that adds no rule, and so can't be invalid.
+func (f *File) replace(text []byte) {
+	if strings.TrimFunc(string(text), isSpace) == "" {
+		text = []byte("open\n")
+	}
+	edited, err := parseText(string(text))
+	if err != nil {
+		panic("policy: an edit made the file invalid: " + err.Error())
+	}
+	*f = *edited
+}

@@ -1,0 +1,174 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The limits of a policy file. A preset counts as its domains.
+const (
+	MaxSize  = 16 << 20
+	MaxRules = 200_000
+)
+
+var errTooLarge = fmt.Errorf("the policy is larger than the limit of %d MiB", MaxSize>>20)
+
+// Mode is how much of the network a policy leaves open.
+type Mode string
+
+// An offline policy is an Allowlist with nothing on it.
+const (
+	Open      Mode = "open"
+	Learning  Mode = "learning"
+	Allowlist Mode = "allowlist"
+)
+
+// File is a valid policy file. Its edits keep it valid and keep its comments.
+// It is safe for concurrent use only while nobody edits it.
+type File struct {
+	text     string
+	switches switches
+	allows   bool   // it has an allow line, expired or not
+	rules    []Rule // never changed in place: each Policy points into it
+	digest   string
+}
+
+// New returns the file of an open, unlocked VM.
+func New() *File {
+	f := &File{text: "# limabean network policy\nopen\n", switches: open}
+	f.setRules(nil)
+	return f
+}
+
+// Parse reads a policy file. One bad line refuses all of it, with an error that
+// gives the line's number and the likely fix. A blank file is refused too.
+func Parse(data []byte) (*File, error) {
+	if len(data) > MaxSize {
+		return nil, errTooLarge
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("decoding the policy: %w", err)
+	}
+	text := string(data)
+	if strings.TrimFunc(text, isSpace) == "" {
+		return nil, errors.New(`the policy is empty: write "open" for no allowlist, "offline" for no network, or "allow" lines`)
+	}
+	return parseText(text)
+}
+
+// Read parses the regular file at path. Its errors name the path, and wrap
+// fs.ErrNotExist if the file is missing.
+func Read(path string) (*File, error) {
+	// Without O_NONBLOCK, opening a FIFO waits for a writer.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s: not a regular file", path)
+	case info.Size() > MaxSize:
+		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
+	}
+	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	if _, err := data.ReadFrom(io.LimitReader(file, MaxSize+1)); err != nil {
+		return nil, err
+	}
+	f, err := Parse(data.Bytes())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return f, nil
+}
+
+// setRules keeps the first of each rule's repeats, with their latest Until, and
+// works out the digest. The host compares its digest with the guest's, which
+// may be of another release, so what is hashed must not change.
+func (f *File) setRules(rules []Rule) {
+	order := make([]int32, len(rules))
+	for i := range order {
+		order[i] = int32(i)
+	}
+	slices.SortFunc(order, func(a, b int32) int {
+		return cmp.Or(compareRules(&rules[a], &rules[b]), cmp.Compare(a, b))
+	})
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%s locked=%t offline=%t\n", f.Mode(), f.Locked(), f.Offline())
+	var line []byte
+	for len(order) > 0 {
+		first := &rules[order[0]]
+		for order = order[1:]; len(order) > 0 && compareRules(first, &rules[order[0]]) == 0; order = order[1:] {
+			repeat := &rules[order[0]]
+			if repeat.outlasts(*first) {
+				first.Until = repeat.Until
+			}
+			*repeat = Rule{}
+		}
+		line = append(first.appendTo(line[:0]), '\n')
+		hash.Write(line)
+	}
+	f.rules = slices.DeleteFunc(rules, func(r Rule) bool { return r.Target == Target{} })
+	f.digest = hex.EncodeToString(hash.Sum(nil))
+}
+
+// Bytes returns the file's text, in UTF-8 and without a byte order mark.
+func (f *File) Bytes() []byte { return []byte(f.text) }
+
+// Digest identifies what the file means. Spelling, order, repeats, comments and
+// the time of asking make no difference to it.
+func (f *File) Digest() string { return f.digest }
+
+// Mode returns the file's mode. Allow rules make an Allowlist even once they
+// have all expired.
+func (f *File) Mode() Mode {
+	switch {
+	case f.switches&learn != 0:
+		return Learning
+	case f.allows || f.Offline():
+		return Allowlist
+	}
+	return Open
+}
+
+// Offline reports whether the file is an allowlist of nothing.
+func (f *File) Offline() bool { return f.switches&offline != 0 }
+
+// Locked reports whether the file asks for the lock.
+func (f *File) Locked() bool { return f.switches&locked != 0 }
+
+// Rules returns the rules in the file's order: presets as their domains,
+// repeats once, expired ones included.
+func (f *File) Rules() []Rule { return slices.Clone(f.rules) }
+
+// Warnings describes the rules that do more, or less, than they seem to.
+func (f *File) Warnings() []string {
+	var warnings []string
+	for _, r := range f.rules {
+		switch {
+		case !r.Deny:
+			if w := r.warning(); w != "" {
+				warnings = append(warnings, w)
+			}
+		case f.Mode() != Allowlist && (r.Name == "" || r.Name == Host || r.Port != 0):
+			warnings = append(warnings, fmt.Sprintf("%q blocks nothing while the network is %s: only lookups are refused", r, f.Mode()))
+		}
+	}
+	return warnings
+}

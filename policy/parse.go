@@ -1,0 +1,202 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// switches is a set of the lines that are a single word.
+type switches uint8
+
+const (
+	locked switches = 1 << iota
+	learn
+	open
+	offline
+)
+
+var (
+	switchWords = map[string]switches{"locked": locked, "learn": learn, "open": open, "offline": offline}
+	keywords    = []string{"allow", "deny", "locked", "learn", "open", "offline"}
+
+	keywordSynonyms = map[string]string{
+		"accept": "allow", "permit": "allow", "allowlist": "allow", "whitelist": "allow",
+		"block": "deny", "blocked": "deny", "denied": "deny", "disallow": "deny", "reject": "deny",
+		"learning": "learn",
+	}
+
+	// conflicts are the kinds of line that can't share a file.
+	conflicts = [][2]string{{"open", "allow"}, {"offline", "allow"}, {"offline", "learn"}, {"offline", "open"}}
+)
+
+// lines yields each line of text with its number. A lone CR ends a line too, or
+// a comment could hide the rules after it and leave the network open.
+func lines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		n := 0
+		for chunk := range strings.Lines(text) {
+			chunk = strings.TrimSuffix(strings.TrimSuffix(chunk, "\n"), "\r")
+			for line := range strings.SplitSeq(chunk, "\r") {
+				if n++; !yield(n, line) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// isSpace includes the byte order mark, which joining two files leaves inside.
+func isSpace(r rune) bool {
+	return unicode.IsSpace(r) || r == '\uFEFF'
+}
+
+func cutWord(s string) (word, rest string) {
+	s = strings.TrimFunc(s, isSpace)
+	if i := strings.IndexFunc(s, isSpace); i >= 0 {
+		return s[:i], strings.TrimLeftFunc(s[i:], isSpace)
+	}
+	return s, ""
+}
+
+// parseLine returns a line's keyword, "" if it has none, and appends its rules.
+func parseLine(line string, rules []Rule) (string, []Rule, error) {
+	if strings.Contains(line, "\x00") {
+		return "", nil, errors.New("this is not plain text: save the file as UTF-8")
+	}
+	code, _, _ := strings.Cut(line, "#")
+	word, rest := cutWord(code)
+	switch keyword := strings.ToLower(word); {
+	case keyword == "":
+		return "", rules, nil
+	case keyword == "allow" || keyword == "deny":
+		rules, err := parseRule(keyword, rest, rules)
+		return keyword, rules, err
+	case switchWords[keyword] == 0:
+		return "", nil, keywordError(word)
+	case rest != "":
+		return "", nil, fmt.Errorf("%q stands alone on its line: remove %s, or the whole line to turn it off", keyword, quote(rest))
+	default:
+		return keyword, rules, nil
+	}
+}
+
+func keywordError(word string) error {
+	if strings.HasPrefix(word, "//") || strings.HasPrefix(word, ";") {
+		return errors.New("a comment starts with #")
+	}
+	if keyword, ok := likely(strings.ToLower(word), keywords, keywordSynonyms); ok {
+		return fmt.Errorf("unknown keyword %s: did you mean %q?", quote(word), keyword)
+	}
+	if args, err := ParseArgs(word); err == nil && len(args.Presets)+len(args.Targets) > 0 {
+		meant := args.Targets[0].String()
+		if len(args.Presets) > 0 {
+			meant = args.Presets[0]
+		}
+		return fmt.Errorf("the keyword is missing: did you mean %q?", "allow "+meant)
+	}
+	return fmt.Errorf("unknown keyword %s: a line starts with one of %s, or with # for a comment", quote(word), strings.Join(keywords, ", "))
+}
+
+func parseRule(keyword, text string, rules []Rule) ([]Rule, error) {
+	word, rest := cutWord(text)
+	if word == "" {
+		return nil, fmt.Errorf("%q needs a domain, an address or a preset, as in %q", keyword, keyword+" example.com")
+	}
+	rule := Rule{Deny: keyword == "deny"}
+	domains, isPreset := presets[strings.ToLower(word)]
+	var err error
+	if !isPreset {
+		if rule.Target, err = ParseTarget(word); err != nil {
+			return nil, targetError(keyword, word, err)
+		}
+	}
+	if rule.Until, err = parseUntil(keyword, rest); err != nil {
+		return nil, err
+	}
+	if !isPreset {
+		return append(rules, rule), nil
+	}
+	for _, rule.Name = range domains {
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+// targetError explains forms that people bring from the command line.
+func targetError(keyword, word string, err error) error {
+	if host, _, isURL := hostOfURL(word); isURL {
+		if t, err := ParseTarget(host); err == nil {
+			return fmt.Errorf("a rule takes a host, not a URL: write %q", keyword+" "+t.String())
+		}
+	}
+	if strings.ContainsAny(word, ",;") {
+		return fmt.Errorf("%s has a separator: give each domain its own %q line, with nothing after it", quote(word), keyword)
+	}
+	if strings.ContainsAny(word, `"'‘’“”`) {
+		return fmt.Errorf("%s has quotation marks: remove them", quote(word))
+	}
+	return err
+}
+
+// parseUntil reads what follows a rule's target: nothing, or "until TIME".
+func parseUntil(keyword, text string) (time.Time, error) {
+	const example = "until 2027-01-05T10:00:00Z"
+	word, rest := cutWord(text)
+	if word == "" {
+		return time.Time{}, nil
+	}
+	if word = strings.ToLower(word); word != "until" {
+		if _, ok := likely(word, []string{"until"}, map[string]string{"for": "until"}); ok {
+			return time.Time{}, fmt.Errorf("unexpected %s: a time limit is written %q", quote(word), example)
+		}
+		return time.Time{}, fmt.Errorf("unexpected %s: give each domain its own %q line, a port after a colon, and a comment after #", quote(text), keyword)
+	}
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(rest))
+	// Year 1 would be the zero Time, which means for ever.
+	if t = t.UTC().Truncate(time.Second); err != nil || t.Year() < 1970 || t.Year() > 9999 {
+		return time.Time{}, fmt.Errorf("bad time %s: give the date, the time and the zone, as in %q", quote(rest), example)
+	}
+	return t, nil
+}
+
+// parseText reads a whole decoded file.
+func parseText(text string) (*File, error) {
+	f := &File{text: text}
+	rules := make([]Rule, 0, min(strings.Count(text, "\n")+1, MaxRules))
+	firstLine := map[string]int{}
+	for n, line := range lines(text) {
+		keyword, more, err := parseLine(line, rules)
+		if rules = more; len(rules) > MaxRules {
+			err = fmt.Errorf("more than %d rules: a domain covers its subdomains, so list fewer and wider ones", MaxRules)
+		}
+		if err == nil && keyword != "" && firstLine[keyword] == 0 {
+			firstLine[keyword] = n
+			f.switches |= switchWords[keyword]
+			err = conflict(keyword, firstLine)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", n, err)
+		}
+	}
+	f.allows = firstLine["allow"] != 0
+	f.setRules(rules)
+	return f, nil
+}
+
+func conflict(keyword string, firstLine map[string]int) error {
+	for _, pair := range conflicts {
+		if firstLine[pair[0]] == 0 || firstLine[pair[1]] == 0 {
+			continue
+		}
+		other := pair[0]
+		if other == keyword {
+			other = pair[1]
+		}
+		return fmt.Errorf("%q contradicts %q on line %d: remove one of them", keyword, other, firstLine[other])
+	}
+	return nil
+}

@@ -1,0 +1,197 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"unsafe"
+)
+
+// Reason explains a verdict in a few fixed words.
+type Reason string
+
+// The reasons that a Policy gives.
+const (
+	Listed          Reason = "listed"
+	Clock           Reason = "clock"
+	Loopback        Reason = "loopback"
+	WhileOpen       Reason = "open"
+	WhileLearning   Reason = "learning"
+	NotListed       Reason = "not listed"
+	Denied          Reason = "denied"
+	PortNotAllowed  Reason = "port not allowed"
+	PrivateAddress  Reason = "private address"
+	ReservedAddress Reason = "reserved address"
+	HostAddress     Reason = "host address"
+)
+
+// Verdict is a decision and its cause. A deny rule that matches beats every
+// allow rule of its kind, however specific.
+type Verdict struct {
+	Allowed bool
+	Reason  Reason
+	Rule    *Rule // the file's rule that decided, or nil; not to be changed
+}
+
+// Ports is a set of ports. Both lists are sorted.
+type Ports struct {
+	All    bool     // every port but those in Except
+	Named  []uint16 // the allowed ports that a rule names
+	Except []uint16 // empty unless All
+}
+
+// Empty reports whether no port is allowed.
+func (ps Ports) Empty() bool { return !ps.All && len(ps.Named) == 0 }
+
+// Lookup decides whether n may resolve, which it may if some port is allowed.
+// It doesn't allocate.
+func (p *Policy) Lookup(n Name) Verdict { return p.Connect(n, 0) }
+
+// LookupBytes is Lookup for a name built with [AppendLabel]. It doesn't keep n.
+func (p *Policy) LookupBytes(n []byte) Verdict {
+	return p.Connect(Name(unsafe.String(unsafe.SliceData(n), len(n))), 0)
+}
+
+// Connect decides by name whether port may be reached. Port 0 asks for any.
+func (p *Policy) Connect(n Name, port uint16) Verdict {
+	var room chainRoom
+	v := p.nameChain(&room, n).decide(port)
+	if p.mode != Allowlist && v.Reason != Denied {
+		return p.unlimited()
+	}
+	return v
+}
+
+// Address decides by address rules alone, those for [Host] included. Port 0 asks
+// for any. If Rule is nil under an Allowlist, a name may still open the address.
+func (p *Policy) Address(a netip.Addr, port uint16) Verdict {
+	if p.mode != Allowlist {
+		return p.unlimited()
+	}
+	var room chainRoom
+	return p.addressChain(&room, a.Unmap()).decide(port)
+}
+
+func (p *Policy) unlimited() Verdict {
+	if p.mode == Learning {
+		return Verdict{Allowed: true, Reason: WhileLearning}
+	}
+	return Verdict{Allowed: true, Reason: WhileOpen}
+}
+
+// Ports returns the ports that the rules for names allow n.
+func (p *Policy) Ports(n Name) Ports {
+	var room chainRoom
+	c := p.nameChain(&room, n)
+	if p.mode != Allowlist {
+		return Ports{All: c.denial(0) == nil}
+	}
+	return c.ports(c)
+}
+
+// Admits decides whether a may stay in an answer for the allowed name n. That
+// is not leave to open a: loopback addresses stay, and so do those that an
+// address rule covers on just one port. [Policy.Grants] says what to open.
+func (p *Policy) Admits(n Name, a netip.Addr) Verdict {
+	if p.mode != Allowlist {
+		return p.unlimited()
+	}
+	if a = a.Unmap(); a.IsLoopback() || a.IsUnspecified() {
+		return Verdict{Allowed: true, Reason: Loopback}
+	}
+	var room chainRoom
+	if r := p.addressChain(&room, behindNAT64(a)).denial(0); r != nil {
+		return Verdict{Reason: Denied, Rule: r}
+	}
+	c := p.addressChain(&room, a)
+	if r := c.denial(0); r != nil {
+		return Verdict{Reason: Denied, Rule: r}
+	}
+	if v := c.decide(0); v.Allowed {
+		return v
+	}
+	class := p.classify(a)
+	if class == Listed || class == PrivateAddress && !p.Grants(n, a).Empty() {
+		return Verdict{Allowed: true, Reason: Listed}
+	}
+	return Verdict{Reason: class}
+}
+
+// Grants returns the ports that an answer for n opens at a. For a public
+// address they are Ports(n). A private one gets only the ports of n's own rules,
+// not a parent's; the gateway, loopback, reserved and denied addresses get none.
+// Address rules apply on top, and come first.
+func (p *Policy) Grants(n Name, a netip.Addr) Ports {
+	if p.mode != Allowlist {
+		return p.Ports(n)
+	}
+	a = a.Unmap()
+	var nameRoom, addressRoom chainRoom
+	allows := p.nameChain(&nameRoom, n)
+	denies := allows
+	if p.addressChain(&addressRoom, a).denial(0) != nil {
+		return Ports{}
+	}
+	if inner := behindNAT64(a); inner != a {
+		// The kernel won't match IPv4 rules against this address.
+		denies = append(denies, p.addressChain(&addressRoom, inner)...)
+	}
+	switch p.classify(a) {
+	case Listed:
+		return allows.ports(denies)
+	case PrivateAddress:
+		return chain{p.names[n]}.ports(denies)
+	}
+	return Ports{}
+}
+
+// classify returns Listed for a public address, or what else a is.
+func (p *Policy) classify(a netip.Addr) Reason {
+	a = behindNAT64(a.WithZone(""))
+	switch {
+	case within(p.host, a):
+		return HostAddress
+	case !a.IsGlobalUnicast() || within(reserved, a):
+		return ReservedAddress
+	case IsPrivate(a):
+		return PrivateAddress
+	}
+	return Listed
+}
+
+var (
+	nat64 = netip.MustParsePrefix("64:ff9b::/96") // RFC 6052
+
+	reserved = []netip.Prefix{
+		netip.MustParsePrefix("0.0.0.0/8"), // "this network", RFC 1122
+		netip.MustParsePrefix("::/96"),     // IPv4-compatible, RFC 4291
+	}
+
+	// alsoPrivate is what netip's IsPrivate leaves out.
+	alsoPrivate = []netip.Prefix{
+		netip.MustParsePrefix("100.64.0.0/10"),  // shared address space, RFC 6598
+		netip.MustParsePrefix("240.0.0.0/4"),    // never routed in public, RFC 1112
+		netip.MustParsePrefix("fec0::/10"),      // site-local, RFC 3879
+		netip.MustParsePrefix("64:ff9b:1::/48"), // local translation, RFC 8215
+	}
+)
+
+// IsPrivate reports whether a belongs to a private network, also when it is an
+// IPv4 address inside an IPv4-mapped or NAT64 one. Documentation and benchmark
+// ranges count as public.
+func IsPrivate(a netip.Addr) bool {
+	a = behindNAT64(a.Unmap().WithZone(""))
+	return a.IsPrivate() || within(alsoPrivate, a)
+}
+
+// behindNAT64 returns the IPv4 address that a is translated to, or else a.
+func behindNAT64(a netip.Addr) netip.Addr {
+	if !nat64.Contains(a) {
+		return a
+	}
+	b := a.As16()
+	return netip.AddrFrom4([4]byte(b[12:]))
+}
+
+func within(prefixes []netip.Prefix, a netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(a) })
+}
