@@ -19,9 +19,9 @@ var clockRules = []Rule{
 // its methods return pointers to. The cost of a verdict follows the number of
 // labels or prefix lengths, not the number of rules.
 type Policy struct {
+	file   File // without its text
+	now    time.Time
 	mode   Mode
-	locked bool
-	digest string
 	live   int
 	expiry time.Time
 	host   []netip.Prefix
@@ -36,10 +36,11 @@ type Policy struct {
 // addresses, which [Host] stands for and which no DNS answer can open.
 func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 	p := &Policy{
-		mode: f.Mode(), locked: f.Locked(), digest: f.digest,
+		file: *f, now: now, mode: f.Mode(),
 		names:    make(map[Name]node, len(f.rules)+len(clockRules)),
 		prefixes: map[netip.Prefix]node{},
 	}
+	p.file.text = ""
 	for _, h := range host {
 		if h.Addr().Is4In6() {
 			h = netip.PrefixFrom(h.Addr().Unmap(), h.Bits()-96)
@@ -72,6 +73,18 @@ func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 	return p
 }
 
+// AsAllowlist returns the policy that p's rules would make as an allowlist, the
+// clock's names included: what waits while learning. Its Digest is still p's.
+func (p *Policy) AsAllowlist() *Policy {
+	if p.mode == Allowlist && !p.file.Offline() {
+		return p
+	}
+	f := p.file
+	f.switches &= locked
+	f.allows = true
+	return f.At(p.now, p.host...)
+}
+
 func (p *Policy) index(r *Rule) {
 	if r.Name == "" {
 		p.indexPrefix(r.Prefix, r)
@@ -97,14 +110,14 @@ func (p *Policy) indexPrefix(prefix netip.Prefix, r *Rule) {
 func (p *Policy) Mode() Mode { return p.mode }
 
 // Locked reports whether the file asks for the lock.
-func (p *Policy) Locked() bool { return p.locked }
+func (p *Policy) Locked() bool { return p.file.Locked() }
 
 // Checked reports whether connections' names are checked, as they are under a
 // locked allowlist.
-func (p *Policy) Checked() bool { return p.locked && p.mode == Allowlist }
+func (p *Policy) Checked() bool { return p.file.Locked() && p.mode == Allowlist }
 
 // Digest returns the file's digest.
-func (p *Policy) Digest() string { return p.digest }
+func (p *Policy) Digest() string { return p.file.digest }
 
 // Len counts the file's distinct rules that have not expired.
 func (p *Policy) Len() int { return p.live }

@@ -1,0 +1,131 @@
+// Package api is the status socket: its JSON types, the guest's server, and a
+// client that trusts nothing the guest says. docs/service.md lists the calls.
+package api
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/limabean/limabean/policy"
+)
+
+// SocketName is the socket's name in the service's run folder.
+const SocketName = "status.sock"
+
+// Lock is the state of the lock, as root's audit found it.
+type Lock string
+
+// The states of the lock.
+const (
+	LockOff     Lock = "off"
+	LockPending Lock = "pending"
+	LockHeld    Lock = "held"
+	LockFailed  Lock = "failed"
+)
+
+// Status describes the running service.
+type Status struct {
+	Version   string      `json:"version"`
+	Mode      policy.Mode `json:"mode"`
+	Locked    bool        `json:"locked"` // as the policy asks
+	Lock      Lock        `json:"lock"`
+	LockError string      `json:"lock_error,omitempty"`
+	Rules     int         `json:"rules"`
+	Digest    string      `json:"digest"` // of the policy in force
+	Offline   bool        `json:"offline"`
+	Saved     bool        `json:"saved"` // running on the last good policy, not the file
+	Upstreams []string    `json:"upstreams"`
+	Listeners []string    `json:"listeners"`
+	Table     string      `json:"table"` // "intact", or the fault
+	Audit     []Check     `json:"audit,omitempty"`
+	AuditTime time.Time   `json:"audit_time,omitzero"`
+	Counters  Counters    `json:"counters"`
+	Error     string      `json:"error,omitempty"` // the file was refused, or a part has failed
+}
+
+// Check is one finding of the lock's audit.
+type Check struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Counters are the service's totals.
+type Counters struct {
+	Lookups            uint64 `json:"lookups"`
+	Blocked            uint64 `json:"blocked"` // of Lookups
+	Failed             uint64 `json:"failed"`  // of Lookups
+	BlockedConnections uint64 `json:"blocked_connections"`
+	Addresses          uint64 `json:"addresses"` // admitted now
+	Repairs            uint64 `json:"repairs"`
+	Reloads            uint64 `json:"reloads"`
+	LogDropped         uint64 `json:"log_dropped"` // counted, but missing from dns.log
+}
+
+// Kind tells lookups from connections.
+type Kind string
+
+// The kinds of record.
+const (
+	Lookup     Kind = "lookup"
+	Connection Kind = "connection"
+)
+
+// Stand-ins for a name. Neither can be mistaken for one.
+const (
+	Overflow    = "(other)"   // all that no longer fits in a row of its own
+	InvalidName = "(invalid)" // the client's replacement for what is no name
+)
+
+// Entry is the counts for one name. Name is a [policy.Name], "." for the root,
+// an address and port for a connection that gave no name, or a stand-in.
+type Entry struct {
+	Name     string        `json:"name"`
+	Kind     Kind          `json:"kind"`
+	Port     uint16        `json:"port,omitempty"` // of a connection
+	Lookups  uint64        `json:"lookups"`        // or attempts to connect
+	Blocked  uint64        `json:"blocked"`
+	Failed   uint64        `json:"failed,omitempty"`
+	Allowed  bool          `json:"allowed"`           // the latest verdict, as given at the time
+	Resolved bool          `json:"resolved"`          // some lookup got an address
+	Private  bool          `json:"private,omitempty"` // some answer had a private address
+	Folded   bool          `json:"folded,omitempty"`  // it stands for many names
+	Reason   policy.Reason `json:"reason"`
+	First    time.Time     `json:"first"`
+	Last     time.Time     `json:"last"`
+}
+
+// Learned is a name that got an address since learning began, or a connection
+// to an address that no lookup gave. Its fields are those of [Entry].
+type Learned struct {
+	Name    string `json:"name"`
+	Kind    Kind   `json:"kind"`
+	Lookups uint64 `json:"lookups"`
+	Private bool   `json:"private,omitempty"`
+	Folded  bool   `json:"folded,omitempty"`
+}
+
+// Verdict is the outcome of an Event.
+type Verdict string
+
+// Failed is a lookup that was allowed but got no answer.
+const (
+	Allowed Verdict = "allowed"
+	Blocked Verdict = "blocked"
+	Failed  Verdict = "failed"
+)
+
+// Event is a line of dns.log: Count like lookups or connections, the first at Time.
+type Event struct {
+	Time      time.Time     `json:"time"`
+	Kind      Kind          `json:"kind"`
+	Name      string        `json:"name"`           // as in Entry
+	Type      string        `json:"type,omitempty"` // of a lookup, such as "AAAA"
+	Port      uint16        `json:"port,omitempty"` // of a connection
+	Client    netip.Addr    `json:"client"`
+	Verdict   Verdict       `json:"verdict"`
+	Reason    policy.Reason `json:"reason"`
+	Addresses []netip.Addr  `json:"addresses"` // the answer, or a connection's destination
+	Count     uint64        `json:"count"`
+	Missed    uint64        `json:"missed,omitempty"` // events that this follower was too slow for, just before
+}

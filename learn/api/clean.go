@@ -1,0 +1,81 @@
+package api
+
+import (
+	"net/netip"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// What the client keeps of a guest's texts and lists.
+const (
+	maxWord    = 128
+	maxMessage = 4096
+	maxList    = 1024
+	maxName    = 1024 // a name of 255 bytes, all escaped
+)
+
+// clean makes text safe for a terminal: one line of printable characters.
+func clean[S ~string](s S, limit int) S {
+	if len(s) > limit {
+		s = s[:limit] + "..."
+	}
+	return S(strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsPrint(r):
+			return -1
+		}
+		return r
+	}, string(s)))
+}
+
+func cleanList(list []string) []string {
+	cleaned := make([]string, min(len(list), maxList))
+	for i := range cleaned {
+		cleaned[i] = clean(list[i], maxWord)
+	}
+	return cleaned
+}
+
+var nameForm = regexp.MustCompile(`^([a-z0-9_-]|\\\d\d\d)+(\.([a-z0-9_-]|\\\d\d\d)+)*$`)
+
+func cleanName(name string) string {
+	if name == "." || name == Overflow || len(name) <= maxName && nameForm.MatchString(name) {
+		return name
+	}
+	if dest, err := netip.ParseAddrPort(name); err == nil && dest.Addr().Zone() == "" {
+		return dest.String()
+	}
+	return InvalidName
+}
+
+func (s *Status) clean() {
+	s.Version, s.Digest = clean(s.Version, maxWord), clean(s.Digest, maxWord)
+	s.Mode, s.Lock = clean(s.Mode, maxWord), clean(s.Lock, maxWord)
+	s.Error, s.LockError, s.Table = clean(s.Error, maxMessage), clean(s.LockError, maxMessage), clean(s.Table, maxMessage)
+	s.Upstreams, s.Listeners = cleanList(s.Upstreams), cleanList(s.Listeners)
+	s.Audit = s.Audit[:min(len(s.Audit), maxList)]
+	for i, c := range s.Audit {
+		s.Audit[i] = Check{Name: clean(c.Name, maxWord), OK: c.OK, Detail: clean(c.Detail, maxMessage)}
+	}
+}
+
+func (e *Entry) clean() {
+	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)
+}
+
+func (l *Learned) clean() {
+	l.Name, l.Kind = cleanName(l.Name), clean(l.Kind, maxWord)
+}
+
+func (e *Event) clean() {
+	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)
+	e.Type, e.Verdict = clean(e.Type, maxWord), clean(e.Verdict, maxWord)
+	// An IPv6 zone can hold any text.
+	e.Client = e.Client.WithZone("")
+	for i, a := range e.Addresses {
+		e.Addresses[i] = a.WithZone("")
+	}
+}

@@ -1,0 +1,175 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+// The most that the client takes from a guest.
+const (
+	maxStatusSize = 1 << 20
+	maxDumpSize   = 64 << 20
+	maxDumpRows   = 100_000
+	maxEventSize  = 64 << 10
+	callTimeout   = time.Minute
+)
+
+// ErrUnavailable is wrapped by the error of a call that nothing answered.
+var ErrUnavailable = errors.New("the network service doesn't answer")
+
+// Client calls a status socket. In all that it returns, errors included, sizes
+// are capped, names are well formed, and text has no control characters.
+// It keeps no connection between calls.
+type Client struct {
+	transport *http.Transport
+}
+
+// NewClient returns a client for the unix socket at that path.
+func NewClient(socket string) *Client {
+	return &Client{&http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+		DisableKeepAlives:      true,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxHeaderSize,
+		ResponseHeaderTimeout:  callTimeout,
+	}}
+}
+
+// Status returns the service's status.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return c.status(ctx, http.MethodGet, "/v1/status")
+}
+
+// Reload returns once the policy file is in force. If the service refused the
+// file, the error is the cause and the Status describes what still holds.
+func (c *Client) Reload(ctx context.Context) (Status, error) {
+	return c.status(ctx, http.MethodPost, "/v1/reload")
+}
+
+func (c *Client) status(ctx context.Context, method, path string) (Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	body, code, err := c.call(ctx, method, path)
+	if err != nil {
+		return Status{}, err
+	}
+	defer body.Close()
+	var s Status
+	if err := json.NewDecoder(http.MaxBytesReader(nil, body, maxStatusSize)).Decode(&s); err != nil {
+		return Status{}, badReply(ctx, err)
+	}
+	s.clean()
+	if code != http.StatusOK {
+		return s, errors.New(s.Error)
+	}
+	return s, nil
+}
+
+// Lookups returns the counts, in the order that their names first appeared.
+func (c *Client) Lookups(ctx context.Context) ([]Entry, error) {
+	return fetch(ctx, c, "/v1/lookups", (*Entry).clean)
+}
+
+// Learned returns what was used since learning began.
+func (c *Client) Learned(ctx context.Context) ([]Learned, error) {
+	return fetch(ctx, c, "/v1/learned", (*Learned).clean)
+}
+
+// fetch decodes an array row by row, because a small reply can hold very many.
+func fetch[T any](ctx context.Context, c *Client, path string, clean func(*T)) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	body, _, err := c.call(ctx, http.MethodGet, path)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	dec := json.NewDecoder(http.MaxBytesReader(nil, body, maxDumpSize))
+	if token, err := dec.Token(); token != json.Delim('[') {
+		return nil, badReply(ctx, errors.Join(errors.New("not a list"), err))
+	}
+	rows := []T{}
+	for dec.More() {
+		if len(rows) == maxDumpRows {
+			return nil, badReply(ctx, fmt.Errorf("more than %d rows", maxDumpRows))
+		}
+		var row T
+		if err := dec.Decode(&row); err != nil {
+			return nil, badReply(ctx, err)
+		}
+		clean(&row)
+		rows = append(rows, row)
+	}
+	if _, err := dec.Token(); err != nil {
+		return nil, badReply(ctx, err)
+	}
+	return rows, nil
+}
+
+// Events calls each for every new event. It returns the error of each or of
+// ctx, or one that wraps ErrUnavailable when the service ends the stream.
+func (c *Client) Events(ctx context.Context, each func(Event) error) error {
+	body, _, err := c.call(ctx, http.MethodGet, "/v1/events")
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxEventSize)
+	// After a failed read the scanner still yields what it has, cut short.
+	for lines.Scan() && (lines.Err() == nil || json.Valid(lines.Bytes())) {
+		var e Event
+		if err := json.Unmarshal(lines.Bytes(), &e); err != nil {
+			return badReply(ctx, err)
+		}
+		e.clean()
+		if err := each(e); err != nil {
+			return err
+		}
+	}
+	if ctx.Err() != nil || errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return badReply(ctx, lines.Err())
+	}
+	return fmt.Errorf("%w any more", ErrUnavailable)
+}
+
+// call returns the body of a successful reply, or of a refused reload. Going
+// straight to the transport means that no redirect is followed.
+func (c *Client) call(ctx context.Context, method, path string) (io.ReadCloser, int, error) {
+	req, err := http.NewRequestWithContext(ctx, method, "http://limabean"+path, nil)
+	if err != nil {
+		return nil, 0, err
+	}
+	resp, err := c.transport.RoundTrip(req)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%w: %w", ErrUnavailable, cleanError{err})
+	}
+	if resp.StatusCode == http.StatusOK || method == http.MethodPost && resp.StatusCode == http.StatusUnprocessableEntity {
+		return resp.Body, resp.StatusCode, nil
+	}
+	defer resp.Body.Close()
+	message, _, _ := bufio.NewReaderSize(resp.Body, maxMessage).ReadLine()
+	return nil, 0, fmt.Errorf("the network service answered %d: %s", resp.StatusCode, clean(string(message), maxMessage))
+}
+
+func badReply(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return fmt.Errorf("bad reply from the network service: %w", cleanError{err})
+}
+
+// cleanError is an error whose text may quote the guest.
+type cleanError struct{ error }
+
+func (e cleanError) Error() string { return clean(e.error.Error(), maxMessage) }
+func (e cleanError) Unwrap() error { return e.error }

@@ -1,0 +1,196 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+)
+
+// Any local user can connect, so everything that a caller can hold is bounded.
+const (
+	maxConns      = 256
+	maxSilent     = 128 // connections that have yet to send a request
+	maxDumps      = 2   // copies of the counts in memory
+	maxHeaderSize = 8 << 10
+
+	readTimeout  = 10 * time.Second
+	stallTimeout = 10 * time.Second // for one write
+	turnTimeout  = 30 * time.Second // to wait for a turn, and to use one
+)
+
+// Backend is the service behind the socket. Its methods are called concurrently,
+// except that Reload calls never overlap.
+type Backend interface {
+	Status() Status
+	Reload(context.Context) error
+	Lookups() []Entry
+	Learned() []Learned
+	// Subscribe returns new events until cancel is called.
+	Subscribe() (events <-chan Event, cancel func(), err error)
+}
+
+// Serve answers on l until ctx ends. Then it closes l and every connection,
+// waits for their handlers, and returns nil.
+func Serve(ctx context.Context, l net.Listener, b Backend) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s := &server{backend: b, dumps: make(turns, maxDumps), reloads: make(turns, 1)}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /v1/status", s.status)
+	mux.HandleFunc("POST /v1/reload", s.reloads.limit(s.reload))
+	mux.HandleFunc("GET /v1/lookups", s.dumps.limit(dump(b.Lookups)))
+	mux.HandleFunc("GET /v1/learned", s.dumps.limit(dump(b.Learned)))
+	mux.HandleFunc("GET /v1/events", s.events)
+	srv := &http.Server{
+		Handler:        mux,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+		ConnState:      s.track,
+		ReadTimeout:    readTimeout,
+		WriteTimeout:   2 * turnTimeout,
+		MaxHeaderBytes: maxHeaderSize,
+		ErrorLog:       log.New(io.Discard, "", 0), // or callers could fill the journal
+	}
+	srv.SetKeepAlivesEnabled(false)
+	s.running.Go(func() {
+		<-ctx.Done()
+		srv.Close()
+	})
+	err := srv.Serve(netutil.LimitListener(l, maxConns))
+	cancel()
+	s.running.Wait()
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+type server struct {
+	backend        Backend
+	dumps, reloads turns
+	running        sync.WaitGroup
+
+	mu     sync.Mutex
+	silent []net.Conn // oldest first
+}
+
+// track counts connections, and closes the oldest silent one when there are too
+// many, so that idle connections can't keep a real caller out.
+func (s *server) track(c net.Conn, state http.ConnState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.silent = slices.DeleteFunc(s.silent, func(other net.Conn) bool { return other == c })
+	switch state {
+	case http.StateNew:
+		s.running.Add(1)
+		if s.silent = append(s.silent, c); len(s.silent) > maxSilent {
+			s.silent[0].Close()
+			s.silent = slices.Delete(s.silent, 0, 1)
+		}
+	case http.StateClosed:
+		s.running.Done()
+	}
+}
+
+// turns lets as many requests run at once as it has capacity.
+type turns chan struct{}
+
+func (t turns) limit(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), turnTimeout)
+		defer cancel()
+		select {
+		case t <- struct{}{}:
+			defer func() { <-t }()
+			next(w, r)
+		case <-ctx.Done():
+			http.Error(w, "busy with other callers: try again", http.StatusServiceUnavailable)
+		}
+	}
+}
+
+func (s *server) status(w http.ResponseWriter, _ *http.Request) {
+	writeStatus(w, http.StatusOK, s.backend.Status())
+}
+
+func (s *server) reload(w http.ResponseWriter, r *http.Request) {
+	err := s.backend.Reload(r.Context())
+	status, code := s.backend.Status(), http.StatusOK
+	if err != nil {
+		status.Error, code = err.Error(), http.StatusUnprocessableEntity
+	}
+	writeStatus(w, code, status)
+}
+
+func writeStatus(w http.ResponseWriter, code int, status Status) {
+	status.Upstreams = append([]string{}, status.Upstreams...) // [] rather than null
+	status.Listeners = append([]string{}, status.Listeners...)
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(status) // it fails only if the caller has left
+}
+
+// dump writes an array row by row, so that its JSON is never in memory whole.
+func dump[T any](list func() []T) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		out := bufio.NewWriterSize(impatient{w}, 32<<10)
+		enc := json.NewEncoder(out)
+		end := time.Now().Add(turnTimeout)
+		rows := list()
+		out.WriteString("[") // out keeps its first error for Encode to return
+		for i := range rows {
+			if i > 0 {
+				out.WriteString(",")
+			}
+			if enc.Encode(&rows[i]) != nil || time.Now().After(end) {
+				return
+			}
+		}
+		out.WriteString("]\n")
+		out.Flush()
+	}
+}
+
+func (s *server) events(w http.ResponseWriter, r *http.Request) {
+	events, cancel, err := s.backend.Subscribe()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	defer cancel()
+	w.Header().Set("Content-Type", "application/jsonl")
+	enc, control := json.NewEncoder(impatient{w}), http.NewResponseController(w)
+	for {
+		if len(events) == 0 && control.Flush() != nil {
+			return
+		}
+		select {
+		case e, ok := <-events:
+			if !ok || enc.Encode(e) != nil {
+				return
+			}
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+// impatient gives up on a caller that stops reading.
+type impatient struct{ w http.ResponseWriter }
+
+func (i impatient) Write(p []byte) (int, error) {
+	if err := http.NewResponseController(i.w).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+		return 0, err
+	}
+	return i.w.Write(p)
+}
