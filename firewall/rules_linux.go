@@ -27,6 +27,8 @@ const (
 	loopback    = 1 // lo's index in every namespace
 )
 
+var local4, local6 = netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")
+
 // A chain is a list of rules, with a hook if it is a base chain.
 type chain struct {
 	name  string
@@ -68,9 +70,9 @@ func (l *layout) prepare() *chain {
 		c.rule(Mark.Is(Native(mark)...), SkUID.IsNot(Native(uint32(os.Geteuid()))...), ClearMark)
 	}
 	// Lookups made on loopback need no NAT, and a flood of them would fill conntrack.
-	service, local := netip.PrefixFrom(Loopback4, 32), netip.MustParsePrefix("127.0.0.0/8")
-	c.rule(Within(Dest, service), Within(Source, local), UDP, DPort.Is(Port(DNSPort)...), NoTrack)
-	c.rule(Within(Source, service), Within(Dest, local), UDP, SPort.Is(Port(DNSPort)...), NoTrack)
+	service := netip.PrefixFrom(Loopback4, 32)
+	c.rule(Within(Dest, service), Within(Source, local4), UDP, DPort.Is(Port(DNSPort)...), NoTrack)
+	c.rule(Within(Source, service), Within(Dest, local4), UDP, SPort.Is(Port(DNSPort)...), NoTrack)
 	return c
 }
 
@@ -120,7 +122,9 @@ func (l *layout) output() *chain {
 	c := filter("output", unix.NF_INET_LOCAL_OUT, 0)
 	c.rule(Oif.Is(Native(loopback)...), Accept)
 	c.rule(Mark.Is(Native(markUpstream)...), Accept)
-	c.rule(ToSelf, Accept)
+	// After NAT to the service, oif is still the old route's. See depart.
+	c.rule(Within(Dest, local4), Accept)
+	c.rule(Within(Dest, local6), Accept)
 	// Any user can bind DHCP's ports in Lima, so its destinations are limited too.
 	c.rule(UDP, SPort.Is(Port(68)...), DPort.Is(Port(67)...), IPv4.Addr(Dest).In(l.name(setDHCP)), Accept)
 	c.rule(UDP, SPort.Is(Port(546)...), DPort.Is(Port(547)...), Within(Dest, netip.MustParsePrefix("ff02::1:2/128")), Accept)
@@ -211,12 +215,15 @@ func (l *layout) admitted(c *chain, far Side, verdict Word) {
 	}
 }
 
-// depart notes the ports that UDP clients send from, as the outside sees them.
-// UDP has no handshake, so this is what tells a late answer from a new caller.
+// depart sees packets with their final route and ports.
 func (l *layout) depart() *chain {
 	c := filter("depart", unix.NF_INET_POST_ROUTING, 200)
-	c.rule(L4Proto.IsNot(unix.IPPROTO_UDP), Accept)
 	c.rule(Oif.Is(Native(loopback)...), Accept)
+	// A socket bound to the uplink sends even a loopback destination there.
+	c.rule(Within(Dest, local4), Drop)
+	c.rule(Within(Dest, local6), Drop)
+	// UDP has no handshake, so only its clients' ports tell a late answer from a new caller.
+	c.rule(L4Proto.IsNot(unix.IPPROTO_UDP), Accept)
 	c.rule(Oif.In(l.name(setBridges)), Accept)
 	c.rule(CtMark.Has(flagUpstream|flagInbound), Accept)
 	c.rule(UDP, SPort.IsNot(Port(68)...), SPort.IsNot(Port(546)...), SPort.Remember(setClientPorts))

@@ -174,8 +174,6 @@ var (
 	First   = ct(expr.CtKeySTATUS).Lacks(ctConfirmed)
 	Reply   = ct(expr.CtKeyDIRECTION).Is(1)
 	Invalid = CtState.Has(expr.CtStateBitINVALID)
-	// ToSelf matches local destinations, also after a NAT that oif doesn't show yet.
-	ToSelf = Value{&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}}.Is(Native(unix.RTN_LOCAL)...)
 )
 
 // Statements.
