@@ -152,6 +152,7 @@ func (l *layout) leave() *chain {
 	c.rule(Jump(l.name("to")))
 	// A stray packet of a good connection mustn't reset it.
 	c.rule(Invalid, Drop)
+	c.rule(Resetting, Mark.Is(Native(markChecked)...), Accept) // the service, hanging up
 	c.rule(Resetting, Drop)
 	c.rule(Log(labelRefused))
 	c.rule(TCP, Reset)
