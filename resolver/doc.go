@@ -1,0 +1,16 @@
+// Package resolver answers the guest's DNS queries as a policy allows. It runs
+// on Linux.
+//
+// Every lookup goes one way: the policy decides, the cache or an upstream
+// server answers, the Admitter lets the addresses through, the Recorder is
+// told, and only then is the reply sent.
+//
+// Nothing is relayed. An upstream query is built afresh from the lower-cased
+// name and the type, and a reply holds only the records at the end of the
+// name's own CNAME chain, under the name that was asked for. A client
+// therefore never sees an alias that it would have to look up itself.
+//
+// Messages have two codecs around that one decision. The plainest are read and
+// written in place (plain.go); all others go through miekg/dns (general.go).
+// Fuzz tests hold the two to the same bytes.
+package resolver

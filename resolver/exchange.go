@@ -1,0 +1,118 @@
+//go:build linux
+
+package resolver
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// resendAfter is how long a query goes unanswered before it is repeated.
+	resendAfter = time.Second
+	// tcpTimeout leaves time for another server if one's TCP port is silent.
+	tcpTimeout = 2 * time.Second
+)
+
+// An exchange is one question put to one server, with a random ID and from a
+// random port of its own (RFC 5452 section 9.2).
+type exchange struct {
+	upstream *upstream
+	index    int // of the server
+	question question
+	socket   *socket
+	query    []byte // in socket's memory
+	sent     time.Time
+}
+
+// newExchange prepares an exchange. The caller returns its socket to the pool.
+func (u *upstream) newExchange(index int, q question) (exchange, error) {
+	s, err := u.sockets.get(u.servers[index])
+	if err != nil {
+		return exchange{}, err
+	}
+	query, err := appendQuery(s.out[:0], randomID(), q, maxUDPSize)
+	if err != nil {
+		u.sockets.put(s)
+		return exchange{}, err
+	}
+	return exchange{upstream: u, index: index, question: q, socket: s, query: query}, nil
+}
+
+func randomID() uint16 {
+	var id [2]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return be.Uint16(id[:])
+}
+
+// poll sends the query if that is due, and listens for one turn. Packets that
+// are no response to it are ignored. If the error is os.ErrDeadlineExceeded,
+// a response may still come.
+func (e *exchange) poll(ctx context.Context, now, deadline time.Time) (response, error) {
+	if err := e.socket.setDeadline(now.Add(turn)); err != nil {
+		return response{}, err
+	}
+	if now.Sub(e.sent) >= resendAfter {
+		if err := e.socket.send(e.query); err != nil {
+			return response{}, err
+		}
+		e.sent = now
+	}
+	for {
+		packet, err := e.socket.receive()
+		switch {
+		case err != nil:
+			return response{}, err
+		case !isResponseTo(e.query, packet):
+			continue
+		case readHeader(packet).flags&flagTruncated == 0 && len(packet) <= maxUDPSize:
+			return readResponse(e.question, e.query, packet)
+		}
+		resp, err := e.overTCP(ctx, deadline)
+		if err != nil {
+			// Not wrapped: a time-out here is final.
+			return response{}, errors.New("over TCP: " + err.Error())
+		}
+		return resp, nil
+	}
+}
+
+// overTCP asks again on a connection of its own, since some servers close it
+// after one query.
+func (e *exchange) overTCP(ctx context.Context, deadline time.Time) (response, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(tcpTimeout, time.Until(deadline)))
+	defer cancel()
+	pool := e.upstream.sockets
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error { return pool.prepare(raw) }}
+	tcp, err := dialer.DialContext(ctx, "tcp", e.upstream.servers[e.index].String())
+	if err != nil {
+		return response{}, err
+	}
+	defer tcp.Close()
+	defer context.AfterFunc(ctx, func() { _ = tcp.Close() })()
+
+	// Lima's vz driver cuts even a TCP response to the advertised size.
+	query, err := appendQuery(nil, randomID(), e.question, dns.MaxMsgSize)
+	if err != nil {
+		return response{}, err
+	}
+	conn := dns.Conn{Conn: tcp}
+	if _, err := conn.Write(query); err != nil {
+		return response{}, err
+	}
+	packet, err := conn.ReadMsgHeader(nil)
+	if err != nil {
+		return response{}, err
+	}
+	if !isResponseTo(query, packet) {
+		return response{}, fmt.Errorf("the response is not for %q", e.question.name)
+	}
+	return readResponse(e.question, query, packet)
+}

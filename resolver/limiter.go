@@ -1,0 +1,52 @@
+//go:build linux
+
+package resolver
+
+import (
+	"hash/maphash"
+	"strings"
+	"sync/atomic"
+
+	"github.com/limabean/limabean/policy"
+)
+
+const (
+	// maxWaiting bounds the lookups in a limiter. Each has a goroutine.
+	maxWaiting = 1024
+	// maxWaitingPerDomain leaves room for others when one domain is flooded
+	// or its servers are dead.
+	maxWaitingPerDomain = maxWaiting / 2
+)
+
+var domainSeed = maphash.MakeSeed()
+
+// A limiter bounds the lookups that are waiting, in all and for each domain.
+// Domains share counters by the hash of their last two labels.
+type limiter struct {
+	total   atomic.Int32
+	domains [4096]atomic.Int32
+}
+
+// A place is one lookup's share of a limiter.
+type place struct {
+	total, domain *atomic.Int32
+}
+
+// enter takes a place for name, if there is one. It never waits.
+func (l *limiter) enter(name policy.Name) (place, bool) {
+	domain := string(name)
+	if last := strings.LastIndexByte(domain, '.'); last >= 0 {
+		domain = domain[strings.LastIndexByte(domain[:last], '.')+1:]
+	}
+	p := place{&l.total, &l.domains[maphash.String(domainSeed, domain)%uint64(len(l.domains))]}
+	if total, same := p.total.Add(1), p.domain.Add(1); total > maxWaiting || same > maxWaitingPerDomain {
+		p.leave()
+		return place{}, false
+	}
+	return p, true
+}
+
+func (p place) leave() {
+	p.total.Add(-1)
+	p.domain.Add(-1)
+}

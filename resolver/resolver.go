@@ -1,0 +1,125 @@
+//go:build linux
+
+package resolver
+
+import (
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/limabean/limabean/policy"
+)
+
+// An Admitter lets traffic through to the addresses that names resolve to. It
+// hears of every answer that has addresses, cached or not, in every mode. It
+// may keep addrs, but not change it.
+type Admitter interface {
+	// Renew reports whether all of addrs are already admitted for name, and
+	// if so renews their lifetimes. It must not wait for the kernel.
+	Renew(name policy.Name, addrs []netip.Addr) bool
+	// Admit returns once the kernel has addrs. It reports false if the policy
+	// has changed and now refuses the name or one of the addresses.
+	Admit(name policy.Name, addrs []netip.Addr) (ok bool, err error)
+}
+
+// A Lookup is one query and what became of it.
+type Lookup struct {
+	Name    policy.Name
+	Type    uint16
+	Client  netip.Addr
+	Allowed bool
+	Failed  bool // allowed, but answered with SERVFAIL
+	Reason  policy.Reason
+	Addrs   []netip.Addr // those admitted; may be kept, but not changed
+}
+
+// A Recorder is told of each lookup exactly once, before the reply is sent.
+// Record is called concurrently and must not block.
+type Recorder interface {
+	Record(Lookup)
+}
+
+// Config holds what a Resolver depends on. Admitter and Recorder are required.
+type Config struct {
+	Admitter Admitter
+	Recorder Recorder
+	// Control prepares each upstream socket before its first packet.
+	Control func(fd uintptr) error
+	// Now is the clock by which cached answers expire.
+	Now func() time.Time
+	Log *zap.Logger
+}
+
+// A Resolver serves DNS on any number of listeners, which share its cache and
+// its limits. Its methods may be called concurrently.
+type Resolver struct {
+	admitter Admitter
+	recorder Recorder
+	now      func() time.Time
+	log      *zap.Logger
+
+	policy   atomic.Pointer[policy.Policy]
+	upstream atomic.Pointer[upstream]
+	sockets  socketPool
+	conns    connTable
+
+	// Lookups wait for upstream and for the kernel under separate limits, so
+	// that a dead upstream can't hold up cached answers.
+	fetching, admitting limiter
+
+	lastWarning atomic.Pointer[time.Time]
+}
+
+// New returns a Resolver that refuses every name until it is given a policy.
+func New(cfg Config) *Resolver {
+	r := &Resolver{admitter: cfg.Admitter, recorder: cfg.Recorder, now: cfg.Now, log: cfg.Log}
+	if r.now == nil {
+		r.now = time.Now
+	}
+	if r.log == nil {
+		r.log = zap.NewNop()
+	}
+	r.sockets.control = cfg.Control
+	r.upstream.Store(&upstream{sockets: &r.sockets})
+
+	closed := policy.New()
+	closed.SetOffline()
+	r.policy.Store(closed.At(r.now()))
+	return r
+}
+
+// SetPolicy puts p in force, also for cached answers and for lookups that are
+// still waiting for upstream.
+func (r *Resolver) SetPolicy(p *policy.Policy) {
+	r.policy.Store(p)
+}
+
+// SetUpstreams sets the servers to ask, in order of preference. A change
+// empties the cache, since another network may have other answers. With no
+// servers, allowed names get SERVFAIL.
+func (r *Resolver) SetUpstreams(servers []netip.AddrPort) {
+	if !slices.Equal(servers, r.upstream.Load().servers) {
+		r.upstream.Store(&upstream{servers: slices.Clone(servers), sockets: &r.sockets})
+	}
+}
+
+// Close releases the idle upstream sockets. Call it once ServeUDP and ServeTCP
+// have returned.
+func (r *Resolver) Close() {
+	r.sockets.close()
+}
+
+// warn logs why a lookup failed, at most once a minute: failures come in
+// floods, and the Recorder has every one of them.
+func (r *Resolver) warn(name policy.Name, err error) {
+	now, last := time.Now(), r.lastWarning.Load()
+	if last != nil && now.Sub(*last) < time.Minute {
+		return
+	}
+	if r.lastWarning.CompareAndSwap(last, &now) {
+		r.log.Warn("lookup failed", zap.String("name", string(name)), zap.Error(err))
+	}
+}
