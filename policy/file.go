@@ -166,8 +166,8 @@ func (f *File) Warnings() []string {
 			if w := r.warning(); w != "" {
 				warnings = append(warnings, w)
 			}
-		case f.Mode() != Allowlist && (r.Name == "" || r.Name == Host || r.Port != 0):
-			warnings = append(warnings, fmt.Sprintf("%q blocks nothing while the network is %s: only lookups are refused", r, f.Mode()))
+		case f.Mode() != Allowlist && !r.holdsWhileOpen():
+			warnings = append(warnings, fmt.Sprintf("%q blocks nothing while the network is %s: closing one port of a name takes an allowlist", r, f.Mode()))
 		}
 	}
 	return warnings

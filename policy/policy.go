@@ -63,8 +63,7 @@ func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 		if !r.Until.IsZero() && (p.expiry.IsZero() || r.Until.Before(p.expiry)) {
 			p.expiry = r.Until
 		}
-		// Without an allowlist, a denied name gets NXDOMAIN and nothing more.
-		if p.mode == Allowlist || r.Deny && r.Name != "" && r.Port == 0 {
+		if p.mode == Allowlist || r.holdsWhileOpen() {
 			p.index(r)
 		}
 	}
@@ -91,7 +90,7 @@ func (p *Policy) index(r *Rule) {
 		return
 	}
 	p.names[r.Name] = p.names[r.Name].with(r)
-	if r.Name == Host && p.mode == Allowlist {
+	if r.Name == Host {
 		for _, h := range p.host {
 			p.indexPrefix(h, r)
 		}
@@ -126,5 +125,6 @@ func (p *Policy) Len() int { return p.live }
 func (p *Policy) NextExpiry() (time.Time, bool) { return p.expiry, !p.expiry.IsZero() }
 
 // AddressRules returns the address rules in force, with the rules for [Host]
-// turned into the gateway's addresses. They may overlap. Only an Allowlist has any.
+// turned into the gateway's addresses. They may overlap. While open or
+// learning, only deny rules are in force.
 func (p *Policy) AddressRules() []Rule { return slices.Clone(p.addressRules) }

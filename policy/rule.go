@@ -72,6 +72,12 @@ func (r Rule) Expired(now time.Time) bool {
 	return !r.Until.IsZero() && !r.Until.After(now)
 }
 
+// holdsWhileOpen reports whether r works without an allowlist. A denied name
+// then gets NXDOMAIN and nothing more, which can't close just one port.
+func (r Rule) holdsWhileOpen() bool {
+	return r.Deny && (r.Name == "" || r.Name == Host || r.Port == 0)
+}
+
 func (r Rule) outlasts(other Rule) bool {
 	return !other.Until.IsZero() && !r.Expired(other.Until)
 }

@@ -54,21 +54,22 @@ func (p *Policy) LookupBytes(n []byte) Verdict {
 // Connect decides by name whether port may be reached. Port 0 asks for any.
 func (p *Policy) Connect(n Name, port uint16) Verdict {
 	var room chainRoom
-	v := p.nameChain(&room, n).decide(port)
-	if p.mode != Allowlist && v.Reason != Denied {
-		return p.unlimited()
-	}
-	return v
+	return p.decide(p.nameChain(&room, n), port)
 }
 
 // Address decides by address rules alone, those for [Host] included. Port 0 asks
 // for any. If Rule is nil under an Allowlist, a name may still open the address.
 func (p *Policy) Address(a netip.Addr, port uint16) Verdict {
-	if p.mode != Allowlist {
+	var room chainRoom
+	return p.decide(p.addressChain(&room, a.Unmap()), port)
+}
+
+func (p *Policy) decide(c chain, port uint16) Verdict {
+	v := c.decide(port)
+	if p.mode != Allowlist && v.Reason != Denied {
 		return p.unlimited()
 	}
-	var room chainRoom
-	return p.addressChain(&room, a.Unmap()).decide(port)
+	return v
 }
 
 func (p *Policy) unlimited() Verdict {
