@@ -1,0 +1,139 @@
+package learn
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+const (
+	// maxBatch bounds the memory of the lines that wait for the log. Past half of
+	// it the writer is woken early; past all of it, lines are dropped.
+	maxBatch  = 2 << 20
+	lineCost  = 160
+	addrCost  = 24
+	maxAddrs  = 128 // in one line
+	maxMerges = 8   // earlier lines of a row that a repeat is compared with
+)
+
+// line is a line of the log that has yet to be written.
+type line struct {
+	key
+	row      *row // a folded row has lines for many names
+	previous int32
+	qtype    uint16
+	time     int64 // Unix milliseconds
+	count    uint64
+	client   netip.Addr
+	verdict  api.Verdict
+	reason   policy.Reason
+	addrs    []netip.Addr
+}
+
+// batch collects lines between two writes. Recorder.mu guards it.
+type batch struct {
+	lines []line
+	cost  int
+}
+
+// add counts rec on an earlier line that says the same, or on a new one. It
+// reports false if there is no room.
+func (b *batch) add(w *row, k key, rec *Record, now int64) bool {
+	addrs, verdict := rec.Addrs, rec.verdict()
+	if rec.Kind == Connection {
+		addrs = []netip.Addr{rec.Dest.Addr().Unmap()}
+	} else if len(addrs) > maxAddrs {
+		addrs = slices.Clone(addrs[:maxAddrs])
+	}
+	// w.line may date from an earlier batch; then the line there isn't w's.
+	latest := int32(-1)
+	if int(w.line) < len(b.lines) && b.lines[w.line].row == w {
+		latest = w.line
+	}
+	for i, tries := latest, 0; i >= 0 && tries < maxMerges; i, tries = b.lines[i].previous, tries+1 {
+		l := &b.lines[i]
+		if l.qtype == rec.Type && l.key == k && l.client == rec.Client && l.verdict == verdict &&
+			l.reason == rec.Reason && slices.Equal(l.addrs, addrs) && uint64(now-l.time) < 1000 {
+			l.count++
+			return true
+		}
+	}
+	if b.cost >= maxBatch {
+		return false
+	}
+	b.cost += lineCost + len(k.name) + addrCost*len(addrs)
+	w.line = int32(len(b.lines))
+	b.lines = append(b.lines, line{
+		key: k, row: w, previous: latest, qtype: rec.Type, time: now, count: 1,
+		client: rec.Client, verdict: verdict, reason: rec.Reason, addrs: addrs,
+	})
+	return true
+}
+
+func (l *line) event() api.Event {
+	e := api.Event{
+		Time: time.UnixMilli(l.time).UTC(), Kind: l.kind(), Name: l.name, Port: l.port,
+		Client: l.client.Unmap().WithZone(""), Verdict: l.verdict, Reason: l.reason,
+		Addresses: l.addrs, Count: l.count,
+	}
+	if e.Kind == Lookup {
+		e.Type = dns.Type(l.qtype).String()
+	}
+	if e.Addresses == nil {
+		e.Addresses = []netip.Addr{}
+	}
+	return e
+}
+
+// appendEvent appends the line that encoding/json would, without its reflection
+// and allocations: under load there is one for every lookup.
+func appendEvent(b []byte, e *api.Event) []byte {
+	b = e.Time.AppendFormat(append(b, `{"time":"`...), time.RFC3339Nano)
+	b = appendString(append(b, `","kind":`...), e.Kind)
+	b = appendString(append(b, `,"name":`...), e.Name)
+	if e.Type != "" {
+		b = appendString(append(b, `,"type":`...), e.Type)
+	}
+	if e.Port != 0 {
+		b = strconv.AppendUint(append(b, `,"port":`...), uint64(e.Port), 10)
+	}
+	b = appendAddr(append(b, `,"client":`...), e.Client)
+	b = appendString(append(b, `,"verdict":`...), e.Verdict)
+	b = appendString(append(b, `,"reason":`...), e.Reason)
+	b = append(b, `,"addresses":[`...)
+	for i, a := range e.Addresses {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = appendAddr(b, a)
+	}
+	b = strconv.AppendUint(append(b, `],"count":`...), e.Count, 10)
+	return append(b, "}\n"...)
+}
+
+func appendAddr(b []byte, a netip.Addr) []byte {
+	return append(a.WithZone("").AppendTo(append(b, '"')), '"')
+}
+
+// appendString quotes names and reasons, which are printable ASCII. Any other
+// byte becomes a question mark, so that nothing can forge or break a line.
+func appendString[S ~string](b []byte, s S) []byte {
+	b = append(b, '"')
+	for i := range len(s) {
+		switch c := s[i]; {
+		case c == '\\' || c == '"':
+			b = append(b, '\\', c)
+		case c < ' ' || c > '~':
+			b = append(b, '?')
+		default:
+			b = append(b, c)
+		}
+	}
+	return append(b, '"')
+}

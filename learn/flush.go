@@ -1,0 +1,129 @@
+package learn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	logInterval   = 250 * time.Millisecond // which is also how long a follower waits
+	tableInterval = 500 * time.Millisecond
+)
+
+// part is one of the files, which fail and recover separately.
+type part int
+
+const (
+	logPart part = iota
+	countsPart
+	learnedPart
+	partCount
+)
+
+var partNames = [partCount]string{"lookup log", "lookup counts", "learned names"}
+
+// Run writes what Record queues until ctx ends, then writes the rest and closes
+// the files. Call it once. Failures to write don't stop it or make it return an
+// error: they go to Config.OnError and [Recorder.Err].
+func (r *Recorder) Run(ctx context.Context) error {
+	// Each file has its own loop, so that a slow disk can't hold up the others.
+	var loops sync.WaitGroup
+	loops.Go(func() { repeat(ctx, logInterval, r.hurry, r.flushLog) })
+	loops.Go(func() { repeat(ctx, tableInterval, nil, r.flushCounts) })
+	loops.Go(func() { repeat(ctx, tableInterval, nil, r.flushLearned) })
+	loops.Wait()
+	r.learning.Lock()
+	defer r.learning.Unlock()
+	if err := errors.Join(r.log.close(), r.countsFile.close(), r.learnedFile.close()); err != nil {
+		r.onError(err)
+	}
+	return nil
+}
+
+func repeat(ctx context.Context, interval time.Duration, early <-chan struct{}, flush func()) {
+	tick := time.NewTicker(interval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+		case <-early:
+		case <-ctx.Done():
+			flush()
+			return
+		}
+		flush()
+	}
+}
+
+func (r *Recorder) flushCounts() {
+	r.report(countsPart, r.countsFile.flush())
+}
+
+func (r *Recorder) flushLearned() {
+	r.learning.Lock()
+	defer r.learning.Unlock()
+	if r.learnedFile.table != nil {
+		r.report(learnedPart, r.learnedFile.flush())
+	}
+}
+
+func (r *Recorder) flushLog() {
+	r.mu.Lock()
+	lines := r.batch.lines
+	r.batch = batch{lines: r.spare}
+	r.mu.Unlock()
+	if len(lines) == 0 {
+		r.spare, r.text = nil, nil // an idle service keeps no buffers
+		return
+	}
+	r.followers.send(lines)
+	r.report(logPart, r.writeLines(lines))
+	clear(lines)
+	r.spare = lines[:0]
+}
+
+// writeLines writes in chunks, and counts the records of those that fail.
+func (r *Recorder) writeLines(lines []line) (failure error) {
+	var records uint64
+	for i := range lines {
+		e := lines[i].event()
+		r.text = appendEvent(r.text, &e)
+		records += e.Count
+		if len(r.text) < logChunk && i < len(lines)-1 {
+			continue
+		}
+		if err := r.log.write(r.text); err != nil {
+			failure = cmp.Or(failure, err)
+			r.mu.Lock()
+			r.counters.LogDropped += records
+			r.mu.Unlock()
+		}
+		r.text, records = r.text[:0], 0
+	}
+	return failure
+}
+
+// report notes how a part's latest use went, and tells of a new failure.
+func (r *Recorder) report(p part, err error) {
+	if err != nil {
+		err = fmt.Errorf("%s: %w", partNames[p], err)
+	}
+	r.mu.Lock()
+	wasFailing := r.faults[p] != nil
+	r.faults[p] = err
+	r.mu.Unlock()
+	if err != nil && !wasFailing {
+		r.onError(err)
+	}
+}
+
+// Err returns why files can't be written, or nil once they can again.
+func (r *Recorder) Err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return errors.Join(r.faults[:]...)
+}

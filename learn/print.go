@@ -1,0 +1,93 @@
+package learn
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+// Blocked returns the entries that were refused at least once.
+func Blocked(entries []api.Entry) []api.Entry {
+	blocked := []api.Entry{}
+	for _, e := range entries {
+		if e.Blocked > 0 {
+			blocked = append(blocked, e)
+		}
+	}
+	return blocked
+}
+
+// WriteTable prints entries for people, with times in the local zone. They must
+// come from a Recorder or an [api.Client], which makes their text safe to print.
+func WriteTable(w io.Writer, entries []api.Entry) error {
+	// One long name gets a long line, rather than widening everyone's.
+	const widest = 48
+	width := len("NAME")
+	for _, e := range entries {
+		if n := len(entryName(e)); n <= widest {
+			width = max(width, n)
+		}
+	}
+	out := bufio.NewWriter(w)
+	const format = "%-*s  %-10s  %7v  %7v  %-15s  %s\n"
+	fmt.Fprintf(out, format, width, "NAME", "KIND", "COUNT", "BLOCKED", "LAST", "VERDICT")
+	for _, e := range entries {
+		fmt.Fprintf(out, format, width, entryName(e), e.Kind, e.Lookups, e.Blocked, e.Last.Local().Format(time.Stamp), entryVerdict(e))
+	}
+	return out.Flush()
+}
+
+// WriteEvent prints an event as one line for people, on WriteTable's terms.
+func WriteEvent(w io.Writer, e api.Event) error {
+	var line strings.Builder
+	if e.Missed > 0 {
+		fmt.Fprintf(&line, "(%d events came too fast to show)\n", e.Missed)
+	}
+	what := e.Type
+	if e.Kind == Connection {
+		what = string(Connection)
+	}
+	fmt.Fprintf(&line, "%s  %-7s  %s  %s  %s", e.Time.Local().Format(time.TimeOnly), e.Verdict, withPort(e.Name, e.Port), what, e.Reason)
+	if e.Count > 1 {
+		fmt.Fprintf(&line, "  x%d", e.Count)
+	}
+	_, err := fmt.Fprintln(w, line.String())
+	return err
+}
+
+func entryName(e api.Entry) string {
+	if e.Folded && e.Name != api.Overflow {
+		return "*." + e.Name
+	}
+	return withPort(e.Name, e.Port)
+}
+
+func withPort(name string, port uint16) string {
+	if port == 0 {
+		return name
+	}
+	if _, err := netip.ParseAddrPort(name); err == nil {
+		return name
+	}
+	return fmt.Sprintf("%s:%d", name, port)
+}
+
+func entryVerdict(e api.Entry) string {
+	verdict := api.Blocked
+	switch {
+	case e.Failed > 0 && e.Failed == e.Lookups:
+		verdict = api.Failed
+	case e.Allowed:
+		verdict = api.Allowed
+	}
+	if e.Reason == "" || e.Reason == policy.Listed {
+		return string(verdict)
+	}
+	return fmt.Sprintf("%s: %s", verdict, e.Reason)
+}
