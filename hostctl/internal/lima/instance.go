@@ -1,0 +1,93 @@
+package lima
+
+// Instance is a Lima VM as `limactl list --json` describes it.
+type Instance struct {
+	Name     string   `json:"name"`
+	Hostname string   `json:"hostname"`
+	Status   string   `json:"status"`
+	Dir      string   `json:"dir"`
+	VMType   string   `json:"vmType"`
+	Arch     string   `json:"arch"`
+	CPUs     int      `json:"cpus"`
+	Memory   int64    `json:"memory"`
+	Disk     int64    `json:"disk"`
+	Errors   []string `json:"errors"`
+	Config   Config   `json:"config"`
+}
+
+// The values of Instance.Status that are not faults.
+const (
+	Running = "Running"
+	Stopped = "Stopped"
+)
+
+// Config is the part of Lima's YAML that bears on the sandbox. It is only
+// read: a Template is what gets written, so that other fields are kept.
+type Config struct {
+	OS                string            `json:"os" yaml:"os"`
+	Arch              string            `json:"arch" yaml:"arch"`
+	VMType            string            `json:"vmType" yaml:"vmType"`
+	Plain             bool              `json:"plain" yaml:"plain"`
+	MountType         string            `json:"mountType" yaml:"mountType"`
+	Mounts            []Mount           `json:"mounts" yaml:"mounts"`
+	PortForwards      []PortForward     `json:"portForwards" yaml:"portForwards"`
+	Provision         []Provision       `json:"provision" yaml:"provision"`
+	CopyToHost        []CopyToHost      `json:"copyToHost" yaml:"copyToHost"`
+	Networks          []any             `json:"networks" yaml:"networks"`
+	AdditionalDisks   []any             `json:"additionalDisks" yaml:"additionalDisks"`
+	Env               map[string]string `json:"env" yaml:"env"`
+	Param             map[string]string `json:"param" yaml:"param"`
+	PropagateProxyEnv bool              `json:"propagateProxyEnv" yaml:"propagateProxyEnv"`
+	SSH               SSH               `json:"ssh" yaml:"ssh"`
+	Containerd        Containerd        `json:"containerd" yaml:"containerd"`
+	User              User              `json:"user" yaml:"user"`
+}
+
+// Mount is a host folder shared with the guest.
+type Mount struct {
+	Location   string `json:"location" yaml:"location"`
+	MountPoint string `json:"mountPoint" yaml:"mountPoint"`
+	Writable   bool   `json:"writable" yaml:"writable"`
+}
+
+// PortForward is a rule for forwarding a port or socket.
+type PortForward struct {
+	GuestSocket string `json:"guestSocket" yaml:"guestSocket"`
+	HostSocket  string `json:"hostSocket" yaml:"hostSocket"`
+	HostIP      string `json:"hostIP" yaml:"hostIP"`
+	Reverse     bool   `json:"reverse" yaml:"reverse"`
+	Ignore      bool   `json:"ignore" yaml:"ignore"`
+}
+
+// Provision is a step that Lima runs at every boot.
+type Provision struct {
+	Mode   string `json:"mode" yaml:"mode"`
+	Script string `json:"script" yaml:"script"`
+	Path   string `json:"path" yaml:"path"`
+}
+
+// CopyToHost is a guest file that Lima copies out at every start.
+type CopyToHost struct {
+	Guest string `json:"guest" yaml:"guest"`
+	Host  string `json:"host" yaml:"host"`
+}
+
+// SSH says what Lima's ssh sessions forward.
+type SSH struct {
+	ForwardAgent      bool `json:"forwardAgent" yaml:"forwardAgent"`
+	ForwardX11        bool `json:"forwardX11" yaml:"forwardX11"`
+	ForwardX11Trusted bool `json:"forwardX11Trusted" yaml:"forwardX11Trusted"`
+}
+
+// Containerd says which of Lima's containerd services run.
+type Containerd struct {
+	System bool `json:"system" yaml:"system"`
+	User   bool `json:"user" yaml:"user"`
+}
+
+// User is the guest's account.
+type User struct {
+	Name string `json:"name" yaml:"name"`
+	Home string `json:"home" yaml:"home"`
+	UID  int    `json:"uid" yaml:"uid"`
+}

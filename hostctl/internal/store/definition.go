@@ -1,0 +1,84 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// definitionVersion is raised when an older limabean would misread the format.
+const definitionVersion = 1
+
+// Definition is all that a VM is made from, but for its policy. It needs no
+// other file, so a rebuild is not affected by later edits to a template.
+type Definition struct {
+	Version int `json:"version"`
+
+	// Template is the person's Lima YAML with its bases and scripts embedded.
+	Template string `json:"template,omitempty"`
+	// TemplateFile is where Template came from, for messages.
+	TemplateFile string  `json:"templateFile,omitempty"`
+	Mounts       []Mount `json:"mounts,omitempty"`
+	CPUs         int     `json:"cpus,omitempty"`
+	Memory       int64   `json:"memory,omitempty"` // bytes
+	Disk         int64   `json:"disk,omitempty"`   // bytes
+	GitName      string  `json:"gitName,omitempty"`
+	GitEmail     string  `json:"gitEmail,omitempty"`
+	NoPush       bool    `json:"noPush,omitempty"`
+
+	// Adopted is set while the disk is one that limabean didn't provision.
+	Adopted bool `json:"adopted,omitempty"`
+	// Provisioned is set once the disk needs no first boot. Until then it
+	// holds nothing of the person's, and its network may be open.
+	Provisioned bool `json:"provisioned"`
+	// Ready is cleared before each start, and set when the guest has
+	// reported its policy and lock in force.
+	Ready bool `json:"ready"`
+}
+
+// Mount is a folder shared with --mount.
+type Mount struct {
+	Location   string `json:"location"` // on the host, free of symbolic links
+	MountPoint string `json:"mountPoint"`
+	Writable   bool   `json:"writable"`
+}
+
+// Load returns the VM's definition, or nil if it has none.
+func (s *Store) Load(name string) (*Definition, error) {
+	path := s.definitionFile(name)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var d Definition
+	err = json.Unmarshal(data, &d)
+	switch {
+	case d.Version > definitionVersion:
+		return nil, fmt.Errorf("%s was written by a newer limabean (format %d)", path, d.Version)
+	case err != nil:
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	case d.Version < 1:
+		return nil, fmt.Errorf("%s is damaged: it has no version", path)
+	}
+	return &d, nil
+}
+
+// Save stores the definition, readable by its owner alone: templates can hold secrets.
+func (s *Store) Save(name string, d *Definition) error {
+	d.Version = definitionVersion
+	data, err := json.MarshalIndent(d, "", "  ")
+	if err != nil {
+		return err
+	}
+	path := s.definitionFile(name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return replace(path, append(data, '\n'), 0o600)
+}

@@ -1,0 +1,58 @@
+package hostctl
+
+import (
+	"context"
+	"errors"
+
+	"github.com/limabean/limabean/hostctl/internal/lima"
+)
+
+// Stop shuts the VM down. One that is stopped already is left as it is.
+func (h *Host) Stop(ctx context.Context, name string) error {
+	unlock, err := h.claim(name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	vm, err := h.findAny(ctx, name)
+	if err != nil {
+		return err
+	}
+	if vm.inst == nil || vm.inst.Status == lima.Stopped {
+		h.note("%s is already stopped", name)
+		return nil
+	}
+	return h.powerOff(ctx, vm)
+}
+
+// Remove deletes the VM with its disk, policy and definition, or the last two
+// if Lima no longer has the VM. It calls confirm, unless that is nil, once it
+// knows that there is something to delete; an error from confirm ends it.
+func (h *Host) Remove(ctx context.Context, name string, confirm func() error) error {
+	unlock, err := h.claim(name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	vm, err := h.findAny(ctx, name)
+	if leftover := errors.Is(err, ErrNotFound) && h.stored(name); err != nil && !leftover {
+		return err
+	}
+	if confirm != nil {
+		if err := confirm(); err != nil {
+			return err
+		}
+	}
+	if vm != nil && vm.inst != nil {
+		h.progress("Deleting %s", name)
+		if err := lima.Delete(ctx, name); err != nil {
+			return err
+		}
+	}
+	unlockPolicy, err := h.store.LockPolicy(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer unlockPolicy()
+	return h.store.Remove(name)
+}
