@@ -87,7 +87,8 @@ func New(config Config) *Checker {
 }
 
 // Serve relays the connections that are redirected to ln, which it takes over
-// and closes. When ctx ends, it resets them and returns nil.
+// and closes. When ctx ends, it resets them and returns nil. ln must be plain
+// TCP: see [net.ListenConfig.SetMultipathTCP].
 func (c *Checker) Serve(ctx context.Context, ln *net.TCPListener) error {
 	l, err := newLoop(c, ln)
 	if err != nil {

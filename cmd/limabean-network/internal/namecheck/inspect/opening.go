@@ -46,7 +46,7 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 	case web == no:
 		s.phase = opaque{}
 		return All, nil
-	case WebPort(s.port), !o.begun && !eof && text.lines == 0 && startsWithMethod(b):
+	case WebPort(s.port), o.text.words == 0 && !eof && text.lines == 0 && startsWithMethod(b):
 		return 0, nil
 	}
 	o.begun, o.text = true, text
@@ -105,8 +105,9 @@ var commonMethods = [][]byte{
 }
 
 func startsWithMethod(b []byte) bool {
+	b = bytes.TrimLeft(b, "\r\n")
 	for _, m := range commonMethods {
-		if bytes.HasPrefix(m, b) || bytes.HasPrefix(b, m) {
+		if len(b) > 0 && bytes.HasPrefix(m, b) || bytes.HasPrefix(b, m) {
 			return true
 		}
 	}
