@@ -1,0 +1,194 @@
+// Package cli is the limabean command line. It reads arguments, calls
+// [hostctl], and prints: data on standard output, the rest on standard error.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/limabean/limabean/hostctl"
+	"github.com/spf13/cobra"
+)
+
+// The exit codes, apart from those that ssh and run pass on.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitNotFound    = 4
+	exitConflict    = 5
+	exitInterrupted = 130
+)
+
+// exitCode is an error that ends the program with that code and no message.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// app is what the commands share.
+type app struct {
+	version string
+	*terminal
+}
+
+// Main runs limabean with args, which leave out the program's name, and returns
+// its exit code. The first interrupt asks the command to stop; the second kills it.
+func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	a := &app{version: version, terminal: newTerminal(stdin, stdout, stderr)}
+	root := a.root()
+	root.SetArgs(append([]string{}, args...))
+	err := root.ExecuteContext(ctx)
+	a.endProgress()
+	return a.report(ctx, err)
+}
+
+// report prints err and returns the exit code that goes with it.
+func (a *app) report(ctx context.Context, err error) int {
+	var code exitCode
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &code):
+		return int(code)
+	}
+	if err.Error() != context.Canceled.Error() {
+		a.failure(err.Error(), hostctl.Hint(err))
+	}
+	switch {
+	case ctx.Err() != nil:
+		return exitInterrupted
+	case errors.Is(err, hostctl.ErrUsage):
+		return exitUsage
+	case errors.Is(err, hostctl.ErrNotFound):
+		return exitNotFound
+	case errors.Is(err, hostctl.ErrConflict):
+		return exitConflict
+	}
+	return exitFailure
+}
+
+func (a *app) root() *cobra.Command {
+	root := group(&cobra.Command{
+		Use:   "limabean",
+		Short: "Lima VMs for coding agents, which reach only the domains you allow",
+		Example: `  limabean up agent --allow github --allow python --locked
+  limabean ssh agent
+  limabean network log agent --blocked
+  limabean network allow agent example.org`,
+		Version:       a.version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	})
+	root.SetIn(a.in)
+	root.SetOut(a.out)
+	root.SetErr(a.err)
+	root.SetVersionTemplate("limabean {{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
+	root.SetHelpCommand(helpCommand())
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.AddCommand(
+		a.upCommand(), a.lsCommand(), a.sshCommand(), a.stopCommand(), a.rmCommand(), a.rebuildCommand(),
+		a.networkCommand(), a.doctorCommand(), a.mcpCommand(), completionCommand(),
+	)
+	return root
+}
+
+// host returns a Host that reports to the terminal.
+func (a *app) host() (*hostctl.Host, error) {
+	return hostctl.New(hostctl.Config{Version: a.version, Note: a.note, Progress: a.progress})
+}
+
+// withHost adapts an operation to cobra's RunE.
+func (a *app) withHost(run func(ctx context.Context, h *hostctl.Host, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		h, err := a.host()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), h, args)
+	}
+}
+
+// group makes cmd a parent of other commands, which refuses one it doesn't have.
+func group(cmd *cobra.Command) *cobra.Command {
+	cmd.SuggestionsMinimumDistance = 2
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		return unknownCommand(cmd, args[0])
+	}
+	return cmd
+}
+
+func unknownCommand(parent *cobra.Command, name string) error {
+	hint := "see: " + parent.CommandPath() + " --help"
+	if similar := parent.SuggestionsFor(name); len(similar) > 0 {
+		hint = "did you mean: " + parent.CommandPath() + " " + strings.Join(similar, ", or ")
+	}
+	for _, child := range parent.Commands() {
+		if found, _, _ := child.Find([]string{name}); found != child && found != nil {
+			hint = "did you mean: " + found.CommandPath()
+		}
+	}
+	return &hostctl.Error{Kind: hostctl.ErrUsage, Err: fmt.Errorf("unknown command %q", name), Hint: hint}
+}
+
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND]",
+		Short:   "Show a command's help",
+		Example: "  limabean help network allow",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, rest, err := cmd.Root().Find(args)
+			if err != nil {
+				return err
+			}
+			if len(rest) > 0 {
+				return unknownCommand(topic, rest[0])
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
+}
+
+func usageError(cmd *cobra.Command, format string, a ...any) error {
+	return &hostctl.Error{
+		Kind: hostctl.ErrUsage,
+		Err:  fmt.Errorf(format, a...),
+		Hint: "usage: " + cmd.UseLine() + "\nsee: " + cmd.CommandPath() + " --help",
+	}
+}
+
+// The arguments that commands require, as errors call them.
+const (
+	argVM      = "the VM's name"
+	argTargets = "a domain, an address or a preset"
+)
+
+// many is the limit of a command that takes any number of arguments.
+const many = -1
+
+// takes accepts the required arguments, and up to limit arguments in all.
+func takes(limit int, required ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(required):
+			return usageError(cmd, "missing %s", strings.Join(required[len(args):], ", then "))
+		case limit != many && len(args) > limit:
+			return usageError(cmd, "unexpected argument %q", args[limit])
+		}
+		return nil
+	}
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/limabean/limabean/policy"
+	"github.com/spf13/cobra"
+)
+
+func completionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "completion bash|zsh|fish",
+		Short: "Print a script that completes commands, VMs and presets",
+		Example: `  source <(limabean completion bash)
+  limabean completion zsh > "${fpath[1]}/_limabean"
+  limabean completion fish > ~/.config/fish/completions/limabean.fish`,
+		Args:      takes(1, "the shell's name"),
+		ValidArgs: []string{"bash", "zsh", "fish"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
+			case "bash":
+				return root.GenBashCompletionV2(out, true)
+			case "zsh":
+				return root.GenZshCompletion(out)
+			case "fish":
+				return root.GenFishCompletion(out, true)
+			}
+			return usageError(cmd, "there is no completion for %q", args[0])
+		},
+	}
+}
+
+// completeVM completes a first argument with the VMs' names.
+func (a *app) completeVM(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	h, err := a.host()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return startingWith(typed, h.Names()), cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeVMThenPresets completes a VM's name, and presets after it.
+func (a *app) completeVMThenPresets(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		return a.completeVM(cmd, args, typed)
+	}
+	return completePresets(cmd, args, typed)
+}
+
+// completeVMThenRules completes a VM's name, and after it what its rules name.
+func (a *app) completeVMThenRules(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	h, err := a.host()
+	if err != nil || len(args) == 0 {
+		return a.completeVM(cmd, args, typed)
+	}
+	var targets, presets []string
+	if vm, err := h.Find(cmd.Context(), args[0]); err == nil {
+		if f, err := h.Policy(vm); err == nil {
+			for _, r := range f.Rules() {
+				targets = append(targets, r.Target.String())
+			}
+		}
+	}
+	for _, preset := range policy.Presets() {
+		domains, _ := policy.Preset(preset)
+		if slices.ContainsFunc(domains, func(d policy.Name) bool { return slices.Contains(targets, string(d)) }) {
+			presets = append(presets, preset)
+		}
+	}
+	return startingWith(typed, append(presets, targets...)), cobra.ShellCompDirectiveNoFileComp
+}
+
+// completePresets completes the last item of a comma-separated list.
+func completePresets(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	earlier := typed[:strings.LastIndexByte(typed, ',')+1]
+	var choices []string
+	for _, preset := range policy.Presets() {
+		domains, _ := policy.Preset(preset)
+		choices = append(choices, cobra.CompletionWithDesc(earlier+preset, strings.Trim(fmt.Sprint(domains), "[]")))
+	}
+	return startingWith(typed, choices), cobra.ShellCompDirectiveNoFileComp
+}
+
+func startingWith(typed string, choices []string) []string {
+	return slices.DeleteFunc(choices, func(c string) bool { return !strings.HasPrefix(c, typed) })
+}
+
+// completeFlags sets how the named flags' values are completed.
+func completeFlags(cmd *cobra.Command, complete cobra.CompletionFunc, names ...string) {
+	for _, name := range names {
+		if err := cmd.RegisterFlagCompletionFunc(name, complete); err != nil {
+			panic(err) // the flag is misspelt
+		}
+	}
+}
+
+// presetHelp ends the help of the commands that take presets.
+func presetHelp() string {
+	var lines []string
+	for names := range slices.Chunk(policy.Presets(), 11) {
+		lines = append(lines, "  "+strings.Join(names, " "))
+	}
+	return "\n\nPresets:\n" + strings.Join(lines, "\n")
+}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/learn"
+	"github.com/spf13/cobra"
+)
+
+func (a *app) learnCommand() *cobra.Command {
+	var o hostctl.FinishOptions
+	var done, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "learn NAME",
+		Short: "Record what a VM uses, then make that its allowlist",
+		Long: `Open a VM's network and record what it looks up. With --done, add those domains to
+its allow rules and put them in force. Learn only from work that you trust.`,
+		Example: `  limabean network learn scout
+  limabean ssh scout 'cd ~/app && make deps test'
+  limabean network learn scout --done --dry-run
+  limabean network learn scout --done`,
+		Args:              takes(1, argVM),
+		ValidArgsFunction: a.completeVM,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if !done && (o.Exact || o.DryRun || asJSON) {
+				return usageError(cmd, "--exact, --dry-run and --json go with --done")
+			}
+			return nil
+		},
+		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
+			if done {
+				return a.finishLearning(ctx, h, args[0], o, asJSON)
+			}
+			err := a.printChange(h.Learn(ctx, args[0]))
+			if err == nil {
+				a.say("do the work in the VM, then run: %s --done", hostctl.NetworkCommand("learn", args[0]))
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&done, "done", false, "stop learning, and allow what was used")
+	cmd.Flags().BoolVar(&o.Exact, "exact", false, "keep names as looked up, not as their registered domains")
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only print what would be added")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func (a *app) finishLearning(ctx context.Context, h *hostctl.Host, name string, o hostctl.FinishOptions, asJSON bool) error {
+	proposal, change, err := h.FinishLearning(ctx, name, o)
+	if err != nil && change.Policy == nil {
+		return err
+	}
+	if printErr := a.printProposal(proposal, asJSON); err == nil {
+		err = printErr
+	}
+	if o.DryRun {
+		a.say("dry run: %s is still learning", name)
+		return err
+	}
+	return a.printOutcome(change, err)
+}
+
+func (a *app) printProposal(p learn.Proposal, asJSON bool) error {
+	if asJSON {
+		return a.printJSON(map[string][]use{"rules": uses(p.Domains), "addresses": uses(p.Addresses)})
+	}
+	if len(p.Domains) == 0 {
+		a.say("nothing new was learned")
+		return nil
+	}
+	rows := [][]string{{"DOMAIN", "LOOKUPS"}}
+	for _, u := range p.Domains {
+		rows = append(rows, []string{u.Target.String(), strconv.FormatUint(u.Count, 10)})
+	}
+	return a.printTable(rows)
+}
+
+// use is a learn.Use in JSON.
+type use struct {
+	Target string `json:"target"`
+	Count  uint64 `json:"count"`
+}
+
+func uses(list []learn.Use) []use {
+	converted := make([]use, len(list))
+	for i, u := range list {
+		converted[i] = use{u.Target.String(), u.Count}
+	}
+	return converted
+}

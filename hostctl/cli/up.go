@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"math"
+
+	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/policy"
+	"github.com/spf13/cobra"
+)
+
+func (a *app) upCommand() *cobra.Command {
+	var o hostctl.UpOptions
+	cmd := &cobra.Command{
+		Use:   "up NAME",
+		Short: "Create a VM, or start one",
+		Long: `Create a VM, or start one that exists.
+
+The first boot installs the toolchain with the network open. The policy applies
+as up finishes, and from the start of every later boot. Without --allow,
+--offline, --learn or --policy, the network is open.` + presetHelp(),
+		Example: `  limabean up agent --allow github --allow python --locked
+  limabean up scout --learn
+  limabean up app --mount .:w --allow github,npm,claude --locked \
+      --git-identity 'AI Agent <agent@example.com>' --no-push`,
+		SuggestFor:        []string{"create", "start", "new"},
+		Args:              takes(1, argVM),
+		ValidArgsFunction: a.completeVM,
+		PreRunE:           func(cmd *cobra.Command, _ []string) error { return checkUpFlags(cmd, o) },
+		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
+			vm, err := h.Up(ctx, args[0], o)
+			if err == nil {
+				a.announce(vm)
+			}
+			return err
+		}),
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringArrayVar(&o.Allow, "allow", nil, "allow `X`: a domain with its subdomains, an address or a preset (repeatable)")
+	f.StringArrayVar(&o.Deny, "deny", nil, "block `X`, whatever allows it (repeatable)")
+	f.BoolVar(&o.Locked, "locked", false, "take sudo and Docker from the user, and check connections' names")
+	f.BoolVar(&o.Learn, "learn", false, "leave the network open and record what is used")
+	f.BoolVar(&o.Offline, "offline", false, "allow nothing")
+	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
+	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
+	f.StringArrayVar(&o.Mounts, "mount", nil, "share the folder `DIR[:w]`, read-only without :w (repeatable)")
+	f.IntVar(&o.CPUs, "cpus", 0, "give it `N` processors")
+	f.Float64Var(&o.Memory, "memory", 0, "memory in `GiB`")
+	f.Float64Var(&o.Disk, "disk", 0, "disk size in `GiB`")
+	f.StringVar(&o.GitIdentity, "git-identity", "", "commit as `'NAME <EMAIL>'`")
+	f.BoolVar(&o.NoPush, "no-push", false, "make git push fail in the VM (a guardrail)")
+	completeFlags(cmd, completePresets, "allow", "deny")
+	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
+	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "mount")
+	return cmd
+}
+
+// checkUpFlags refuses the values that UpOptions would take for "not given". An
+// unset shell variable after --policy must not make an open VM.
+func checkUpFlags(cmd *cobra.Command, o hostctl.UpOptions) error {
+	for name, value := range map[string]string{"policy": o.File, "template": o.Template, "git-identity": o.GitIdentity} {
+		if cmd.Flags().Changed(name) && value == "" {
+			return usageError(cmd, "--%s is empty", name)
+		}
+	}
+	for name, value := range map[string]float64{"cpus": float64(o.CPUs), "memory": o.Memory, "disk": o.Disk} {
+		if cmd.Flags().Changed(name) && (!(value > 0) || math.IsInf(value, 0)) {
+			return usageError(cmd, "--%s must be a number above 0", name)
+		}
+	}
+	return nil
+}
+
+// announce ends up and rebuild.
+func (a *app) announce(vm *hostctl.VM) {
+	a.endProgress()
+	a.warnIfLockedOpen(vm.Name, vm.Mode, vm.Locked)
+	a.say("%s is running: %s\nenter it with: limabean ssh %s", vm.Name, vm.Network, vm.Name)
+}
+
+// warnIfLockedOpen is for the user who takes "locked" to mean "limited".
+func (a *app) warnIfLockedOpen(name string, mode policy.Mode, locked bool) {
+	switch {
+	case locked && mode == policy.Open:
+		a.note(name + " is locked, but its network is open; to limit it: " + hostctl.NetworkCommand("allow", name) + " DOMAIN")
+	case locked && mode == policy.Learning:
+		a.note(name + " is locked, but its network is open until: " + hostctl.NetworkCommand("learn", name) + " --done")
+	}
+}

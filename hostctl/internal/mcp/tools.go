@@ -1,0 +1,208 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/policy"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+func (s *server) addTools(srv *sdk.Server) {
+	addTool(s, srv, &sdk.Tool{
+		Name:        "create_vm",
+		Description: "Create and start a Linux VM with git, build tools, Python, Node and Docker. It takes minutes. Its allowlist and lock can't be changed afterwards.",
+		Annotations: &sdk.ToolAnnotations{Title: "Create a VM", DestructiveHint: new(false), OpenWorldHint: new(true)},
+	}, (*call).createVM)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "list_vms",
+		Description: "List the VMs, with their state and what they may reach.",
+		Annotations: &sdk.ToolAnnotations{Title: "List VMs", ReadOnlyHint: true, OpenWorldHint: new(false)},
+	}, (*call).listVMs)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "start_vm",
+		Description: "Start a stopped VM under the policy it has.",
+		Annotations: &sdk.ToolAnnotations{Title: "Start a VM", DestructiveHint: new(false), IdempotentHint: true, OpenWorldHint: new(false)},
+	}, (*call).startVM)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "stop_vm",
+		Description: "Stop a VM. Its disk and policy stay.",
+		Annotations: &sdk.ToolAnnotations{Title: "Stop a VM", DestructiveHint: new(false), IdempotentHint: true, OpenWorldHint: new(false)},
+	}, (*call).stopVM)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "run_in_vm",
+		Description: "Run a shell command in a running VM, from its home folder and without input. If it fails, the result names what the network blocked meanwhile.",
+		Annotations: &sdk.ToolAnnotations{Title: "Run a command in a VM", DestructiveHint: new(true), OpenWorldHint: new(true)},
+	}, (*call).runInVM)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "network_log",
+		Description: "List the names that a running VM looked up since it started, and what was blocked, the latest first.",
+		Annotations: &sdk.ToolAnnotations{Title: "Read a VM's network log", ReadOnlyHint: true, OpenWorldHint: new(false)},
+	}, (*call).networkLog)
+	if s.AllowDestructive {
+		addTool(s, srv, &sdk.Tool{
+			Name:        "delete_vm",
+			Description: "Delete a VM, with its disk and policy. This can't be undone.",
+			Annotations: &sdk.ToolAnnotations{Title: "Delete a VM", DestructiveHint: new(true), IdempotentHint: true, OpenWorldHint: new(false)},
+		}, (*call).deleteVM)
+	}
+}
+
+type nameInput struct {
+	Name string `json:"name" jsonschema:"the VM's name"`
+}
+
+type createInput struct {
+	Name   string   `json:"name" jsonschema:"a name that no VM has yet: letters, digits and hyphens"`
+	Allow  []string `json:"allow,omitempty" jsonschema:"domains (with their subdomains), addresses, or presets such as github, python, npm, go and rust. An empty list means offline. Left out, the VM gets all that the server permits"`
+	Locked bool     `json:"locked,omitempty" jsonschema:"take away sudo and Docker, so that nothing in the VM can lift the allowlist"`
+	CPUs   uint8    `json:"cpus,omitempty" jsonschema:"number of processors"`
+	Memory float64  `json:"memory,omitempty" jsonschema:"memory in GiB"`
+}
+
+// vmInfo is a VM without the host's paths.
+type vmInfo struct {
+	Name    string   `json:"name"`
+	Status  string   `json:"status"`
+	Network string   `json:"network" jsonschema:"the policy in a few words"`
+	Mode    string   `json:"mode" jsonschema:"open, learning or allowlist"`
+	Locked  bool     `json:"locked"`
+	Rules   []string `json:"rules" jsonschema:"the policy's rules; the first 200 if it has more"`
+	CPUs    int      `json:"cpus"`
+	Memory  float64  `json:"memory" jsonschema:"in GiB"`
+}
+
+type vmResult struct {
+	vmInfo
+	Notes []string `json:"notes,omitempty"`
+}
+
+type listResult struct {
+	VMs []vmInfo `json:"vms"`
+}
+
+type statusResult struct {
+	Name   string `json:"name"`
+	Status string `json:"status"`
+}
+
+// maxRows bounds every list in a result.
+const maxRows = 200
+
+func (c *call) describe(vm *hostctl.VM) vmInfo {
+	info := vmInfo{
+		Name: vm.Name, Status: vm.Status, Network: vm.Network, Mode: string(vm.Mode), Locked: vm.Locked,
+		Rules: []string{}, CPUs: vm.CPUs, Memory: float64(vm.Memory) / (1 << 30),
+	}
+	// Network says so if the policy can't be read.
+	if f, err := c.Policy(vm); err == nil {
+		rules := f.Rules()
+		for _, r := range rules[:min(len(rules), maxRows)] {
+			info.Rules = append(info.Rules, r.String())
+		}
+	}
+	return info
+}
+
+// permit returns an error unless the client may use the named VM.
+func (c *call) permit(ctx context.Context, name string) error {
+	vm, err := c.Find(ctx, name)
+	if err != nil {
+		if c.ceiling != nil && errors.Is(err, hostctl.ErrNotFound) {
+			return errors.New(err.Error()) // its hint names every VM
+		}
+		return err
+	}
+	return c.withinCeiling(vm)
+}
+
+func (c *call) withinCeiling(vm *hostctl.VM) error {
+	if c.ceiling == nil {
+		return nil
+	}
+	f, err := c.Policy(vm)
+	if err == nil {
+		err = c.ceiling.holds(f)
+	}
+	if err != nil {
+		return fmt.Errorf("--max-allow keeps this server from using %s: %w", vm.Name, err)
+	}
+	return nil
+}
+
+func (c *call) createVM(ctx context.Context, in createInput) (vmResult, error) {
+	if in.Memory < 0 {
+		return vmResult{}, errors.New("memory must be a number of GiB above 0")
+	}
+	p, err := c.policyFor(in)
+	if err != nil {
+		return vmResult{}, err
+	}
+	return c.up(ctx, in.Name, hostctl.UpOptions{PolicyOptions: p, CPUs: int(in.CPUs), Memory: in.Memory, MustCreate: true})
+}
+
+func (c *call) policyFor(in createInput) (hostctl.PolicyOptions, error) {
+	o := hostctl.PolicyOptions{Allow: in.Allow, Locked: in.Locked, Offline: in.Allow != nil && len(in.Allow) == 0}
+	if c.ceiling == nil {
+		return o, nil
+	}
+	o.Locked = true
+	if in.Allow == nil {
+		o.Allow = spell(c.ceiling.targets)
+	}
+	args, err := policy.ParseArgs(o.Allow...)
+	if err != nil {
+		return o, err
+	}
+	subdomains, err := c.ceiling.covers(args.Targets)
+	if subdomains {
+		o.Deny = privateRanges
+		c.note("private addresses are denied, because a subdomain of a name in --max-allow has no right to them")
+	}
+	return o, err
+}
+
+func (c *call) startVM(ctx context.Context, in nameInput) (vmResult, error) {
+	if err := c.permit(ctx, in.Name); err != nil {
+		return vmResult{}, err
+	}
+	return c.up(ctx, in.Name, hostctl.UpOptions{MustExist: true})
+}
+
+func (c *call) up(ctx context.Context, name string, o hostctl.UpOptions) (vmResult, error) {
+	vm, err := c.Up(ctx, name, o)
+	if err != nil {
+		return vmResult{}, err
+	}
+	if vm.Mode != policy.Allowlist {
+		c.note("its network is open")
+	}
+	return vmResult{vmInfo: c.describe(vm), Notes: c.takeNotes()}, nil
+}
+
+func (c *call) listVMs(ctx context.Context, _ struct{}) (listResult, error) {
+	vms, err := c.List(ctx)
+	result := listResult{VMs: []vmInfo{}}
+	for _, vm := range vms {
+		if c.withinCeiling(&vm) == nil {
+			result.VMs = append(result.VMs, c.describe(&vm))
+		}
+	}
+	return result, err
+}
+
+func (c *call) stopVM(ctx context.Context, in nameInput) (statusResult, error) {
+	if err := c.permit(ctx, in.Name); err != nil {
+		return statusResult{}, err
+	}
+	return statusResult{in.Name, "stopped"}, c.Stop(ctx, in.Name)
+}
+
+func (c *call) deleteVM(ctx context.Context, in nameInput) (statusResult, error) {
+	if err := c.permit(ctx, in.Name); err != nil {
+		return statusResult{}, err
+	}
+	return statusResult{in.Name, "deleted"}, c.Remove(ctx, in.Name, nil)
+}
