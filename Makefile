@@ -24,3 +24,34 @@ lint: $(LINT)
 $(LINT):
 	CGO_ENABLED=0 GOBIN='$(CURDIR)/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
+
+PREFIX ?= /usr/local
+DIST ?= dist
+PLATFORMS ?= darwin-arm64 darwin-amd64 linux-arm64 linux-amd64
+
+# $(call tree,DIR,OS,ARCH) builds an installation in DIR. The CLI finds the guest
+# binary by its place in this tree.
+tree = (umask 022 && \
+	GOOS=$(2) GOARCH=$(3) $(GOBUILD) -o $(1)/bin/limabean ./cmd/limabean && \
+	GOOS=linux GOARCH=$(3) $(GOBUILD) -o $(1)/libexec/limabean/limabean-network-linux-$(3) ./cmd/limabean-network)
+
+.PHONY: install dist
+
+# Not every shell expands the ~ in PREFIX=~/.local.
+install: export ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
+install:
+	@$(call tree,"$$ROOT",$(GOOS),$(GOARCH))
+	@echo "installed $$ROOT/bin/limabean"
+
+dist: export OUT = $(DIST)
+dist:
+	@set -e; umask 022; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; \
+	mkdir -p "$$OUT"; rm -f "$$OUT"/limabean-*.tar.gz "$$OUT/SHA256SUMS"; \
+	for platform in $(PLATFORMS); do \
+		name=limabean-$(VERSION)-$$platform; \
+		$(call tree,"$$stage/$$name",$${platform%-*},$${platform#*-}); \
+		cp -R README.md docs "$$stage/$$name"; \
+		COPYFILE_DISABLE=1 tar -C "$$stage" --owner=0 --group=0 --numeric-owner -czf "$$OUT/$$name.tar.gz" "$$name"; \
+		echo "$$OUT/$$name.tar.gz"; \
+	done; \
+	cd "$$OUT"; $(if $(filter darwin,$(GOOS)),shasum -a 256,sha256sum) limabean-*.tar.gz > SHA256SUMS

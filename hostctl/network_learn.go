@@ -93,10 +93,10 @@ func (h *Host) explainProposal(p learn.Proposal) {
 	if p.Incomplete {
 		h.note("the VM looked up more names than can be kept apart, so the list may lack some")
 	}
-	for _, use := range p.Addresses[:min(len(p.Addresses), maxSuggested)] {
+	for _, use := range p.Addresses[:min(len(p.Addresses), maxAdvised)] {
 		h.note("%s was dialled without a lookup, and will be blocked unless you allow that address", use.Target)
 	}
-	if more := len(p.Addresses) - maxSuggested; more > 0 {
+	if more := len(p.Addresses) - maxAdvised; more > 0 {
 		h.note("%d more addresses will be blocked too", more)
 	}
 	for _, use := range p.Domains {

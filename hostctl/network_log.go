@@ -8,8 +8,8 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-// maxSuggested keeps a suggested command short enough to be read before it is run.
-const maxSuggested = 25
+// maxAdvised keeps a suggested command short enough to be read before it is run.
+const maxAdvised = 25
 
 // Log returns a running VM's counts of lookups and blocked connections. Their
 // text is safe to print.
@@ -47,9 +47,9 @@ func (h *Host) Suggest(name string, entries []api.Entry) (string, error) {
 	if len(targets) == 0 {
 		return "", nil
 	}
-	if len(targets) > maxSuggested {
-		h.note("the suggested command has only the first %d of %d blocked domains", maxSuggested, len(targets))
-		targets = targets[:maxSuggested]
+	if len(targets) > maxAdvised {
+		h.note("the suggested command has only the first %d of %d blocked domains", maxAdvised, len(targets))
+		targets = targets[:maxAdvised]
 	}
 	return NetworkCommand("allow", name, targets...), nil
 }
