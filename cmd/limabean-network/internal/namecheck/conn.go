@@ -57,7 +57,7 @@ func startConn(l *loop, fd int, from netip.Addr, dest netip.AddrPort) {
 	})
 	c.client, c.server = socket{conn: c, fd: fd}, socket{conn: c, fd: -1}
 	c.up, c.down = flow{src: &c.client, dst: &c.server}, flow{src: &c.server, dst: &c.client}
-	if l.watch(&c.client) != nil {
+	if keepUrgentInLine(fd) != nil || l.watch(&c.client) != nil {
 		c.abandon(reasonBusy)
 		return
 	}

@@ -32,15 +32,19 @@ func takeListener(ln *net.TCPListener) (int, error) {
 	return fd, nil
 }
 
-// setOptions makes a socket fit for relaying. Urgent bytes are kept in line:
-// otherwise a byte that a peek skipped could turn up in the stream later.
+// setOptions makes a socket send at once, and notice a peer that has vanished.
 func setOptions(fd int) error {
 	return os.NewSyscallError("setsockopt", errors.Join(
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_OOBINLINE, 1),
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAlive),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
 	))
+}
+
+// keepUrgentInLine makes urgent bytes ordinary ones. Otherwise a byte that a
+// peek skipped could turn up in the stream later.
+func keepUrgentInLine(fd int) error {
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_OOBINLINE, 1))
 }
 
 // originalDestination asks conntrack where a redirected connection was going.
@@ -91,7 +95,7 @@ func dial(dest netip.AddrPort, control func(fd uintptr) error) (int, error) {
 	if err != nil {
 		return -1, os.NewSyscallError("socket", err)
 	}
-	if err = setOptions(fd); err == nil && control != nil {
+	if err = errors.Join(setOptions(fd), keepUrgentInLine(fd)); err == nil && control != nil {
 		err = control(uintptr(fd))
 	}
 	if err == nil {
