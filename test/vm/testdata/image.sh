@@ -1,0 +1,66 @@
+#!/bin/sh
+# Builds the guest of the real-VM tests in the empty folder $1: disk.qcow2,
+# vmlinuz, initrd.img, root-key and, in apt/, a repository with the one package of the
+# default toolchain that the disk lacks. Needs root and a Debian mirror.
+set -eu
+out=$1
+root=$out/root
+
+system="systemd-sysv systemd-resolved libpam-systemd dbus-user-session udev kmod cloud-init netplan.io
+	openssh-server sudo cron tzdata linux-image-amd64 initramfs-tools e2fsprogs iproute2 iptables procps rsync"
+clients="busybox-static nftables dnsmasq-base dnsutils ca-certificates"
+toolchain="git curl build-essential python3-pip python3-venv nodejs npm docker.io"
+
+# The initramfs is made once, at the end, and not by every package that asks.
+mkdir -p "$out/apt"
+mmdebstrap --mode=root --variant=apt --include="$system $clients $toolchain" \
+	--dpkgopt=force-unsafe-io \
+	--dpkgopt='path-exclude=/usr/share/doc/*' \
+	--dpkgopt='path-exclude=/usr/share/locale/*' \
+	--essential-hook='chroot "$1" dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs' \
+	--essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"' \
+	--essential-hook='cd "$1/var/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download gh' \
+	bookworm "$root" "deb ${DEBIAN_MIRROR:-http://deb.debian.org/debian} bookworm main"
+
+rm "$root/usr/sbin/update-initramfs"
+chroot "$root" dpkg-divert --quiet --local --rename --remove /usr/sbin/update-initramfs
+printf '%s\n' virtio_pci virtio_blk virtio_scsi sd_mod ext4 crc32c_generic >"$root/etc/initramfs-tools/modules"
+printf '%s\n' MODULES=list COMPRESS=gzip BUSYBOX=n RESUME=none >"$root/etc/initramfs-tools/conf.d/small"
+chroot "$root" update-initramfs -c -k all
+cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
+cp "$root"/boot/initrd.img-* "$out/initrd.img"
+
+chroot "$root" sh -c 'cd /var/tmp && dpkg-scanpackages . >Packages'
+mv "$root"/var/tmp/*.deb "$root/var/tmp/Packages" "$out/apt"
+
+# The tests' way in as root, which the VM's user has no part in.
+ssh-keygen -q -t ed25519 -N '' -C '' -f "$out/root-key"
+install -D -m 600 "$out/root-key.pub" "$root/root/.ssh/authorized_keys"
+
+# Only the cloud-init modules, units and generators that a Lima guest needs: each
+# costs time under emulation.
+cat >"$root/etc/cloud/cloud.cfg.d/90-test.cfg" <<CFG
+datasource_list: [NoCloud]
+cloud_init_modules: [bootcmd, write-files, resizefs, mounts, set_hostname, ca-certs, users-groups, ssh]
+cloud_final_modules: [scripts-per-boot]
+ssh_genkeytypes: [ed25519]
+system_info: {network: {renderers: [netplan]}}
+CFG
+echo 'deb [trusted=yes] http://deb.debian.org/debian ./' >"$root/etc/apt/sources.list"
+echo '/dev/vda / ext4 defaults 0 0' >"$root/etc/fstab"
+chroot "$root" systemctl --quiet enable systemd-networkd systemd-resolved
+chroot "$root" systemctl --quiet mask cloud-config.service apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer \
+	e2scrub_all.timer e2scrub_reap.service fstrim.timer getty.target modprobe@.service systemd-pstore.service \
+	systemd-binfmt.service dev-hugepages.mount sys-kernel-debug.mount sys-kernel-tracing.mount
+for generator in cryptsetup debug getty gpt-auto hibernate-resume integritysetup rc-local run system-update sysv veritysetup; do
+	rm "$root/lib/systemd/system-generators/systemd-$generator-generator"
+done
+ln -sf ../run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
+: >"$root/etc/machine-id"
+rm -f "$root/var/lib/dbus/machine-id" "$root"/etc/ssh/ssh_host_*
+
+mkfs.ext4 -q -d "$root" "$out/disk.raw" 4G
+qemu-img convert -O qcow2 "$out/disk.raw" "$out/disk.qcow2"
+rm -rf --one-file-system "$root" "$out/disk.raw"
+chmod -R a+rX "$out"
+chmod 600 "$out/root-key"
