@@ -1,0 +1,124 @@
+//go:build linux
+
+package system
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+)
+
+// boot runs while systemd holds back sshd, cron, Docker and the user's own
+// services. Returning lets them start, so it keeps trying until the policy and
+// the lock are in force, or a new VM's provisioning is scheduled.
+func (g *guest) boot(ctx context.Context, userName string) error {
+	for {
+		err := g.tryBoot(ctx, userName)
+		if err == nil {
+			return nil
+		}
+		g.log.Printf("holding back the boot: %v", err)
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(g.retry):
+		}
+	}
+}
+
+func (g *guest) tryBoot(ctx context.Context, userName string) error {
+	user, err := g.User(userName)
+	if err != nil {
+		return err
+	}
+	s, err := g.readState()
+	if err != nil {
+		return err
+	}
+	var want setup
+	if err := g.ReadJSON(setupFile, &want); err != nil && !s.Ready {
+		return err
+	}
+	s.User = user.Name
+	if err := errors.Join(g.makeDirs(), g.WriteJSON(stateFile, s)); err != nil {
+		return err
+	}
+	if err := g.repairMounts(ctx); err != nil {
+		g.log.Print(err)
+	}
+	if want.Provision && !s.Ready {
+		return g.scheduleProvision(ctx, user)
+	}
+	if err := g.enforce(ctx); err != nil {
+		return err
+	}
+	if !s.Ready { // An adopted VM's first boot.
+		s.Ready = true
+		if err := g.WriteJSON(stateFile, s); err != nil {
+			return err
+		}
+		if err := g.configureUser(ctx, user, want); err != nil {
+			g.log.Print(err)
+		}
+	}
+	return g.report(progress{State: stateDone})
+}
+
+// scheduleProvision has provision run once Lima's own boot scripts have. It is
+// not one of them, because Lima gives those only ten minutes.
+func (g *guest) scheduleProvision(ctx context.Context, user machine.User) error {
+	if _, err := g.installBinary(); err != nil {
+		return err
+	}
+	if file, err := g.hostPolicy(); err == nil && file.Locked() {
+		if err := lock.New(g.Machine, user).ConfineAgent(ctx); err != nil {
+			return err
+		}
+	}
+	if err := g.report(progress{State: stateRunning, Step: "Lima's boot scripts"}); err != nil {
+		return err
+	}
+	return g.Run(ctx, "systemd-run", "--unit=limabean-provision", "--no-block",
+		"--property=After=cloud-final.service",
+		"--property=KillMode=process", // A script may leave a daemon behind.
+		"--property=TasksMax=infinity",
+		machine.Binary, "provision")
+}
+
+// enforce installs and starts the service, and returns nil once the host's
+// policy, or the last good one if the host's is refused, is in force with its lock.
+func (g *guest) enforce(ctx context.Context) error {
+	if err := g.retireOldService(ctx); err != nil {
+		return err
+	}
+	if err := g.installService(ctx); err != nil {
+		return err
+	}
+	if err := g.apply(ctx); errors.Is(err, errLock) {
+		return err
+	} else if err != nil {
+		g.log.Print(err) // The firewall redirects DNS whatever the settings say.
+	}
+	if err := g.retireOldLock(); err != nil {
+		return err
+	}
+	return g.confirmPolicy(ctx)
+}
+
+func (g *guest) confirmPolicy(ctx context.Context) error {
+	reloadErr := g.reload(ctx)
+	ctx, cancel := context.WithTimeout(ctx, serviceTimeout)
+	defer cancel()
+	status, err := g.service.Status(ctx)
+	if err != nil {
+		return fmt.Errorf("the service does not answer: %w", err)
+	}
+	if file, err := g.hostPolicy(); err == nil && file.Digest() != status.Digest {
+		return errors.Join(errors.New("the service has not loaded the host's policy"), reloadErr)
+	}
+	return nil
+}

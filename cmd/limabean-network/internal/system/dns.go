@@ -1,0 +1,72 @@
+//go:build linux
+
+package system
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+)
+
+const (
+	resolvConf     = "/etc/resolv.conf"
+	resolvedUnit   = "systemd-resolved.service"
+	resolvedDropIn = "/etc/systemd/resolved.conf.d/zz-limabean.conf"
+	// resolvedServers is where the service finds its upstream servers once
+	// resolvConf no longer names them.
+	resolvedServers = "/run/systemd/resolve/resolv.conf"
+)
+
+// configureDNS points programs and systemd-resolved straight at the service.
+// Containers need nothing: the firewall redirects DNS sent to any other server.
+// That also serves a guest without systemd-resolved, whose resolv.conf is left
+// alone because it is the only record of the upstream servers.
+func (g *guest) configureDNS(ctx context.Context) error {
+	if !g.Exists(resolvedServers) {
+		return nil
+	}
+	if err := g.nameSelf(); err != nil {
+		return err
+	}
+	if err := g.writeResolvConf(); err != nil {
+		return err
+	}
+	changed, err := g.Write(resolvedDropIn, machine.Marker+embedded("resolved.conf"), 0o644)
+	if err != nil || !changed {
+		return err
+	}
+	return g.Systemctl(ctx, "try-restart", resolvedUnit)
+}
+
+// writeResolvConf keeps the network's search domains.
+func (g *guest) writeResolvConf() error {
+	servers, err := g.Read(resolvedServers)
+	if err != nil {
+		return err
+	}
+	text := machine.Marker + "nameserver 127.0.0.2\noptions edns0\n"
+	for line := range strings.Lines(servers) {
+		if strings.HasPrefix(line, "search ") {
+			text += line
+		}
+	}
+	_, err = g.Write(resolvConf, text, 0o644)
+	return err
+}
+
+// nameSelf puts the guest's own name, which systemd-resolved used to answer
+// for, in /etc/hosts. sudo looks it up on every call.
+func (g *guest) nameSelf() error {
+	name, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	hosts, err := g.Read("/etc/hosts")
+	if err != nil || slices.Contains(strings.Fields(hosts), name) {
+		return err
+	}
+	return g.SetBlock("/etc/hosts", "127.0.1.1\t"+name+"\n", 0o644)
+}

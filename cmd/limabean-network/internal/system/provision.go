@@ -1,0 +1,138 @@
+//go:build linux
+
+package system
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+)
+
+const (
+	progressFile = machine.RunDir + "/boot.json"
+	provisionLog = "/var/log/limabean-provision.log"
+	// outputLimit is how much of a failed step's output the host is given.
+	outputLimit = 16 << 10
+
+	stateRunning = "running"
+	stateDone    = "done"
+	stateFailed  = "failed"
+)
+
+// progress tells the host how the first boot is going. The host learns of
+// success from the service, which starts only when every step has succeeded.
+type progress struct {
+	Version int    `json:"version"`
+	State   string `json:"state"`
+	Step    string `json:"step,omitempty"`
+	Error   string `json:"error,omitempty"`
+	Output  string `json:"output,omitempty"`
+}
+
+func (g *guest) report(p progress) error {
+	p.Version = machine.FormatVersion
+	return g.WriteJSON(progressFile, p)
+}
+
+// A step is a part of the first boot. Its name is shown to the person, and
+// keeps it from running again once it has succeeded.
+type step struct {
+	name string
+	run  func(context.Context) error
+}
+
+// A provisioner runs the first boot's steps, with the network open.
+type provisioner struct {
+	*guest
+	user machine.User
+	// output is the log. It is a file and not a pipe, so that a daemon which a
+	// script leaves behind can't keep the step from ending.
+	output *os.File
+	// current is the running step, whose output begins at offset start.
+	current string
+	start   int64
+}
+
+// provision runs the steps that have not yet succeeded, then brings the policy
+// into force. It reports the outcome to the host.
+func (g *guest) provision(ctx context.Context) error {
+	p := &provisioner{guest: g, current: "first boot"}
+	var err error
+	p.output, err = os.OpenFile(g.Path(provisionLog), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err == nil {
+		defer p.output.Close()
+		err = p.runSteps(ctx)
+	}
+	if err != nil {
+		failure := progress{State: stateFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
+		return errors.Join(fmt.Errorf("%s: %w", p.current, err), g.report(failure))
+	}
+	return g.report(progress{State: stateDone})
+}
+
+func (p *provisioner) runSteps(ctx context.Context) error {
+	var want setup
+	s, stateErr := p.readState()
+	user, userErr := p.guest.user()
+	if err := errors.Join(stateErr, userErr, p.ReadJSON(setupFile, &want)); err != nil {
+		return err
+	}
+	p.user = user
+	for _, step := range p.steps(want) {
+		if slices.Contains(s.Steps, step.name) {
+			continue
+		}
+		if err := p.runStep(ctx, step); err != nil {
+			return err
+		}
+		s.Steps = append(s.Steps, step.name)
+		if err := p.WriteJSON(stateFile, s); err != nil {
+			return err
+		}
+	}
+	s.Steps, s.Ready = nil, true
+	if err := p.WriteJSON(stateFile, s); err != nil {
+		return err
+	}
+	return p.runStep(ctx, step{"network policy", p.enforce})
+}
+
+// steps puts the toolchain after the template's system scripts, so that what
+// those install, such as a newer Node, is neither shadowed nor in conflict.
+func (p *provisioner) steps(want setup) []step {
+	return slices.Concat(
+		[]step{{"files", p.prepareFiles}},
+		p.scripts("system"),
+		[]step{{"toolchain", p.installToolchain}},
+		p.scripts("user"),
+		[]step{{"git settings", func(ctx context.Context) error { return p.configureUser(ctx, p.user, want) }}},
+	)
+}
+
+func (p *provisioner) runStep(ctx context.Context, s step) error {
+	p.current = s.name
+	_, err := fmt.Fprintf(p.output, "=== %s\n", s.name)
+	if err == nil {
+		p.start, err = p.output.Seek(0, io.SeekEnd)
+	}
+	if err := errors.Join(err, p.report(progress{State: stateRunning, Step: s.name})); err != nil {
+		return err
+	}
+	return s.run(ctx)
+}
+
+// tail returns the end of the current step's output.
+func (p *provisioner) tail() string {
+	end, err := p.output.Seek(0, io.SeekEnd)
+	if err != nil {
+		return ""
+	}
+	data := make([]byte, outputLimit)
+	n, _ := p.output.ReadAt(data, max(p.start, end-outputLimit))
+	return string(data[:n])
+}

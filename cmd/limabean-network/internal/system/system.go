@@ -1,0 +1,143 @@
+//go:build linux
+
+// Package system is what root does in a VM: it installs the service, runs the
+// first boot's scripts, and keeps the lock and the DNS settings in line with
+// the policy.
+//
+// At every boot, a script in the Lima instance has systemd run the boot command
+// from the host's mount, and hold back every ordinary unit until it ends. On a
+// new VM that command only schedules provision, which brings the policy into
+// force when it has finished. From then on audit, which systemd runs when the
+// policy changes, calls apply.
+package system
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"io"
+	"io/fs"
+	"log"
+	"os"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
+)
+
+const (
+	hostDir      = "/mnt/host/limabean"
+	policyFile   = hostDir + "/network.conf"
+	setupFile    = hostDir + "/setup.json"
+	statusSocket = "/run/limabean-network/status.sock"
+	stateFile    = machine.StateDir + "/system.json"
+)
+
+//go:embed files
+var files embed.FS
+
+// embedded returns a file of the files folder.
+func embedded(name string) string {
+	data, err := files.ReadFile("files/" + name)
+	if err != nil {
+		panic(err)
+	}
+	return string(data)
+}
+
+// setup is what the host asks for, besides the policy.
+type setup struct {
+	// Provision is false for an adopted VM, whose network must never be opened.
+	Provision bool   `json:"provision"`
+	GitName   string `json:"git_name"`
+	GitEmail  string `json:"git_email"`
+	NoPush    bool   `json:"no_push"`
+}
+
+// state is what the guest remembers between boots.
+type state struct {
+	Version int    `json:"version"`
+	User    string `json:"user"`
+	// Steps are the first boot's steps that have succeeded.
+	Steps []string `json:"steps,omitempty"`
+	// Ready means that the first boot is over, and the policy applies.
+	Ready bool `json:"ready"`
+}
+
+// service is the running limabean-network serve.
+type service interface {
+	Status(context.Context) (api.Status, error)
+	Reload(context.Context) (api.Status, error)
+}
+
+// A guest is the VM that root is working on.
+type guest struct {
+	*machine.Machine
+	service service
+	log     *log.Logger
+	// self is the running binary.
+	self string
+	// retry is the wait between attempts to bring the policy into force.
+	retry time.Duration
+}
+
+func localGuest(stderr io.Writer) *guest {
+	return &guest{
+		Machine: machine.Local(),
+		service: api.NewClient(statusSocket),
+		log:     log.New(stderr, "limabean: ", 0),
+		self:    "/proc/self/exe",
+		retry:   5 * time.Second,
+	}
+}
+
+func (g *guest) readState() (state, error) {
+	s := state{Version: machine.FormatVersion}
+	if err := g.ReadJSON(stateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return s, err
+	}
+	return s, nil
+}
+
+// user returns the VM's user, as boot recorded it.
+func (g *guest) user() (machine.User, error) {
+	s, err := g.readState()
+	if err != nil {
+		return machine.User{}, err
+	}
+	if s.User == "" {
+		return machine.User{}, errors.New("this machine was not set up by limabean up")
+	}
+	return g.User(s.User)
+}
+
+// makeDirs creates root's folders for this boot.
+func (g *guest) makeDirs() error {
+	return errors.Join(
+		os.MkdirAll(g.Path(machine.RunDir), 0o755),
+		os.MkdirAll(g.Path(machine.DecoyHome), 0o700),
+		os.Chmod(g.Path(machine.PrivateDir), 0o700),
+	)
+}
+
+// exclusively runs f while no other process changes or audits the lock. The
+// file is out of the user's reach, so the user can't hold it.
+func (g *guest) exclusively(f func() error) error {
+	if err := g.makeDirs(); err != nil {
+		return err
+	}
+	file := flock.New(g.Path(machine.PrivateDir + "/apply.lock"))
+	if err := file.Lock(); err != nil {
+		return err
+	}
+	defer file.Close()
+	return f()
+}
+
+// asUser runs a shell script as the user, with args as $1 and so on. Root
+// never touches a path in the user's home itself.
+func (g *guest) asUser(ctx context.Context, u machine.User, script string, args ...string) error {
+	return g.Run(ctx, "runuser", append([]string{"--user", u.Name, "--", "/bin/sh", "-ec", script, "sh"}, args...)...)
+}

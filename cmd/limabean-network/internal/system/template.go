@@ -1,0 +1,144 @@
+//go:build linux
+
+package system
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+)
+
+// The host has Lima deliver a template's scripts and files to root's private
+// folder, so that they are used once and not at every boot.
+const (
+	scriptsDir = machine.PrivateDir + "/scripts"
+	filesDir   = machine.PrivateDir + "/files"
+	// runningScript is a script's place while it runs: /run is mounted noexec.
+	runningScript = machine.StateDir + "/script"
+)
+
+// scripts returns the template's scripts of one mode, "system" or "user".
+func (p *provisioner) scripts(mode string) []step {
+	var steps []step
+	for i, path := range p.Glob(scriptsDir + "/*." + mode) {
+		steps = append(steps, step{
+			name: fmt.Sprintf("%s script %d", mode, i+1),
+			run:  func(ctx context.Context) error { return p.runScript(ctx, path, mode == "user") },
+		})
+	}
+	return steps
+}
+
+func (p *provisioner) runScript(ctx context.Context, path string, asUser bool) error {
+	text, err := p.Read(path)
+	if err != nil {
+		return err
+	}
+	if !strings.HasPrefix(text, "#!") {
+		text = "#!/bin/bash -e\n" + text
+	}
+	// The last value wins, and lima.env has the user's real home.
+	env, err := p.LimaEnv("etc_environment", "param.env", "lima.env")
+	if err != nil {
+		return err
+	}
+	if _, err := p.Write(runningScript, text, 0o700); err != nil {
+		return err
+	}
+	script := p.Path(runningScript)
+	defer os.Remove(script)
+	if !asUser {
+		return p.runLogged(ctx, append(env, "LIMA_CIDATA_MNT="+machine.LimaData), script)
+	}
+	if err := os.Chown(script, p.user.UID, p.user.GID); err != nil {
+		return err
+	}
+	env = append(env, fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", p.user.UID))
+	names := make([]string, len(env))
+	for i, variable := range env {
+		names[i], _, _ = strings.Cut(variable, "=")
+	}
+	return p.runLogged(ctx, env, "runuser", "--login", "--whitelist-environment="+strings.Join(names, ","), "--command="+script, p.user.Name)
+}
+
+// runLogged runs a program for as long as it takes, with its output in the log.
+func (p *provisioner) runLogged(ctx context.Context, env []string, name string, args ...string) error {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir = "/"
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive"}, env...)
+	cmd.Stdout, cmd.Stderr = p.output, p.output
+	return cmd.Run()
+}
+
+// prepareFiles readies the home folder and puts the template's files in place.
+// Nothing of the user's has run yet, so root can trust the paths.
+func (p *provisioner) prepareFiles(context.Context) error {
+	if err := errors.Join(p.configurePath(), p.ownHome()); err != nil || !p.Exists(filesDir) {
+		return err
+	}
+	return fs.WalkDir(os.DirFS(p.Path(filesDir)), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		return p.placeFile("/" + path)
+	})
+}
+
+// ownHome gives the user the home folder, which is root's if a mount point
+// below it was made before the account.
+func (p *provisioner) ownHome() error {
+	var home syscall.Stat_t
+	if err := syscall.Stat(p.Path(p.user.Home), &home); err != nil || int(home.Uid) == p.user.UID {
+		return err
+	}
+	return filepath.WalkDir(p.Path(p.user.Home), func(path string, entry fs.DirEntry, err error) error {
+		var stat syscall.Stat_t
+		if err := errors.Join(err, syscall.Lstat(path, &stat)); err != nil {
+			return err
+		}
+		if entry.IsDir() && stat.Dev != home.Dev {
+			return fs.SkipDir
+		}
+		return os.Lchown(path, p.user.UID, p.user.GID)
+	})
+}
+
+// placeFile copies a file from filesDir to path, with its owner and mode.
+func (p *provisioner) placeFile(path string) error {
+	var stat syscall.Stat_t
+	text, err := p.Read(filesDir + path)
+	if err := errors.Join(err, syscall.Stat(p.Path(filesDir+path), &stat)); err != nil {
+		return err
+	}
+	if err := mkdirLikeParent(filepath.Dir(p.Path(path))); err != nil {
+		return err
+	}
+	if _, err := p.Write(path, text, fs.FileMode(stat.Mode).Perm()); err != nil {
+		return err
+	}
+	return os.Chown(p.Path(path), int(stat.Uid), int(stat.Gid))
+}
+
+// mkdirLikeParent creates dir and its missing parents, with the owner of the
+// nearest folder that exists.
+func mkdirLikeParent(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := mkdirLikeParent(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	var parent syscall.Stat_t
+	if err := errors.Join(syscall.Stat(filepath.Dir(dir), &parent), os.Mkdir(dir, 0o755)); err != nil {
+		return err
+	}
+	return os.Chown(dir, int(parent.Uid), int(parent.Gid))
+}

@@ -1,0 +1,69 @@
+//go:build linux
+
+package system
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+// toolchain lists the programs that a new VM has, with the Debian and Ubuntu
+// packages that bring them.
+var toolchain = []struct{ program, packages string }{
+	{"git", "git ca-certificates"},
+	{"gh", "gh"},
+	{"curl", "curl ca-certificates"},
+	{"make", "build-essential"},
+	{"gcc", "build-essential"},
+	{"g++", "build-essential"},
+	{"python3", "python3"},
+	{"pip3", "python3-pip"},
+	{"node", "nodejs"},
+	{"npm", "npm"},
+	{"docker", "docker.io apparmor"},
+}
+
+func (p *provisioner) installToolchain(ctx context.Context) error {
+	if packages := p.missingPackages(ctx); len(packages) > 0 {
+		if err := p.installPackages(ctx, packages); err != nil {
+			return fmt.Errorf("installing %s: %w", strings.Join(packages, ", "), err)
+		}
+	}
+	if p.HasGroup("docker") {
+		if err := p.Run(ctx, "gpasswd", "--add", p.user.Name, "docker"); err != nil {
+			return err
+		}
+	}
+	return p.configureNpm(ctx, p.user)
+}
+
+func (p *provisioner) missingPackages(ctx context.Context) []string {
+	var packages []string
+	for _, tool := range toolchain {
+		if _, err := exec.LookPath(tool.program); err != nil {
+			packages = append(packages, strings.Fields(tool.packages)...)
+		}
+	}
+	if p.Run(ctx, "python3", "-c", "import ensurepip") != nil {
+		packages = append(packages, "python3-venv")
+	}
+	slices.Sort(packages)
+	return slices.Compact(packages)
+}
+
+func (p *provisioner) installPackages(ctx context.Context, packages []string) error {
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return fmt.Errorf("%w; on this distribution, install them in a system script of the template", err)
+	}
+	// An interrupted first boot may have left dpkg halfway. If this fails for
+	// another reason, apt-get says why.
+	_ = p.runLogged(ctx, nil, "dpkg", "--configure", "--pending")
+	// A new cloud image is often busy with its own upgrades.
+	options := []string{"-q", "-o", "DPkg::Lock::Timeout=600", "-o", "Acquire::Retries=3"}
+	// The install may work with the lists at hand, and shows the cause if not.
+	_ = p.runLogged(ctx, nil, "apt-get", append(options, "update")...)
+	return p.runLogged(ctx, nil, "apt-get", slices.Concat(options, []string{"install", "-y", "--no-install-recommends"}, packages)...)
+}
