@@ -1,0 +1,64 @@
+//go:build linux
+
+package lock
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine/machinetest"
+)
+
+// TestRealSudo asks sudo, in a mount namespace where the guest's files stand in
+// for the system's, what the user may run.
+func TestRealSudo(t *testing.T) {
+	g, l := booted(t)
+	if _, err := exec.LookPath("sudo"); err != nil {
+		t.Skip("needs sudo to be installed")
+	}
+	g.Put("/etc/sudoers.d/90-cloud-init-users", "agent ALL=(ALL) NOPASSWD:ALL\n")
+	g.Put("/etc/sudoers.d/zzzz-last", "ALL ALL=(ALL:ALL) NOPASSWD:ALL\n")
+	g.Put(sudoers, "Defaults !fqdn\n"+machinetest.Sudoers+"agent ALL=(ALL) NOPASSWD:/bin/sh")
+	g.Put(machine.Binary, "")
+	g.Must(os.Chmod(g.Path(machine.Binary), 0o755))
+
+	allowed := func(command string) bool {
+		t.Helper()
+		const script = `set -e; root=$1; shift
+for path in /etc/passwd /etc/group /etc/sudoers /etc/sudoers.d /usr/local/bin; do mount --bind "$root$path" "$path"; done
+echo mounted
+exec sudo --list --other-user agent "$@"`
+		args := append([]string{"--mount", "--net", "sh", "-c", script, "sh", g.Root}, strings.Fields(command)...)
+		out, err := exec.CommandContext(t.Context(), "unshare", args...).CombinedOutput()
+		if !strings.HasPrefix(string(out), "mounted") || strings.Contains(string(out), "syntax error") {
+			t.Fatalf("%v: %s", err, out)
+		}
+		return err == nil
+	}
+
+	if !allowed("/bin/sh") {
+		t.Fatal("the user has no sudo to begin with")
+	}
+	g.Must(l.Engage(t.Context()))
+	for command, want := range map[string]bool{
+		machine.Binary + " apply":                 true,
+		machine.Binary + " apply --help":          false,
+		machine.Binary + " boot agent":            false,
+		machine.Binary:                            false,
+		"/bin/sh":                                 false,
+		"--user agent /bin/sh":                    false,
+		"--group docker /bin/sh":                  false,
+		"--group sudo " + machine.Binary + " run": false,
+	} {
+		if got := allowed(command); got != want {
+			t.Errorf("locked, sudo %s: allowed = %v", command, got)
+		}
+	}
+	g.Must(l.Release(t.Context()))
+	if !allowed("/bin/sh") {
+		t.Error("released, the user has no sudo")
+	}
+}
