@@ -1,0 +1,46 @@
+package netwatch
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/miekg/dns"
+
+	"github.com/limabean/limabean/policy"
+)
+
+// ResolvConfs are where the machine names its DNS servers. The second is
+// systemd-resolved's list, for when the first names only a stub or the service.
+var ResolvConfs = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}
+
+// ReadServers returns the servers in the first file that has any outside the
+// guest, and the search domains of the files up to it. A server inside the
+// guest is no use: its own queries are steered back to the service.
+func ReadServers(files []string, own []netip.Addr) (servers []netip.AddrPort, search []policy.Name) {
+	for _, file := range files {
+		conf, err := dns.ClientConfigFromFile(file)
+		if err != nil {
+			continue
+		}
+		for _, domain := range conf.Search {
+			if name, err := policy.ParseName(domain); err == nil {
+				search = append(search, name)
+			}
+		}
+		for _, server := range conf.Servers {
+			if addr, err := netip.ParseAddr(server); err == nil && !IsLocal(addr, own) {
+				servers = append(servers, netip.AddrPortFrom(addr.Unmap(), 53))
+			}
+		}
+		if len(servers) > 0 {
+			break
+		}
+	}
+	return servers, search
+}
+
+// IsLocal reports whether packets to addr stay in a guest with those addresses.
+func IsLocal(addr netip.Addr, own []netip.Addr) bool {
+	addr = addr.Unmap().WithZone("")
+	return addr.IsLoopback() || addr.IsUnspecified() || slices.Contains(own, addr)
+}
