@@ -78,6 +78,7 @@ func serve(ctx context.Context, opts options, clock Clock, log *zap.Logger) (err
 	if err := s.assemble(); err != nil {
 		return err
 	}
+	defer s.resolver.Close()
 	return s.run(ctx)
 }
 
