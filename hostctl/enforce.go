@@ -81,11 +81,9 @@ func (h *Host) awaitPolicy(ctx context.Context, vm *VM) (api.Status, error) {
 }
 
 func (h *Host) compareWithGuest(ctx context.Context, vm *VM, ask func(context.Context) (api.Status, error)) (api.Status, error) {
-	askCtx, cancel := context.WithTimeout(ctx, h.waits.policy)
-	defer cancel()
-	status, err := ask(askCtx)
+	status, err := ask(ctx)
 	if err != nil {
-		return status, fmt.Errorf("the guest's service doesn't answer: %w", err)
+		return status, err
 	}
 	f, err := h.Policy(vm)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
@@ -102,7 +103,13 @@ func merged(def, given *store.Definition) *store.Definition {
 	d.GitName, d.GitEmail = cmp.Or(given.GitName, d.GitName), cmp.Or(given.GitEmail, d.GitEmail)
 	d.NoPush = d.NoPush || given.NoPush
 	if len(given.Mounts) > 0 {
-		d.Mounts = given.Mounts
+		d.Mounts = slices.Clone(given.Mounts)
+	}
+	// A folder that is spelled another way this time stays where the guest has it.
+	for i, m := range d.Mounts {
+		if j := slices.IndexFunc(def.Mounts, func(o store.Mount) bool { return samePlace(o.Location, m.Location) }); j >= 0 {
+			d.Mounts[i].MountPoint = def.Mounts[j].MountPoint
+		}
 	}
 	return &d
 }

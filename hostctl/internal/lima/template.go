@@ -251,7 +251,7 @@ func (inst *Instance) ConsoleLines(prefix string) []string {
 }
 
 // Literal protects text in a field that Lima expands as a Go template.
-func Literal(text string) string { return strings.ReplaceAll(text, "{{", `{{"{{"}}`) }
+func Literal(text string) string { return strings.ReplaceAll(text, "{", `{{"{"}}`) }
 
 // Size writes a number of bytes as Lima's memory and disk fields take it.
 func Size(bytes int64) string {

@@ -1,0 +1,155 @@
+package hostctl
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/limatest"
+)
+
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "limactl" {
+		limatest.Main()
+	}
+	os.Exit(m.Run())
+}
+
+// computer is a Host with a home folder of its own and the stand-in for limactl.
+type computer struct {
+	*Host
+	t     *testing.T
+	home  string
+	notes []string
+}
+
+func newComputer(t *testing.T) *computer {
+	t.Helper()
+	// The path of a socket must be short, and that of t.TempDir is not.
+	dir, err := os.MkdirTemp("/tmp", "lb")
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	c := &computer{t: t}
+	c.home, _ = resolve(dir)
+	self, err := os.Executable()
+	must(t, err)
+	must(t, os.Symlink(self, filepath.Join(c.mkdir("bin"), "limactl")))
+	t.Setenv("PATH", c.path("bin")+":"+os.Getenv("PATH"))
+	t.Setenv("HOME", c.home)
+	t.Setenv("XDG_CONFIG_HOME", "")
+	t.Setenv("LIMA_HOME", "")
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
+	t.Setenv("LIMABEAN_GUEST_BINARY", c.write("libexec/limabean-network", string(limatest.GuestBinary())))
+	c.Host, err = New(Config{Version: "dev", Note: func(s string) { c.notes = append(c.notes, s) }})
+	must(t, err)
+	c.waits.poll, c.waits.fault = 2*time.Millisecond, 50*time.Millisecond
+	c.selinuxFile = c.path("selinux")
+	return c
+}
+
+func (c *computer) path(rel string) string { return filepath.Join(c.home, rel) }
+
+func (c *computer) mkdir(rel string) string {
+	c.t.Helper()
+	must(c.t, os.MkdirAll(c.path(rel), 0o755))
+	return c.path(rel)
+}
+
+func (c *computer) write(rel, text string) string {
+	c.t.Helper()
+	c.mkdir(filepath.Dir(rel))
+	must(c.t, os.WriteFile(c.path(rel), []byte(text), 0o644))
+	return c.path(rel)
+}
+
+// read returns "" for a file that doesn't exist.
+func (c *computer) read(rel string) string {
+	data, _ := os.ReadFile(c.path(rel))
+	return string(data)
+}
+
+func (c *computer) remove(rel string) {
+	c.t.Helper()
+	must(c.t, os.RemoveAll(c.path(rel)))
+}
+
+func (c *computer) link(rel, target string) string {
+	c.t.Helper()
+	c.mkdir(filepath.Dir(rel))
+	must(c.t, os.Symlink(target, c.path(rel)))
+	return c.path(rel)
+}
+
+func (c *computer) up(name string, o UpOptions) *VM {
+	c.t.Helper()
+	vm, err := c.Up(c.t.Context(), name, o)
+	must(c.t, err)
+	return vm
+}
+
+func (c *computer) upError(name string, o UpOptions) error {
+	_, err := c.Up(c.t.Context(), name, o)
+	return err
+}
+
+func (c *computer) find(name string) *VM {
+	c.t.Helper()
+	vm, err := c.Find(c.t.Context(), name)
+	must(c.t, err)
+	return vm
+}
+
+// calls counts the runs of `limactl verb`.
+func (c *computer) calls(verb string) int {
+	return strings.Count("\n"+c.read(".lima/_fake/calls"), "\n"+verb+" ")
+}
+
+func (c *computer) said() string { return strings.Join(c.notes, "\n") }
+
+func allowing(domains ...string) UpOptions {
+	return UpOptions{PolicyOptions: PolicyOptions{Allow: domains}}
+}
+
+func lockedTo(domains ...string) UpOptions {
+	return UpOptions{PolicyOptions: PolicyOptions{Allow: domains, Locked: true}}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v\nhint: %s", err, Hint(err))
+	}
+}
+
+func wantEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s = %v, want %v", what, got, want)
+	}
+}
+
+func wantText(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("missing %q in:\n%s", part, text)
+		}
+	}
+}
+
+// wantError checks the kind of err, nil for a plain failure, and that its message and hint hold the parts.
+func wantError(t *testing.T, err, kind error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want one with %q", parts)
+	}
+	for _, k := range []error{ErrUsage, ErrNotFound, ErrConflict} {
+		if errors.Is(err, k) != errors.Is(kind, k) {
+			t.Errorf("error %q: is %q = %v", err, k, errors.Is(err, k))
+		}
+	}
+	wantText(t, err.Error()+"\n"+Hint(err), parts...)
+}

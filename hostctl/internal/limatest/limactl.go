@@ -1,0 +1,152 @@
+// Package limatest is a stand-in for limactl, for quick tests of the host's
+// side. A test binary calls Main when it is run under the name "limactl".
+//
+// It keeps its VMs in $LIMA_HOME, as Lima does. Starting one starts a process
+// that serves the status socket from the mounted policy file, and that ends
+// when the VM is stopped or its folder is removed. `shell` runs its command on
+// this machine, with NAME/home for a home.
+//
+// Files in $LIMA_HOME/_fake steer it:
+//
+//	version    replaces the version number
+//	fail-VERB  makes `limactl VERB` fail, with the file's text
+//	boot.json  is the guest's boot report; while it exists, the socket is absent
+//	lock       is the lock's failure
+//	calls      is written: a line for each call
+//
+// A file NAME/guest/X is served as it is for GET /v1/X.
+package limatest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/limabean/limabean/hostctl/internal/lima"
+)
+
+// Main runs the stand-in with the process's arguments, and exits.
+func Main() {
+	err := run(os.Args[1:])
+	var exit *exec.ExitError
+	switch {
+	case errors.As(err, &exit):
+		os.Exit(exit.ExitCode())
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "time=\"2027-01-05T10:00:00Z\" level=fatal msg=%q\n", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func run(args []string) error {
+	verb, last := args[0], args[len(args)-1]
+	if err := record(args); err != nil {
+		return err
+	}
+	if text, ok := knob("fail-" + verb); ok {
+		return errors.New(text)
+	}
+	switch verb {
+	case "--version":
+		version, _ := knob("version")
+		_, err := fmt.Println("limactl version", cmp.Or(version, lima.MinVersion))
+		return err
+	case "list":
+		return list()
+	case "template":
+		return copyTemplate(args[3], args[2] == "--fill")
+	case "create":
+		return create(strings.TrimPrefix(args[len(args)-2], "--name="), last)
+	case "start":
+		return start(last)
+	case "stop":
+		if !running(last) && !slices.Contains(args, "--force") {
+			return errors.New("expected status `Running`, got `Stopped`")
+		}
+		return stop(last)
+	case "delete":
+		return errors.Join(stop(last), os.RemoveAll(inHome(last)))
+	case "shell":
+		return shell(args[3], args[2], args[4:])
+	case "guest":
+		return serveGuest(last)
+	}
+	return fmt.Errorf("unknown command %q", verb)
+}
+
+func inHome(elem ...string) string {
+	home, _ := lima.Home()
+	return filepath.Join(append([]string{home}, elem...)...)
+}
+
+func knob(name string) (string, bool) {
+	data, err := os.ReadFile(inHome("_fake", name))
+	return strings.TrimSpace(string(data)), err == nil
+}
+
+func record(args []string) error {
+	if err := os.MkdirAll(inHome("_fake"), 0o755); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(inHome("_fake", "calls"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = fmt.Fprintln(f, strings.Join(args, " "))
+	return err
+}
+
+func list() error {
+	entries, _ := os.ReadDir(inHome())
+	for _, e := range entries {
+		if inst, err := inspect(e.Name()); err == nil {
+			if err := json.NewEncoder(os.Stdout).Encode(inst); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func create(name, file string) error {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(inHome(name), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(inHome(name, "lima.yaml"), data, 0o644)
+}
+
+func shell(name, dir string, argv []string) error {
+	if !running(name) {
+		return fmt.Errorf("instance `%s` is stopped", name)
+	}
+	switch strings.Join(argv[:min(2, len(argv))], " ") {
+	case "cat /run/limabean/boot.json":
+		argv[1] = inHome("_fake", "boot.json")
+	case "getent hosts":
+		// The guest counts the lookup as blocked; nothing is really looked up.
+		argv = []string{"eval", `echo >>"$HOME/../blocked"; exit 2`}
+	}
+	cmd := exec.Command("sh")
+	if len(argv) > 0 {
+		cmd.Args = append([]string{"sh", "-c", `"$@"`, "sh"}, argv...)
+	}
+	home := inHome(name, "home")
+	cmd.Dir, cmd.Env = home, append(os.Environ(), "HOME="+home)
+	if dir != "." {
+		cmd.Dir = dir
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return cmd.Run()
+}

@@ -1,0 +1,78 @@
+package hostctl
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func TestShell(t *testing.T) {
+	c := newComputer(t)
+	c.up("a", mounting(c.mkdir("my app")))
+	run := func(words ...string) (string, int) {
+		var out strings.Builder
+		code, err := c.Shell(t.Context(), "a", words, Streams{strings.NewReader("input\n"), &out, &out})
+		must(t, err)
+		return strings.TrimSpace(out.String()), code
+	}
+	out, code := run("A=b; echo $A", "&&", "cat; exit 7")
+	wantEqual(t, "output", out, "b\ninput")
+	wantEqual(t, "exit code", code, 7)
+
+	t.Chdir(c.link("short", c.mkdir("my app/src")))
+	out, _ = run("pwd -P")
+	wantEqual(t, "folder", out, c.path("my app/src"))
+	t.Chdir(c.mkdir("my application"))
+	out, _ = run("pwd -P")
+	wantEqual(t, "folder", out, c.path(".lima/a/home"))
+
+	must(t, c.Stop(t.Context(), "a"))
+	_, err := c.Shell(t.Context(), "a", nil, Streams{})
+	wantError(t, err, ErrConflict, "is stopped", "limabean up a")
+}
+
+func TestGuestFolderUsesTheInnermostMount(t *testing.T) {
+	c := newComputer(t)
+	mounts := []Mount{{Location: c.mkdir("app"), MountPoint: "/work"}, {Location: c.mkdir("app/data"), MountPoint: "/data"}}
+	wantEqual(t, "folder", guestFolder(mounts, c.mkdir("app/data/x")), "/data/x")
+	wantEqual(t, "folder", guestFolder(mounts, c.mkdir("app/database")), "/work/database")
+	wantEqual(t, "folder", guestFolder(mounts, c.home), "")
+}
+
+func TestExecEndsWithItsContext(t *testing.T) {
+	c := newComputer(t)
+	c.up("a", UpOptions{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	r, w := io.Pipe()
+	defer w.Close()
+	go func() {
+		_, _ = r.Read(make([]byte, 64))
+		cancel()
+	}()
+	if _, err := c.Exec(ctx, "a", "echo started; sleep 600", w, io.Discard); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want a cancellation", err)
+	}
+
+	ctx, cancel = context.WithTimeout(t.Context(), time.Hour)
+	defer cancel()
+	_, err := c.Exec(ctx, "a", "true", io.Discard, io.Discard)
+	must(t, err)
+	wantText(t, c.read(".lima/_fake/calls"), "shell --workdir . a timeout --kill-after=2 3")
+}
+
+func TestQuoteSurvivesTheShell(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		word := rapid.StringOf(rapid.SampledFrom([]rune("a=~ '\"\\$`*?[]{}#;&|<>!\né-"))).Draw(t, "word")
+		out, err := exec.Command("sh", "-c", "printf '<%s>' "+Quote(word)).Output()
+		if err != nil || string(out) != "<"+word+">" {
+			t.Fatalf("%q came back as %q, %v", word, out, err)
+		}
+	})
+}

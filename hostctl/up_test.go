@@ -1,0 +1,270 @@
+package hostctl
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestUpMakesALockedVM(t *testing.T) {
+	c := newComputer(t)
+	defer syscall.Umask(syscall.Umask(0o077))
+	o := lockedTo("github", "python")
+	o.CPUs, o.Memory, o.Disk = 2, 1.5, 20
+	o.GitIdentity, o.NoPush = `O'Neil "{{.Home}}" $(id) <a@b.example>`, true
+	vm := c.up("agent", o)
+
+	wantEqual(t, "status", vm.Status, "running")
+	wantEqual(t, "network", vm.Network, "6 domains, locked")
+	wantEqual(t, "size", [3]int64{int64(vm.CPUs), vm.Memory, vm.Disk}, [3]int64{2, 1536 << 20, 20 << 30})
+	wantEqual(t, "mounts", len(vm.Mounts), 0)
+	wantEqual(t, "notes", c.said(), "")
+	wantEqual(t, "setup", c.read(".config/limabean/network/agent/setup.json"),
+		`{"version":1,"provision":true,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true}`)
+	for file, want := range map[string]os.FileMode{"": 0o755, "network.conf": 0o644, "limabean-network": 0o755, "setup.json": 0o644} {
+		info, err := os.Stat(c.path(".config/limabean/network/agent/" + file))
+		must(t, err)
+		wantEqual(t, "mode of "+file, info.Mode().Perm(), want)
+	}
+
+	c.up("agent", o)
+	wantEqual(t, "starts", c.calls("start"), 1)
+	must(t, c.Stop(t.Context(), "agent"))
+	wantEqual(t, "status", c.find("agent").Status, "stopped")
+	wantEqual(t, "network", c.up("agent", UpOptions{}).Network, "6 domains, locked")
+	wantEqual(t, "creations", c.calls("create"), 1)
+}
+
+func TestUpRefusesBadInputAndChangesNothing(t *testing.T) {
+	c := newComputer(t)
+	file := c.write("file", "allow example.com\n")
+	for _, tc := range []struct {
+		name string
+		o    UpOptions
+		kind error
+		want string
+	}{
+		{"my agent", UpOptions{}, ErrUsage, `"my-agent"`},
+		{"../x", UpOptions{}, ErrUsage, "not a VM name"},
+		{"--force", UpOptions{}, ErrUsage, `"force"`},
+		{"vm.yaml", UpOptions{}, ErrUsage, "names a file"},
+		{strings.Repeat("a", 59), UpOptions{}, ErrUsage, "at most 58"},
+		{"a", allowing("pyhton"), ErrUsage, "python"},
+		{"a", allowing(""), ErrUsage, ""},
+		{"a", UpOptions{PolicyOptions: PolicyOptions{Offline: true, Learn: true}}, ErrUsage, "--offline"},
+		{"a", UpOptions{PolicyOptions: PolicyOptions{Offline: true, File: file}}, ErrUsage, "contradicts"},
+		{"a", UpOptions{PolicyOptions: PolicyOptions{File: c.path("none")}}, nil, "--policy"},
+		{"a", UpOptions{CPUs: -1}, ErrUsage, "--cpus"},
+		{"a", UpOptions{Memory: 4096}, ErrUsage, "the unit is GiB"},
+		{"a", UpOptions{Disk: math.NaN()}, ErrUsage, "--disk"},
+		{"a", UpOptions{GitIdentity: "a@b.example"}, ErrUsage, "NAME <EMAIL>"},
+		{"a", UpOptions{GitIdentity: "A\n[core] <a@b.example>"}, ErrUsage, "NAME <EMAIL>"},
+		{"a", UpOptions{Mounts: []string{c.home + ":rw"}}, ErrUsage, "DIR:w"},
+		{"a", UpOptions{Mounts: []string{file}}, ErrUsage, "not a folder"},
+		{"a", UpOptions{Mounts: []string{":w"}}, ErrUsage, "needs a folder"},
+		{"a", UpOptions{Mounts: []string{c.mkdir("a,readonly=off")}}, ErrUsage, "comma"},
+		{"a", UpOptions{Mounts: []string{c.mkdir("app"), c.path("app") + ":w"}}, ErrUsage, "clashes"},
+		{"a", UpOptions{Template: c.path("none")}, nil, "no such file"},
+		{"a", UpOptions{Template: c.write("empty.yaml", "# nothing\n")}, nil, "no settings"},
+		{"a", UpOptions{Template: c.write("bad.yaml", "cpus: 1\n\tdisk: 2\n")}, nil, "line 2"},
+		{"a", UpOptions{Template: c.write("plain.yaml", "plain: true\n")}, ErrUsage, "plain mode"},
+		{"a", UpOptions{Template: c.write("mnt.yaml", "mounts: [{location: /usr/share, mountPoint: /mnt}]\n")}, ErrUsage, "cover the policy"},
+		{"a", UpOptions{MustExist: true}, ErrNotFound, "no VM named"},
+	} {
+		wantError(t, c.upError(tc.name, tc.o), tc.kind, tc.want)
+	}
+	wantEqual(t, "creations", c.calls("create"), 0)
+	wantEqual(t, "stored VMs", len(c.Names()), 0)
+}
+
+func TestUpSaysWhatToInstall(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/_fake/version", "2.1.9")
+	wantError(t, c.upError("a", UpOptions{}), nil, "2.1.9 is too old", "brew")
+	c.write(".lima/_fake/version", "2.10.0-beta.1")
+	c.write("libexec/limabean-network", "#!/bin/sh\n")
+	wantError(t, c.upError("a", UpOptions{}), nil, "not a program for linux", "make build")
+	t.Setenv("PATH", c.mkdir("empty"))
+	wantError(t, c.upError("a", UpOptions{}), nil, "limactl is not installed", "brew install lima", "release tarball")
+}
+
+func TestFailedUpIsNeverHandedOut(t *testing.T) {
+	for _, tc := range []struct{ knob, text, want string }{
+		{"fail-start", "no space left on device", "no space left on device"},
+		{"boot.json", `{"state":"failed","step":"system script 1","error":"exit status 100","output":"E: \u001b[2Jno such package"}`,
+			"system script 1 failed: exit status 100\nE: [2Jno such package"},
+		{"lock", "the user is in group docker", "the lock has failed: the user is in group docker"},
+	} {
+		t.Run(tc.knob, func(t *testing.T) {
+			c := newComputer(t)
+			c.write(".lima/_fake/"+tc.knob, tc.text)
+			wantError(t, c.upError("a", lockedTo("go")), nil, tc.want, "has been stopped", "limabean up a")
+			wantUnfinished(t, c, "a")
+			c.remove(".lima/_fake/" + tc.knob)
+			wantEqual(t, "network", c.up("a", UpOptions{}).Network, "2 domains, locked")
+			wantEqual(t, "creations", c.calls("create"), 1)
+		})
+	}
+}
+
+func wantUnfinished(t *testing.T, c *computer, name string) {
+	t.Helper()
+	vm := c.find(name)
+	wantEqual(t, "status", vm.Status, "unfinished")
+	wantEqual(t, "running", vm.Running, false)
+	_, err := c.Shell(t.Context(), name, []string{"true"}, Streams{})
+	wantError(t, err, ErrConflict, "limabean up "+name)
+	_, err = c.Exec(t.Context(), name, "true", io.Discard, io.Discard)
+	wantError(t, err, ErrConflict, "limabean up "+name)
+}
+
+func TestInterruptedUpStopsTheVM(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/_fake/boot.json", `{"state":"running","step":"toolchain"}`)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := c.With(nil, func(step string) {
+		if step != "Provisioning: toolchain" {
+			return
+		}
+		_, err := c.Shell(ctx, "a", nil, Streams{})
+		wantError(t, err, ErrConflict, "not ready")
+		wantError(t, c.upError("a", UpOptions{}), ErrConflict, "another limabean")
+		cancel()
+	}).Up(ctx, "a", allowing("go"))
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want a cancellation", err)
+	}
+	wantUnfinished(t, c, "a")
+}
+
+func TestUpDoesNotBelieveTheBootReport(t *testing.T) {
+	c := newComputer(t)
+	c.waits.service = 50 * time.Millisecond
+	c.write(".lima/_fake/boot.json", `{"state":"done"}`)
+	wantError(t, c.upError("a", allowing("go")), nil, "never answered")
+	wantUnfinished(t, c, "a")
+}
+
+func TestUpStopsARunningVMWithAnotherPolicy(t *testing.T) {
+	c := newComputer(t)
+	c.up("a", allowing("go"))
+	c.write(".lima/a/guest/status", `{"mode":"open","lock":"off","table":"intact","digest":"00","error":"line 1: no"}`)
+	wantError(t, c.upError("a", UpOptions{}), nil, "refused the policy: line 1: no")
+	wantUnfinished(t, c, "a")
+}
+
+func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/_fake/boot.json", `{"state":"failed"}`)
+	o := lockedTo("go")
+	o.Template = c.write("t.yaml", "provision: [{script: aptget}]\n")
+	wantError(t, c.upError("a", o), nil, "--template "+o.Template)
+	c.remove(".lima/_fake/boot.json")
+	c.write("t.yaml", "provision: [{script: apt-get}]\n")
+	wantEqual(t, "network", c.up("a", UpOptions{Template: o.Template}).Network, "2 domains, locked")
+	wantText(t, c.read(".lima/a/lima.yaml"), "content: apt-get")
+}
+
+func TestFailedCreationLeavesNothing(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/_fake/fail-create", "failed to download")
+	wantError(t, c.upError("a", allowing("go")), nil, "failed to download")
+	wantEqual(t, "stored VMs", len(c.Names()), 0)
+}
+
+func TestUpAndNamesThatAreTaken(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/plain/lima.yaml", "cpus: 1\n")
+	c.up("agent", lockedTo("go"))
+	wantError(t, c.upError("plain", UpOptions{}), ErrConflict, "rebuild plain --keep-disk")
+	wantError(t, c.upError("Agent", UpOptions{}), ErrConflict, "only in case")
+	wantError(t, c.upError("agent", UpOptions{MustCreate: true}), ErrConflict, "taken")
+
+	c.remove(".lima/agent")
+	wantError(t, c.upError("agent", UpOptions{MustCreate: true}), ErrConflict, "taken")
+	wantEqual(t, "network", c.up("agent", UpOptions{}).Network, "2 domains, locked")
+	wantText(t, c.said(), "keeping the policy")
+}
+
+func TestUpNamesTheCommandForEachDifference(t *testing.T) {
+	c := newComputer(t)
+	app, docs := c.mkdir("my app"), c.mkdir("docs")
+	made := allowing("example.com", "example.org")
+	made.Mounts, made.CPUs = []string{app + ":w"}, 2
+	c.up("a", made)
+	before := c.read(".config/limabean/network/a/network.conf") + c.read(".config/limabean/vms/a.json")
+	network := func(o PolicyOptions) UpOptions { return UpOptions{PolicyOptions: o} }
+	for _, tc := range []struct {
+		o    UpOptions
+		want []string
+	}{
+		{allowing("example.com", "example.net"), []string{"network allow a example.net\n", "network rm a example.org"}},
+		{network(PolicyOptions{Deny: []string{"[2001:db8::/32]:22"}}), []string{"network deny a '[2001:db8::/32]:22'"}},
+		{network(PolicyOptions{Locked: true}), []string{"network lock a"}},
+		{network(PolicyOptions{Learn: true}), []string{"network learn a"}},
+		{network(PolicyOptions{Offline: true}), []string{"echo offline > "}},
+		{network(PolicyOptions{File: c.write("open.conf", "open\n")}), []string{"network open a"}},
+		{UpOptions{CPUs: 3, Memory: 0.5}, []string{"it has 2 CPUs", "limactl edit --tty=false a --cpus 3 --memory 0.5 && limabean up a --cpus 3 --memory 0.5"}},
+		{UpOptions{Disk: 10}, []string{"can't shrink", "limabean rm a"}},
+		{UpOptions{Mounts: []string{app}}, []string{"doesn't mount " + app + " read-only"}},
+		{UpOptions{Mounts: []string{docs}}, []string{"it also mounts " + app}},
+		{UpOptions{NoPush: true}, []string{"limabean up a --policy a.conf --mount '" + app + ":w' --cpus 2 --no-push"}},
+		{UpOptions{GitIdentity: "A B <a@b.example>"}, []string{"--git-identity 'A B <a@b.example>'"}},
+		{UpOptions{Template: c.write("t.yaml", "cpus: 2\n")}, []string{"another template"}},
+	} {
+		wantError(t, c.upError("a", tc.o), ErrConflict, tc.want...)
+	}
+	wantEqual(t, "stored files", c.read(".config/limabean/network/a/network.conf")+c.read(".config/limabean/vms/a.json"), before)
+
+	same := allowing("EXAMPLE.org.,https://example.com/x")
+	same.Mounts, same.CPUs = []string{c.link("link", app) + "/:w"}, 2
+	c.up("a", same)
+	c.up("a", network(PolicyOptions{File: c.write("same.conf", "allow example.org\r\nallow example.com\r\n")}))
+	wantText(t, c.read(".config/limabean/vms/a.json"), `"mountPoint": "`+app+`"`)
+}
+
+func TestListAndRemove(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/plain/lima.yaml", "cpus: 1\n")
+	c.up("b", UpOptions{PolicyOptions: PolicyOptions{Learn: true}})
+	c.up("a", allowing("example.com:22", "example.com:443", "203.0.113.0/24"))
+	list := func() (rows []string) {
+		vms, err := c.List(t.Context())
+		must(t, err)
+		for _, vm := range vms {
+			rows = append(rows, vm.Name+" "+vm.Network)
+		}
+		return rows
+	}
+	if got, want := list(), []string{"a 1 domain, 1 address", "b learning"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+
+	declined := errors.New("declined")
+	wantError(t, c.Remove(t.Context(), "a", func() error { return declined }), nil, "declined")
+	wantError(t, c.Remove(t.Context(), "plain", nil), ErrConflict, "not one of limabean's")
+	wantError(t, c.Stop(t.Context(), "plain"), ErrConflict, "not one of limabean's")
+	wantError(t, c.Remove(t.Context(), "A", nil), ErrNotFound, "the VMs are a, b")
+	wantEqual(t, "deletions", c.calls("delete"), 0)
+
+	must(t, c.Remove(t.Context(), "a", nil))
+	c.remove(".lima/b")
+	must(t, c.Remove(t.Context(), "b", nil))
+	wantEqual(t, "VMs", len(list())+len(c.Names()), 0)
+}
+
+func TestStopDoesNotDependOnTheGuest(t *testing.T) {
+	c := newComputer(t)
+	c.up("a", UpOptions{})
+	c.write(".lima/_fake/fail-stop", "no reply")
+	wantError(t, c.Stop(t.Context(), "a"), nil, "no reply")
+	wantText(t, c.read(".lima/_fake/calls"), "stop a\nstop --force a\n")
+}
