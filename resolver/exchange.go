@@ -14,12 +14,8 @@ import (
 	"github.com/miekg/dns"
 )
 
-const (
-	// resendAfter is how long a query goes unanswered before it is repeated.
-	resendAfter = time.Second
-	// tcpTimeout leaves time for another server if one's TCP port is silent.
-	tcpTimeout = 2 * time.Second
-)
+// tcpTimeout leaves time for another server if one's TCP port is silent.
+const tcpTimeout = 2 * time.Second
 
 // An exchange is one question put to one server, with a random ID and from a
 // random port of its own (RFC 5452 section 9.2).
@@ -29,16 +25,18 @@ type exchange struct {
 	question question
 	socket   *socket
 	query    []byte // in socket's memory
-	sent     time.Time
 }
 
-// newExchange prepares an exchange. The caller returns its socket to the pool.
-func (u *upstream) newExchange(index int, q question) (exchange, error) {
+// send starts an exchange. The caller returns its socket to the pool.
+func (u *upstream) send(index int, q question) (exchange, error) {
 	s, err := u.sockets.get(u.servers[index])
 	if err != nil {
 		return exchange{}, err
 	}
 	query, err := appendQuery(s.out[:0], randomID(), q, maxUDPSize)
+	if err == nil {
+		err = s.send(query)
+	}
 	if err != nil {
 		u.sockets.put(s)
 		return exchange{}, err
@@ -52,18 +50,11 @@ func randomID() uint16 {
 	return be.Uint16(id[:])
 }
 
-// poll sends the query if that is due, and listens for one turn. Packets that
-// are no response to it are ignored. If the error is os.ErrDeadlineExceeded,
-// a response may still come.
+// poll listens for one turn. Packets that are no response to the query are
+// ignored. If the error is os.ErrDeadlineExceeded, a response may still come.
 func (e *exchange) poll(ctx context.Context, now, deadline time.Time) (response, error) {
 	if err := e.socket.setDeadline(now.Add(turn)); err != nil {
 		return response{}, err
-	}
-	if now.Sub(e.sent) >= resendAfter {
-		if err := e.socket.send(e.query); err != nil {
-			return response{}, err
-		}
-		e.sent = now
 	}
 	for {
 		packet, err := e.socket.receive()

@@ -19,7 +19,9 @@ const (
 	lookupTimeout = 3 * time.Second
 	// patience is how long a server has before the next one is asked too.
 	patience = 400 * time.Millisecond
-	// turn is how long one of several servers is listened to at a time.
+	// resendAfter is the wait between queries once every server has had one.
+	resendAfter = time.Second
+	// turn is how long one of several exchanges is listened to at a time.
 	turn = 100 * time.Millisecond
 	// benchTime is how long servers that were passed over are asked last.
 	benchTime = time.Minute
@@ -109,8 +111,9 @@ func (u *upstream) resolve(ctx context.Context, q question) (answer, error) {
 }
 
 // ask returns the first usable response to q. It starts with one server, and
-// adds the next whenever all have failed or patience runs out. A slow server is
-// still listened to after that, in turns with the others.
+// asks the next whenever all have failed or patience runs out. Slow exchanges
+// are still listened to after that, in turns. A repeat is a new exchange, in
+// case the first one's port was at fault.
 func (u *upstream) ask(ctx context.Context, q question, deadline time.Time) (response, error) {
 	open := make([]exchange, 0, 2)
 	defer func() {
@@ -122,22 +125,26 @@ func (u *upstream) ask(ctx context.Context, q question, deadline time.Time) (res
 		now    = time.Now()
 		first  = u.first(now)
 		asked  int
-		next   time.Time // when to add a server
+		next   time.Time // when to start another exchange
 		failed = errNoServers
 	)
 	for ; now.Before(deadline) && ctx.Err() == nil; now = time.Now() {
-		if asked < len(u.servers) && (len(open) == 0 || now.After(next)) {
+		if len(open) == 0 && asked >= len(u.servers) {
+			return response{}, failed
+		}
+		if len(open) == 0 || now.After(next) {
 			index := (first + asked) % len(u.servers)
-			asked++
-			e, err := u.newExchange(index, q)
+			if asked++; asked < len(u.servers) {
+				next = now.Add(patience)
+			} else {
+				next = now.Add(resendAfter)
+			}
+			e, err := u.send(index, q)
 			if err != nil {
 				failed = fmt.Errorf("%v: %w", u.servers[index], err)
 				continue
 			}
-			open, next = slices.Insert(open, 0, e), now.Add(patience)
-		}
-		if len(open) == 0 {
-			return response{}, failed
+			open = slices.Insert(open, 0, e)
 		}
 		e := open[0]
 		resp, err := e.poll(ctx, now, deadline)
