@@ -19,10 +19,13 @@ const defaultImages = "template:_images/ubuntu-24.04"
 // guestPrivateDir is a folder of the guest that only root can enter.
 const guestPrivateDir = "/run/limabean/private"
 
+// bootMark begins the boot script of every release.
+const bootMark = "# limabean:"
+
 // bootScript hands each boot to the guest binary, once the mounts are there and
 // before anything of the user's starts. The find stops cloud-init from writing
 // ssh keys through a link as root.
-const bootScript = `# limabean: holds back the user's jobs until the host's policy is in force.
+const bootScript = bootMark + ` holds back the user's jobs until the host's policy is in force.
 find '{{.Home}}/.ssh' -maxdepth 1 -type l \( -name .ssh -o -name 'authorized_keys*' \) -delete 2>/dev/null
 systemd-run --unit=limabean-boot --no-block --service-type=oneshot -p DefaultDependencies=no \
   -p 'After=cloud-init.service cloud-init-network.service' -p Before=basic.target -p StandardError=journal+console \
@@ -45,6 +48,7 @@ func (h *Host) limaTemplate(name string, def *store.Definition) (*lima.Template,
 		t.Default([]any{defaultImages}, "base")
 	}
 	t.Default(lima.MinVersion, "minimumLimaVersion")
+	dropEarlierSteps(t)
 	setResources(t, def)
 	setIsolation(t)
 	h.setMountType(t)
@@ -139,23 +143,37 @@ func setPortForwards(t *lima.Template) {
 // limabeanStep matches the provision steps of this limabean and of the dnsmasq-based one.
 var limabeanStep = regexp.MustCompile(`limabean-network|zz-limabean-lock|/mnt/host/limabean|inet limabean`)
 
+// dropEarlierSteps takes limabean's own steps out of the YAML of a VM that it
+// has set up before. Any other template's scripts may mention it freely.
+func dropEarlierSteps(t *lima.Template) {
+	if !slices.ContainsFunc(t.Entries("mounts"), func(e lima.Entry) bool { return e["mountPoint"] == guestSharedDir }) {
+		return
+	}
+	t.SetEntries("provision", slices.DeleteFunc(t.Entries("provision"), func(e lima.Entry) bool {
+		return !inPrivateDir(stringAt(e, "path")) && limabeanStep.MatchString(fmt.Sprintln(e["script"], e["path"], e["content"]))
+	}))
+}
+
+func inPrivateDir(guestPath string) bool { return strings.HasPrefix(guestPath, guestPrivateDir+"/") }
+
+func stringAt(e lima.Entry, key string) string {
+	s, _ := e[key].(string)
+	return s
+}
+
 // setProvision turns the steps that Lima would run at every boot into files
 // that the guest binary runs, or copies into place, once. As data entries they
 // still have their {{.User}} and {{.Param.X}} filled in by Lima.
 func setProvision(t *lima.Template) {
 	var dependencies, scripts, others []lima.Entry
 	for _, e := range t.Entries("provision") {
-		text := func(key string) string { s, _ := e[key].(string); return s }
-		switch mode := text("mode"); {
-		case strings.HasPrefix(text("path"), guestPrivateDir+"/"):
-			others = append(others, e)
-		case limabeanStep.MatchString(text("script") + "\n" + text("path") + "\n" + text("content")):
+		switch mode, file := stringAt(e, "mode"), stringAt(e, "path"); {
 		case mode == "dependency":
 			dependencies = append(dependencies, e)
 		case mode == "" || mode == "system" || mode == "user":
 			scripts = append(scripts, e)
-		case mode == "data" && text("path") != "":
-			e["path"] = guestPrivateDir + "/files/" + strings.TrimPrefix(text("path"), "/")
+		case mode == "data" && file != "" && !inPrivateDir(file):
+			e["path"] = guestPrivateDir + "/files/" + strings.TrimPrefix(file, "/")
 			others = append(others, e)
 		default:
 			others = append(others, e)
@@ -163,10 +181,13 @@ func setProvision(t *lima.Template) {
 	}
 	// Lima joins boot steps into one script, so ours comes first.
 	entries := append([]lima.Entry{{"mode": "boot", "script": bootScript + paramComment(t)}}, others...)
-	for i, e := range slices.Concat(dependencies, scripts) {
-		if script, _ := e["script"].(string); script != "" {
-			entries = append(entries, scriptFile(i, e["mode"] == "user", script))
-		}
+	// Scripts added with `limactl edit` follow those that are files already.
+	first := len(slices.DeleteFunc(slices.Clone(others), func(e lima.Entry) bool {
+		return !strings.HasPrefix(stringAt(e, "path"), guestPrivateDir+"/scripts/")
+	}))
+	scripts = slices.DeleteFunc(append(dependencies, scripts...), func(e lima.Entry) bool { return stringAt(e, "script") == "" })
+	for i, e := range scripts {
+		entries = append(entries, scriptFile(first+i, e["mode"] == "user", stringAt(e, "script")))
 	}
 	t.SetEntries("provision", entries)
 	// Probes wait for scripts, as up does itself, and would fail on later boots

@@ -18,7 +18,7 @@ provision:
 - script: |
     #!/bin/sh
     apt-get install -y jq
-- {mode: dependency, script: apt-get update}
+- {mode: dependency, script: echo limabean-network}
 - {mode: data, path: "{{.Home}}/.npmrc", content: x, permissions: 0600}
 probes: [{script: sudo true}]
 `
@@ -43,7 +43,7 @@ func TestTemplateStepsRunOnce(t *testing.T) {
 	wantEqual(t, "first step", got.Provision[0]["mode"], "boot")
 	for i, want := range []string{
 		"data files/{{.Home}}/.npmrc 0600 x",
-		"data scripts/000.system 600 apt-get update",
+		"data scripts/000.system 600 echo limabean-network",
 		"data scripts/001.user 600 npm install -g tool@{{.Param.VERSION}}\n",
 		"data scripts/002.system 600 #!/bin/sh\napt-get install -y jq\n",
 	} {

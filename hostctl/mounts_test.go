@@ -16,7 +16,7 @@ func TestWritableMountsThatExposeTheSandboxAreRefused(t *testing.T) {
 		name, want string
 		dir        func(c *computer) string
 	}{
-		{"the root", config, func(*computer) string { return "/" }},
+		{"a parent of the home", config, func(c *computer) string { return filepath.Dir(c.home) }},
 		{"the home", config, func(c *computer) string { return c.home }},
 		{"a tilde", config, func(*computer) string { return "~" }},
 		{"the current folder", config, func(c *computer) string { c.t.Chdir(c.home); return "." }},

@@ -79,7 +79,7 @@ func weaknesses(def *store.Definition, c *lima.Config) []string {
 		add(true, fmt.Sprintf("copyToHost lets the VM write %s on this computer", f.Host))
 	}
 	for _, p := range c.Provision {
-		ours := strings.HasPrefix(p.Path, guestPrivateDir+"/") || p.Mode == "boot" && limabeanStep.MatchString(p.Script)
+		ours := inPrivateDir(p.Path) || p.Mode == "boot" && strings.HasPrefix(p.Script, bootMark)
 		add(p.Mode == "ansible", "an ansible provision step runs on this computer at every start")
 		add(!ours && p.Mode != "ansible" && p.Mode != "user", fmt.Sprintf("a %s provision step runs as root at every boot", cmp.Or(p.Mode, "system")))
 	}
