@@ -50,7 +50,7 @@ func (h *Host) Doctor(ctx context.Context) []Finding {
 		qemu, err := findQEMU()
 		found = append(found, finding("QEMU", qemu, err, qemuAdvice()))
 	}
-	if runtime.GOOS == "linux" {
+	if _, variable := qemuNames(); runtime.GOOS == "linux" && os.Getenv(variable) == "" {
 		found = append(found, checkKVM("/dev/kvm"))
 	}
 
@@ -71,16 +71,22 @@ func (h *Host) selinuxFindings(dirs []string) []Finding {
 	return []Finding{{Name: "SELinux", OK: true, Detail: "enforcing", Fix: printable("label the mounted folders, if you haven't:\n" + advice)}}
 }
 
+// qemuNames returns QEMU's program, and the variable with which a person gives
+// Lima another command line for it.
+func qemuNames() (program, variable string) {
+	if runtime.GOARCH == "arm64" {
+		return "qemu-system-aarch64", "QEMU_SYSTEM_AARCH64"
+	}
+	return "qemu-system-x86_64", "QEMU_SYSTEM_X86_64"
+}
+
 // findQEMU looks where Lima does.
 func findQEMU() (string, error) {
 	if _, err := exec.LookPath("qemu-img"); err != nil {
 		return "", errors.New("qemu-img is not on PATH")
 	}
-	program, variable := "qemu-system-x86_64", "QEMU_SYSTEM_X86_64"
-	if runtime.GOARCH == "arm64" {
-		program, variable = "qemu-system-aarch64", "QEMU_SYSTEM_AARCH64"
-	}
-	if command := os.Getenv(variable); command != "" {
+	program, variable := qemuNames()
+	if os.Getenv(variable) != "" {
 		return "set by " + variable, nil
 	}
 	for _, name := range []string{program, "/usr/libexec/qemu-kvm"} {

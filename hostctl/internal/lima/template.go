@@ -39,7 +39,7 @@ func Parse(text string) (*Template, error) {
 }
 
 // value decodes to maps, lists and strings. Other scalars keep their spelling,
-// because Lima reads the likes of 0644 and 1.10 as text.
+// so that Lima makes of 0644 or 1.10 what it would in the original.
 type value struct{ v any }
 
 func (v *value) UnmarshalYAML(n *yaml.Node) (err error) {
