@@ -3,10 +3,12 @@
 package lab
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/vishvananda/netlink"
 )
@@ -15,6 +17,8 @@ import (
 var (
 	Gateway  = netip.MustParseAddr("192.168.5.2") // host.lima.internal
 	Gateway6 = netip.MustParseAddr("fec0::2")     // QEMU's other address for the host; the next hop is fe80::2
+	// QEMUListener is where the guest's nat rule sends queries for a [QEMU] upstream.
+	QEMUListener = netip.AddrPortFrom(Gateway, 40053)
 	// Resolver is where the service answers the guest.
 	Resolver = netip.MustParseAddrPort("127.0.0.2:53")
 )
@@ -80,10 +84,10 @@ func New(t T, kind Kind) *Lab {
 func (l *Lab) startUpstream(kind Kind) *Upstream {
 	switch kind {
 	case QEMU:
-		u := l.Internet.Upstream(kind, netip.AddrPortFrom(Gateway, 40053))
+		u := l.Internet.Upstream(kind, QEMUListener)
 		u.Addr = netip.MustParseAddrPort("192.168.5.3:53")
 		l.Guest.Nft(`table ip nat {
-			chain LIMADNS { ip daddr 192.168.5.3 meta l4proto { tcp, udp } th dport 53 dnat to 192.168.5.2:40053; }
+			chain LIMADNS { ip daddr 192.168.5.3 meta l4proto { tcp, udp } th dport 53 dnat to ` + QEMUListener.String() + `; }
 			chain PREROUTING { type nat hook prerouting priority -100; jump LIMADNS; }
 			chain OUTPUT { type nat hook output priority -100; jump LIMADNS; }
 		}`)
@@ -198,7 +202,9 @@ func (h *Host) routeVia(gateways ...netip.Addr) {
 func (h *Host) awaitIPv6(neighbour netip.Addr) {
 	h.t.Helper()
 	Eventually(h.t, "IPv6 on a new link", func() bool {
-		_, err := h.Dial("tcp", netip.AddrPortFrom(neighbour, 1))
+		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+		defer cancel()
+		_, err := h.DialContext(ctx, "tcp", netip.AddrPortFrom(neighbour, 1).String())
 		return Refused(err)
 	})
 }

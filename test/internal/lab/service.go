@@ -65,7 +65,7 @@ func (s *Service) finish() {
 	if strings.Contains(output, "DATA RACE") {
 		s.t.Errorf("the service has a data race:\n%s", output)
 	} else if s.t.Failed() {
-		s.t.Logf("the service's last output:\n%s", output[max(0, len(output)-6000):])
+		s.t.Logf("the service's last output:\n%s", output[max(0, len(output)-2000):])
 	}
 }
 
