@@ -3,6 +3,7 @@
 package system
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,8 @@ import (
 
 // boot runs while systemd holds back sshd, cron, Docker and the user's own
 // services. Returning lets them start, so it keeps trying until the policy and
-// the lock are in force, or a new VM's provisioning is scheduled.
+// the lock are in force, or a new VM's provisioning is scheduled. An empty
+// userName means the user of the last boot.
 func (g *guest) boot(ctx context.Context, userName string) error {
 	for {
 		err := g.tryBoot(ctx, userName)
@@ -31,11 +33,11 @@ func (g *guest) boot(ctx context.Context, userName string) error {
 }
 
 func (g *guest) tryBoot(ctx context.Context, userName string) error {
-	user, err := g.User(userName)
+	s, err := g.readState()
 	if err != nil {
 		return err
 	}
-	s, err := g.readState()
+	user, err := g.User(cmp.Or(userName, s.User))
 	if err != nil {
 		return err
 	}

@@ -140,12 +140,22 @@ func TestBootWaitsForTheHostsPolicy(t *testing.T) {
 	}
 }
 
+func TestBootWithoutCloudInitLocksTheLastUser(t *testing.T) {
+	vm := newTestVM(t, adoptedVM, unlockedPolicy)
+	vm.boot(t)
+	vm.Put(policyFile, lockedPolicy)
+	vm.Must(vm.root.tryBoot(t.Context(), ""))
+	if !vm.lockHolds() {
+		t.Error("the VM is not locked")
+	}
+}
+
 func TestBootIsHeldWhileAnythingIsOpen(t *testing.T) {
-	for _, failing := range []string{"gpasswd", "systemctl restart " + serviceUnit, "useradd"} {
+	for _, failing := range []string{"gpasswd", "start " + serviceUnit, "useradd"} {
 		vm := newTestVM(t, adoptedVM, lockedPolicy)
 		fault := errors.New("fault")
 		vm.Before = func(line string) error {
-			if strings.HasPrefix(line, failing) {
+			if strings.Contains(line, failing) {
 				return fault
 			}
 			return nil

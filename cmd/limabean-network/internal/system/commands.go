@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 // Commands returns apply, and the hidden commands that systemd runs as root.
 func Commands(version string) []*cobra.Command {
+	throughSudo := os.Getenv("SUDO_UID") != ""
 	return []*cobra.Command{{
 		Use:   "apply",
 		Short: "Bring the lock and the DNS settings in line with the policy",
@@ -27,7 +29,7 @@ command that a locked user may run with sudo.`,
 		Example: "  sudo limabean-network apply",
 		Args:    cobra.NoArgs,
 		RunE: asRoot(func(ctx context.Context, g *guest, _ []string) error {
-			if os.Getenv("SUDO_UID") != "" {
+			if throughSudo {
 				return g.applyThroughSystemd(ctx)
 			}
 			return errors.Join(g.apply(ctx), g.reload(ctx))
@@ -39,13 +41,13 @@ command that a locked user may run with sudo.`,
 		Args:   cobra.NoArgs,
 		RunE:   asRoot(func(ctx context.Context, g *guest, _ []string) error { return g.audit(ctx) }),
 	}, {
-		Use:    "boot USER",
+		Use:    "boot [USER]",
 		Short:  "Install this binary and bring the policy into force",
 		Hidden: true,
-		Args:   cobra.ExactArgs(1),
+		Args:   cobra.MaximumNArgs(1),
 		RunE: asRoot(func(ctx context.Context, g *guest, args []string) error {
 			g.log.Printf("starting limabean-network %s", version)
-			return g.boot(ctx, args[0])
+			return g.boot(ctx, strings.Join(args, ""))
 		}),
 	}, {
 		Use:    "provision",
@@ -61,7 +63,9 @@ func asRoot(run func(context.Context, *guest, []string) error) func(*cobra.Comma
 		if os.Geteuid() != 0 {
 			return errors.New("only root can do this: try sudo limabean-network " + cmd.Name())
 		}
+		// Nothing that a caller of sudo chose may reach root's programs.
 		syscall.Umask(0o022)
+		os.Clearenv()
 		if err := os.Setenv("PATH", systemPath); err != nil {
 			return err
 		}

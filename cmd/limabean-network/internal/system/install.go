@@ -12,15 +12,16 @@ import (
 )
 
 const (
-	serviceUser = "limabean-network"
-	serviceUnit = "limabean-network.service"
-	applyUnit   = "limabean-apply.service"
-	auditUnit   = "limabean-audit.service"
-	auditPath   = "limabean-audit.path"
-	auditTimer  = "limabean-audit.timer"
+	serviceUser  = "limabean-network"
+	serviceUnit  = "limabean-network.service"
+	fallbackUnit = "limabean-fallback.service"
+	applyUnit    = "limabean-apply.service"
+	auditUnit    = "limabean-audit.service"
+	auditPath    = "limabean-audit.path"
+	auditTimer   = "limabean-audit.timer"
 )
 
-var units = []string{serviceUnit, applyUnit, auditUnit, auditPath, auditTimer}
+var units = []string{serviceUnit, fallbackUnit, applyUnit, auditUnit, auditPath, auditTimer}
 
 // installService leaves this release of the service running and enabled. A
 // restart leaves the firewall in place.
@@ -62,7 +63,13 @@ func (g *guest) installBinary() (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	return g.Write(machine.Binary, string(data), 0o755)
+	changed, err = g.Write(machine.Binary, string(data), 0o755)
+	if err != nil && g.isOurs(machine.Binary) {
+		// A full disk must not keep the person from logging in to free it.
+		g.log.Printf("keeping the installed binary: %v", err)
+		return false, nil
+	}
+	return changed, err
 }
 
 func (g *guest) installUnits(ctx context.Context) (changed bool, err error) {
@@ -73,7 +80,7 @@ func (g *guest) installUnits(ctx context.Context) (changed bool, err error) {
 		}
 		changed = changed || wrote
 	}
-	if err := g.Systemctl(ctx, "enable", "--no-reload", serviceUnit, auditPath, auditTimer); err != nil {
+	if err := g.Systemctl(ctx, "enable", "--no-reload", serviceUnit, fallbackUnit, auditPath, auditTimer); err != nil {
 		return false, err
 	}
 	if changed {
