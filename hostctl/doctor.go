@@ -89,10 +89,12 @@ func findQEMU() (string, error) {
 	if os.Getenv(variable) != "" {
 		return "set by " + variable, nil
 	}
-	for _, name := range []string{program, "/usr/libexec/qemu-kvm"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
+	if path, err := exec.LookPath(program); err == nil {
+		return path, nil
+	}
+	// Red Hat's systems have QEMU only under this name.
+	if path, err := exec.LookPath("/usr/libexec/qemu-kvm"); err == nil {
+		return "", fmt.Errorf("%s is not on PATH; to use %s, export %s=%[2]s", program, path, variable)
 	}
 	return "", fmt.Errorf("%s is not on PATH", program)
 }

@@ -97,11 +97,12 @@ func TestMountsAreCheckedAtEveryStart(t *testing.T) {
 
 	override := c.write(".lima/_config/override.yaml", "mounts: [{location: '~', writable: true}]\n")
 	wantError(t, c.upError("a", UpOptions{}), ErrUsage, "can't be mounted writable", override)
-	c.remove(".lima/_config/override.yaml")
+	c.write(".lima/_config/override.yaml", "mounts: [{location: '~/notes'}]\n")
 
 	c.remove("app/docs")
 	c.link("app/docs", c.mkdir(".ssh"))
 	wantError(t, c.upError("a", UpOptions{}), nil, "has become a link to "+c.path(".ssh"))
+	wantText(t, c.said(), c.path("notes")+" is mounted read-only")
 	wantEqual(t, "starts", c.calls("start"), 1)
 }
 

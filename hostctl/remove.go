@@ -19,7 +19,6 @@ func (h *Host) Stop(ctx context.Context, name string) error {
 		return err
 	}
 	if vm.inst == nil || vm.inst.Status == lima.Stopped {
-		h.note("%s is already stopped", name)
 		return nil
 	}
 	return h.powerOff(ctx, vm)

@@ -31,8 +31,7 @@ func (h *Host) checkConfig(name string, def *store.Definition, c *lima.Config, l
 	return nil
 }
 
-// review names what weakens the sandbox, and what SELinux needs.
-func (h *Host) review(name string, def *store.Definition, c *lima.Config) {
+func (h *Host) nameWeaknesses(name string, def *store.Definition, c *lima.Config) {
 	if found := weaknesses(def, c); len(found) > 0 {
 		sources, from := limaFiles(), ""
 		if def.TemplateFile != "" {
@@ -43,7 +42,6 @@ func (h *Host) review(name string, def *store.Definition, c *lima.Config) {
 		}
 		h.note("these settings weaken the sandbox of %s%s:%s", name, from, bullets(found))
 	}
-	h.adviseSELinux(c)
 }
 
 func (h *Host) adviseSELinux(c *lima.Config) {

@@ -129,9 +129,11 @@ func (h *Host) upExisting(ctx context.Context, vm *VM, given *store.Definition, 
 		h.note("%s was never finished; making it afresh", vm.Name)
 		return h.recreate(ctx, vm, next, nil)
 	}
-	if !vm.Running {
-		h.adviseSELinux(&vm.inst.Config)
+	if len(limaFiles()) > 0 {
+		// They may have changed since the VM was made.
+		h.nameWeaknesses(vm.Name, next, &vm.inst.Config)
 	}
+	h.adviseSELinux(&vm.inst.Config)
 	return h.start(ctx, vm.Name, next)
 }
 
@@ -152,7 +154,8 @@ func (h *Host) plan(ctx context.Context, name string, def *store.Definition, loc
 	if _, _, err := guestBinary(goArch(c.Arch)); err != nil {
 		return nil, err
 	}
-	h.review(name, def, c)
+	h.nameWeaknesses(name, def, c)
+	h.adviseSELinux(c)
 	return t, nil
 }
 
