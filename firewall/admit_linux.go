@@ -74,9 +74,6 @@ func (f *Firewall) Admit(name policy.Name, addrs []netip.Addr) (ok bool, err err
 // commit closes a batch and applies it. The caller holds f.write.
 func (f *Firewall) commit(b *batch) error {
 	now := f.uptime()
-	if f.ledger.Len() >= ledger.Capacity && now-f.scanned > time.Second {
-		f.scanConnections(now)
-	}
 	f.mu.Lock()
 	f.waiting = nil
 	if f.fault != nil {
@@ -86,6 +83,11 @@ func (f *Firewall) commit(b *batch) error {
 	var changes []ledger.Change
 	for i := range b.requests {
 		changes, b.requests[i].ok = f.enter(changes, b.requests[i], now)
+	}
+	if f.ledger.Len() > ledger.Capacity && now-f.scanned > time.Second {
+		f.mu.Unlock()
+		f.scanConnections(now)
+		f.mu.Lock()
 	}
 	changes = append(changes, f.ledger.Evict(f.inUse)...)
 	f.mu.Unlock()
@@ -179,6 +181,9 @@ func (f *Firewall) Sweep() {
 	changes := f.ledger.Expire(now, f.inUse)
 	f.mu.Unlock()
 	_ = f.apply(changes) // kept as the fault
+	if len(changes) > 0 {
+		f.save() // or a restart would bring them back
+	}
 }
 
 // scanConnections notes the addresses that connections use. The caller holds f.write.

@@ -78,7 +78,7 @@ func (f *Firewall) surveySockets(family uint8) error {
 	return errors.Join(tcpErr, udpErr)
 }
 
-// surveyForwarded finds the connections to containers' published ports.
+// surveyForwarded finds the connections to containers' published ports, and their UDP clients.
 func (f *Firewall) surveyForwarded() error {
 	return f.reader.Flows(flagUpstream|flagInbound, func(flow nft.Flow) {
 		inside := func(addr netip.Addr) bool {
@@ -86,6 +86,9 @@ func (f *Firewall) surveyForwarded() error {
 		}
 		if flow.TCP && flow.To != flow.Answerer && inside(flow.Answerer.Addr()) && !inside(flow.From.Addr()) {
 			f.earlier.add(setEarlier, flow.From.Addr(), flow.From.Port(), flow.Answerer.Port())
+		}
+		if !flow.TCP && inside(flow.From.Addr()) && !inside(flow.Answerer.Addr()) {
+			f.seedPorts = append(f.seedPorts, nft.Port(flow.Asker.Port()))
 		}
 	})
 }
