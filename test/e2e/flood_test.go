@@ -167,20 +167,20 @@ func TestFloodOfBlockedConnections(t *testing.T) {
 func TestStalledReaders(t *testing.T) {
 	count := scale(60_000, 1_000_000)
 	underFlood(t, allowOne, func(w *world) {
-		stall := func(path string) {
+		stall := func(path string) net.Conn {
 			conn, err := net.Dial("unix", w.service.Socket())
 			must(t, err)
-			t.Cleanup(func() { conn.Close() })
 			_, err = io.WriteString(conn, "GET "+path+" HTTP/1.1\r\nHost: limabean\r\n\r\n")
 			must(t, err)
+			return conn
 		}
 		for range 4 {
-			stall("/v1/events")
+			defer stall("/v1/events").Close()
 		}
 		w.flood(count, func(n int) string { return fmt.Sprintf("n%d.blocked.test", n) }, dns.RcodeNameError)
 		w.wantExactCount(count)
 		for range 20 {
-			stall("/v1/lookups")
+			defer stall("/v1/lookups").Close()
 		}
 		w.service.SetPolicy(allowBoth)
 		w.wantEnforcing()
