@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 )
@@ -44,12 +43,15 @@ func (r *argsReader) read(item string) error {
 		r.addPreset(strings.ToLower(item), domains)
 		return nil
 	}
-	host, _, isURL := hostOfURL(item)
+	host, _, err := hostOfURL(item)
+	if err != nil {
+		return err
+	}
 	t, err := ParseTarget(host)
 	if err != nil {
 		return err
 	}
-	if isURL {
+	if host != item {
 		r.Notes = append(r.Notes, fmt.Sprintf("took the URL as its host, %s: a rule can't be limited to a path", t))
 	}
 	if w := t.warning(); r.add(t) && w != "" {
@@ -97,7 +99,10 @@ var schemePorts = map[string]uint16{"git": 9418, "http": 80, "https": 443, "ssh"
 // ParseDestination reads something to ask a verdict for: any host name or one
 // address, with an optional port, or a URL, whose scheme supplies the port.
 func ParseDestination(s string) (Target, error) {
-	host, scheme, _ := hostOfURL(strings.TrimSpace(s))
+	host, scheme, err := hostOfURL(strings.TrimSpace(s))
+	if err != nil {
+		return Target{}, err
+	}
 	t, err := parseHostPort(host)
 	if err != nil {
 		return Target{}, err
@@ -113,24 +118,32 @@ func ParseDestination(s string) (Target, error) {
 
 // hostOfURL returns the host, with any explicit port, of a URL, of one pasted
 // without its scheme, or of git's user@host:path. Other text comes back as is.
-func hostOfURL(s string) (host, scheme string, ok bool) {
-	full := s
+// It reads no further than the host, so a path needn't be valid, and it never
+// quotes a password.
+func hostOfURL(s string) (host, scheme string, err error) {
 	before, after, hasPath := strings.Cut(s, "/")
 	login, _, hasColon := strings.Cut(before, ":")
+	scheme, rest, hasScheme := strings.Cut(s, "://")
 	switch {
-	case strings.Contains(s, "://"):
+	case hasScheme && before == scheme+":":
 	case hasColon && strings.Contains(login, "@"):
-		full = "ssh://" + login
+		scheme, rest = "ssh", login
 	case hasPath && !isRange(before, after):
-		full = "//" + s
+		scheme, rest = "", s
 	default:
-		return s, "", false
+		return s, "", nil
 	}
-	u, err := url.Parse(full)
-	if err != nil || u.Host == "" {
-		return s, "", false
+	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+		rest = rest[:end]
 	}
-	return u.Host, u.Scheme, true
+	// Browsers end the host at a backslash, and other programs don't.
+	if strings.Contains(rest, `\`) {
+		return "", "", errors.New("a backslash makes the URL's host ambiguous: give just the host")
+	}
+	if host = rest[strings.LastIndexByte(rest, '@')+1:]; host == "" {
+		return "", "", errors.New("the URL or path has no host: give a domain, such as example.com")
+	}
+	return host, strings.ToLower(scheme), nil
 }
 
 // isRange reports whether the text around a slash was meant as a range, even a

@@ -92,11 +92,11 @@ func (c chain) decide(port uint16) Verdict {
 	if r := c.denial(port); r != nil {
 		return Verdict{Reason: Denied, Rule: r}
 	}
-	v := Verdict{Reason: NotListed}
+	v, clock := Verdict{Reason: NotListed}, false
 	for _, n := range c {
 		switch {
 		case n.allow == &clockRules[0] || n.allow == &clockRules[2]:
-			v = Verdict{Allowed: true, Reason: Clock} // unless a wider rule of the user's follows
+			clock = true // but a wider rule of the file's explains it better
 		case n.allow != nil:
 			return listed(n.allow)
 		case n.ports == nil || len(n.ports.order) == 0:
@@ -113,6 +113,9 @@ func (c chain) decide(port uint16) Verdict {
 		default:
 			v.Reason = PortNotAllowed
 		}
+	}
+	if clock {
+		return Verdict{Allowed: true, Reason: Clock}
 	}
 	return v
 }

@@ -26,7 +26,7 @@ var (
 	keywordSynonyms = map[string]string{
 		"accept": "allow", "permit": "allow", "allowlist": "allow", "whitelist": "allow",
 		"block": "deny", "blocked": "deny", "denied": "deny", "disallow": "deny", "reject": "deny",
-		"learning": "learn",
+		"learning": "learn", "lock": "locked",
 	}
 
 	// conflicts are the kinds of line that can't share a file.
@@ -128,7 +128,7 @@ func parseRule(keyword, text string, rules []Rule) ([]Rule, error) {
 
 // targetError explains forms that people bring from the command line.
 func targetError(keyword, word string, err error) error {
-	if host, _, isURL := hostOfURL(word); isURL {
+	if host, _, urlErr := hostOfURL(word); urlErr == nil && host != word {
 		if t, err := ParseTarget(host); err == nil {
 			return fmt.Errorf("a rule takes a host, not a URL: write %q", keyword+" "+t.String())
 		}
