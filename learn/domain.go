@@ -9,6 +9,9 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
+// ProbeName is looked up only to see it refused, so it never becomes a rule.
+const ProbeName policy.Name = "limabean-doctor.example"
+
 // githubContent is a public suffix, but all its sites are GitHub's own.
 const githubContent policy.Name = "githubusercontent.com"
 
@@ -16,8 +19,8 @@ var (
 	// sharedDomains have tenants that the public suffix list doesn't separate.
 	sharedDomains = []policy.Name{"amazonaws.com", "windows.net", "cloudflarestorage.com", "fastly.net"}
 
-	// neverRules are reverse lookups and what the resolver answers itself.
-	neverRules = []policy.Name{"in-addr.arpa", "ip6.arpa", "localhost", "invalid"}
+	// neverRules are reverse lookups, what the resolver answers itself, and the probe.
+	neverRules = []policy.Name{"in-addr.arpa", "ip6.arpa", "localhost", "invalid", ProbeName}
 )
 
 // registeredDomain returns n's public suffix with one more label, if it has one.

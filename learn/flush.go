@@ -74,10 +74,12 @@ func (r *Recorder) flushLearned() {
 func (r *Recorder) flushLog() {
 	r.mu.Lock()
 	lines := r.batch.lines
+	if len(lines) == 0 {
+		r.spare, r.text = nil, nil // an idle service keeps no buffers
+	}
 	r.batch = batch{lines: r.spare}
 	r.mu.Unlock()
 	if len(lines) == 0 {
-		r.spare, r.text = nil, nil // an idle service keeps no buffers
 		return
 	}
 	r.followers.send(lines)

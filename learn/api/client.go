@@ -2,6 +2,7 @@ package api
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -69,7 +70,7 @@ func (c *Client) status(ctx context.Context, method, path string) (Status, error
 	}
 	s.clean()
 	if code != http.StatusOK {
-		return s, errors.New(s.Error)
+		return s, errors.New(cmp.Or(s.Error, "the network service refused the policy file"))
 	}
 	return s, nil
 }

@@ -1,0 +1,272 @@
+package learn
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+func TestRestartKeepsAllThatWasFlushed(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		c := newConfig(t)
+		r := open(t, c)
+		var flushed []api.Entry
+		rt.Repeat(map[string]func(*rapid.T){
+			"record": func(rt *rapid.T) {
+				for _, rec := range rapid.SliceOfN(anyRecord, 1, 40).Draw(rt, "records") {
+					r.Record(rec)
+				}
+			},
+			"flush": func(*rapid.T) {
+				flush(r)
+				flushed = r.Lookups()
+			},
+			"kill": func(rt *rapid.T) {
+				abandon(r)
+				if r = open(t, c); !slices.Equal(r.Lookups(), flushed) || r.Err() != nil {
+					rt.Fatalf("got %v, %v; want %v", r.Lookups(), r.Err(), flushed)
+				}
+			},
+		})
+		abandon(r)
+	})
+}
+
+// sampleFile returns a counts file with a.com, bb.com and ccc.com.
+func sampleFile(t testing.TB) []byte {
+	c := newConfig(t)
+	r := open(t, c)
+	for _, n := range []policy.Name{"a.com", "bb.com", "ccc.com"} {
+		r.Record(answered(n))
+	}
+	flush(r)
+	data, err := os.ReadFile(r.countsFile.path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// reopen starts from that counts file, adds a name, and restarts. It returns the
+// rows that the file gave, and whether damage was reported.
+func reopen(t *testing.T, c Config, data []byte) (rows int, reported bool) {
+	t.Helper()
+	c.OnError = func(error) { reported = true }
+	if err := os.WriteFile(filepath.Join(c.RunDir, "counts"), data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	r := open(t, c)
+	rows = len(r.Lookups())
+	r.Record(refused("new.com"))
+	flush(r)
+	abandon(r)
+	next := open(t, c)
+	abandon(next)
+	if _, err := json.Marshal(next.Lookups()); err != nil || !slices.Equal(next.Lookups(), r.Lookups()) || r.Err() != nil || next.Err() != nil {
+		t.Fatalf("the file didn't recover: %v, %v, %v", err, r.Err(), next.Err())
+	}
+	return rows, reported
+}
+
+func TestFileCutAtAnyByteKeepsItsWholeRows(t *testing.T) {
+	c, data := newConfig(t), sampleFile(t)
+	for size := range len(data) + 1 {
+		if rows, reported := reopen(t, c, data[:size]); rows != max(0, size-len(fileHeader))/recordSize(8) || reported {
+			t.Errorf("%d bytes gave %d rows, reported %t", size, rows, reported)
+		}
+	}
+}
+
+func TestDamageIsReportedAndEarlierRowsStay(t *testing.T) {
+	c, data := newConfig(t), sampleFile(t)
+	second := len(fileHeader) + recordSize(8)
+	for name, damage := range map[string]struct {
+		data []byte
+		rows int
+	}{
+		"a later version":  {slices.Concat([]byte("limabean counts, v2"), data[19:]), 0},
+		"a changed name":   {slices.Concat(data[:second+recordFixed], []byte("X"), data[second+recordFixed+1:]), 1},
+		"a repeated row":   {slices.Concat(data, data[second:]), 3},
+		"a block of zeros": {slices.Concat(data, make([]byte, 4096)), 3},
+	} {
+		if rows, reported := reopen(t, c, damage.data); rows != damage.rows || !reported {
+			t.Errorf("%s: %d rows, reported %t", name, rows, reported)
+		}
+	}
+}
+
+// testdata/counts-v1 stands for what a VM holds when the service is upgraded.
+func TestFirstFormatStillLoads(t *testing.T) {
+	data, err := os.ReadFile("testdata/counts-v1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := newConfig(t)
+	if err := os.WriteFile(filepath.Join(c.RunDir, "counts"), data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	want := []api.Entry{{
+		Name: "a.com", Kind: Connection, Port: 443, Lookups: 5, Blocked: 2, Failed: 1,
+		Allowed: true, Private: true, Reason: policy.Listed, First: today, Last: today.Add(time.Second),
+	}}
+	if got := open(t, c).Lookups(); !slices.Equal(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func FuzzCountsFile(f *testing.F) {
+	data := sampleFile(f)
+	f.Add(data)
+	f.Add(data[:100])
+	f.Add(slices.Concat(data[:len(fileHeader)+32], slices.Repeat([]byte{0xff}, 40), data[len(fileHeader)+72:]))
+	f.Fuzz(func(t *testing.T, data []byte) { reopen(t, newConfig(t), data) })
+}
+
+func FuzzLogFile(f *testing.F) {
+	f.Add([]byte("{}\n{\"na"))
+	f.Add([]byte("\x00\x00"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		log := logFile{path: filepath.Join(t.TempDir(), "dns.log")}
+		if err := errors.Join(os.WriteFile(log.path, data, 0o600), log.write([]byte("new\n")), log.close()); err != nil {
+			t.Fatal(err)
+		}
+		got, _ := os.ReadFile(log.path)
+		if kept := len(got) - len("new\n"); string(got) != string(data[:kept])+"new\n" || kept > 0 && got[kept-1] != '\n' {
+			t.Fatalf("%q became %q", data, got)
+		}
+	})
+}
+
+// child runs the calling test again in a process of its own, with dir in its
+// environment. In that process it returns nil and dir.
+func child(t *testing.T, dir string) (*exec.Cmd, string) {
+	const variable = "LEARN_TEST_DIR"
+	if dir := os.Getenv(variable); dir != "" {
+		return nil, dir
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), variable+"="+dir)
+	return cmd, dir
+}
+
+func TestKilledWhileWriting(t *testing.T) {
+	dir := t.TempDir()
+	for round := range 8 {
+		cmd, dir := child(t, dir)
+		c := Config{RunDir: dir, StateDir: dir, OnError: func(err error) { t.Error(err) }}
+		if cmd == nil {
+			recordUntilKilled(open(t, c))
+			return
+		}
+		out, err := cmd.StdoutPipe()
+		if err := errors.Join(err, cmd.Start()); err != nil {
+			t.Fatal(err)
+		}
+		var flushed uint64
+		for in, i := bufio.NewReader(out), 0; i <= round; i++ {
+			if _, err := fmt.Fscanln(in, &flushed); err != nil {
+				t.Fatal(err)
+			}
+		}
+		time.Sleep(time.Duration(round) * 700 * time.Microsecond)
+		if err := cmd.Process.Kill(); err != nil || cmd.Wait() == nil {
+			t.Fatalf("the child was not killed: %v", err)
+		}
+		r := open(t, c)
+		abandon(r)
+		if got := r.Counters().Lookups; got < flushed || len(r.Learned()) == 0 {
+			t.Fatalf("round %d: %d lookups left of the %d that were flushed", round, got, flushed)
+		}
+		readLog(t, c) // fails on a broken line
+	}
+}
+
+func recordUntilKilled(r *Recorder) {
+	r.SetLearning(true)
+	for i := range 1_000_000 {
+		r.Record(answered(policy.Name(fmt.Sprintf("%d.a.com", r.Counters().Lookups*7919%5000))))
+		if i%500 == 499 {
+			flush(r)
+			fmt.Println(r.Counters().Lookups)
+		}
+	}
+}
+
+// A limit on file sizes fails writes partway as a full disk does, and needs no
+// mount. It binds a whole process, hence the child.
+func TestFullFolder(t *testing.T) {
+	cmd, dir := child(t, t.TempDir())
+	if cmd != nil {
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+	signal.Ignore(syscall.SIGXFSZ)
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil {
+		t.Fatal(err)
+	}
+	leaveRoom := func(size uint64) {
+		if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: size, Max: limit.Max}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	reports := 0
+	c := Config{RunDir: dir, StateDir: dir, OnError: func(error) { reports++ }}
+	leaveRoom(0)
+	r := open(t, c)
+	r.SetLearning(true)
+	for _, room := range []uint64{0, 1000, 5000} {
+		leaveRoom(room)
+		for i := range 100 {
+			r.Record(answered(policy.Name(fmt.Sprintf("%d.%d.a.com", i, room))))
+		}
+		flush(r)
+		if !errors.Is(r.Err(), syscall.EFBIG) || reports != 3 || len(readLog(t, c)) != 0 {
+			t.Fatalf("with room for %d bytes: error %v, %d reports", room, r.Err(), reports)
+		}
+	}
+	leaveRoom(limit.Cur)
+	r.Record(answered("last.com"))
+	flush(r)
+	next := open(t, c)
+	if r.Err() != nil || len(next.Lookups()) != 301 || len(next.Learned()) != 301 || len(readLog(t, c)) != 1 || r.Counters().LogDropped != 300 {
+		t.Errorf("with room again: error %v, %d counts, %d learned, %+v", r.Err(), len(next.Lookups()), len(next.Learned()), r.Counters())
+	}
+}
+
+func TestFoldersThatCannotBeMadeYet(t *testing.T) {
+	obstacle := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(obstacle, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c := Config{RunDir: filepath.Join(obstacle, "run"), StateDir: filepath.Join(obstacle, "state")}
+	r := open(t, c)
+	r.SetLearning(true)
+	r.Record(answered("a.com"))
+	if flush(r); r.Err() == nil {
+		t.Error("no error")
+	}
+	if err := os.Remove(obstacle); err != nil {
+		t.Fatal(err)
+	}
+	flush(r)
+	if next := open(t, c); len(next.Lookups()) != 1 || len(next.Learned()) != 1 {
+		t.Errorf("got %v and %v", next.Lookups(), next.Learned())
+	}
+}
