@@ -26,6 +26,7 @@ type socket struct {
 	serial   int32
 	readable bool
 	writable bool
+	hungUp   bool // the peer's last byte has arrived
 }
 
 // A conn is a client's connection and the one made for it to the server.
@@ -61,15 +62,15 @@ func startConn(l *loop, fd int, from netip.Addr, dest netip.AddrPort) {
 		c.abandon(reasonBusy)
 		return
 	}
-	if !inspect.WebPort(dest.Port()) { // the server may be the first to speak
-		c.dial()
+	c.handle(&c.client, unix.EPOLLIN|unix.EPOLLOUT) // the opening has often come already
+	if !c.closed && c.refusal == nil && c.server.fd < 0 && !inspect.WebPort(dest.Port()) {
+		c.dial() // the server may be the first to speak
 	}
-	c.setDeadline()
 }
 
 // dial starts connecting to the server, or closes c.
 func (c *conn) dial() {
-	fd, err := dial(c.dest, c.loop.config.Control)
+	fd, err := dial(c.dest, c.up.cleared > 0, c.loop.config.Control)
 	if err == nil {
 		c.server.fd = fd
 		err = c.loop.watch(&c.server)
@@ -85,8 +86,9 @@ func (c *conn) handle(s *socket, events uint32) {
 	const ended = unix.EPOLLERR | unix.EPOLLHUP
 	s.readable = s.readable || events&(unix.EPOLLIN|ended) != 0
 	s.writable = s.writable || events&(unix.EPOLLOUT|ended) != 0
+	s.hungUp = s.hungUp || events&unix.EPOLLRDHUP != 0
 	c.failed = c.failed || events&unix.EPOLLERR != 0
-	c.connected = c.connected || s == &c.server && s.writable
+	c.connected = c.connected || s == &c.server && events&(unix.EPOLLOUT|ended) != 0
 
 	for range turn {
 		busy := c.step()
@@ -151,7 +153,7 @@ func (c *conn) explain() {
 	c.loop.release(&c.up)
 	c.loop.release(&c.down)
 	if !c.down.done {
-		_, _ = send(c.client.fd, c.loop.reply(c.refusal, c.dest))
+		_, _ = send(c.client.fd, c.loop.reply(c.refusal, c.dest), 0)
 		_ = unix.Shutdown(c.client.fd, unix.SHUT_WR) // drain meets any error again
 	}
 	c.client.readable = true

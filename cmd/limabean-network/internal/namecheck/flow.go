@@ -68,23 +68,35 @@ func (c *conn) copy(f *flow) bool {
 	case f.cleared == 0:
 		return f.waiting || c.hold(f, window)
 	case f.dst.fd < 0:
-		c.dial()
-		return false
+		if c.dial(); c.closed {
+			return false
+		}
+		f.dst.writable = true // a near server has answered already
 	case !f.dst.writable:
 		return false
 	}
+	return c.forward(f, window)
+}
 
-	window = window[:min(int64(len(window)), f.cleared)]
-	n, err := send(f.dst.fd, window)
+// forward sends the cleared part of the window, and consumes what was taken.
+func (c *conn) forward(f *flow, window []byte) bool {
+	flags := 0
+	if int64(len(window)) > f.cleared {
+		window = window[:f.cleared]
+	} else if f.src.hungUp && len(window) < inspect.MaxHeld {
+		flags = unix.MSG_MORE // the FIN comes next, and can share the packet
+	}
+	n, err := send(f.dst.fd, window, flags)
 	if err != nil {
 		return c.sendFailed(f, err)
 	}
+	c.connected = true
 	f.cleared -= int64(n)
 	f.bulk = n >= bulkSize
 	fromHeld := min(n, len(f.held))
-	if f.held = f.held[fromHeld:]; fromHeld > 0 {
+	if fromHeld > 0 {
 		c.loop.held.give(fromHeld)
-		f.held = append([]byte(nil), f.held...) // nil once it is empty
+		f.held = append([]byte(nil), f.held[fromHeld:]...) // nil once it is empty
 	}
 	return c.discard(f, window[fromHeld:n])
 }

@@ -210,8 +210,8 @@ func (l *loop) watch(s *socket) error {
 		s.serial = l.serial
 		l.sockets[int32(s.fd)] = s
 	}
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLET, Fd: int32(s.fd), Pad: s.serial}
-	return unix.EpollCtl(l.epoll, op, s.fd, &event)
+	const events = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
+	return unix.EpollCtl(l.epoll, op, s.fd, &unix.EpollEvent{Events: events, Fd: int32(s.fd), Pad: s.serial})
 }
 
 // scratch returns the buffer that the loop's connections take turns with.

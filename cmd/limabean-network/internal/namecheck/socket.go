@@ -82,8 +82,9 @@ func addrPortOf(sa unix.Sockaddr) netip.AddrPort {
 	return netip.AddrPort{}
 }
 
-// dial returns a socket that has begun connecting to dest.
-func dial(dest netip.AddrPort, control func(fd uintptr) error) (int, error) {
+// dial returns a socket that has begun connecting to dest. If there are bytes
+// ready for it, they will carry the last step of the handshake.
+func dial(dest netip.AddrPort, ready bool, control func(fd uintptr) error) (int, error) {
 	var family int
 	var sa unix.Sockaddr
 	if addr, port := dest.Addr(), int(dest.Port()); addr.Is4() {
@@ -97,6 +98,9 @@ func dial(dest netip.AddrPort, control func(fd uintptr) error) (int, error) {
 	}
 	if err = errors.Join(setOptions(fd), keepUrgentInLine(fd)); err == nil && control != nil {
 		err = control(uintptr(fd))
+	}
+	if err == nil && ready {
+		err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1))
 	}
 	if err == nil {
 		err = os.NewSyscallError("connect", unix.Connect(fd, sa))
@@ -139,9 +143,9 @@ func receive(fd int, b []byte, flags int) (int, error) {
 		uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), uintptr(flags), 0, 0))
 }
 
-func send(fd int, b []byte) (int, error) {
+func send(fd int, b []byte, flags int) (int, error) {
 	return result(unix.RawSyscall6(unix.SYS_SENDTO,
-		uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), unix.MSG_NOSIGNAL, 0, 0))
+		uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), uintptr(flags|unix.MSG_NOSIGNAL), 0, 0))
 }
 
 func splice(from, to, n int) (int, error) {
