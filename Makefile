@@ -55,3 +55,9 @@ dist:
 		echo "$$OUT/$$name.tar.gz"; \
 	done; \
 	cd "$$OUT"; $(if $(filter darwin,$(GOOS)),shasum -a 256,sha256sum) limabean-*.tar.gz > SHA256SUMS
+
+.PHONY: test-vm
+
+# Real Lima VMs; see docs/testing-vm.md. RUN picks tests, as go test -run does.
+test-vm:
+	go test -C test/vm -tags vm -count=1 -v -parallel 2 -timeout 2h -run '$(RUN)' $(ARGS)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/gofrs/flock"
@@ -57,7 +58,7 @@ func cached(name string, build func(dir string) error) (string, error) {
 	return dir, os.Rename(partial, dir)
 }
 
-// cachedLima returns an installation of Lima, without templates.
+// cachedLima returns an installation of Lima.
 func cachedLima() (string, error) {
 	return cached("lima-"+limaVersion, func(dir string) error {
 		install := loud("go", "install", "-ldflags", "-X "+limaModule+"/pkg/version.Version="+limaVersion,
@@ -66,7 +67,12 @@ func cachedLima() (string, error) {
 		if err := install.Run(); err != nil {
 			return err
 		}
-		if err := os.MkdirAll(dir+"/share/lima", 0o755); err != nil {
+		source, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", limaModule+"@"+limaVersion).Output()
+		if err != nil {
+			return err
+		}
+		images := os.DirFS(strings.TrimSpace(string(source)) + "/templates/_images")
+		if err := os.CopyFS(dir+"/share/lima/templates/_images", images); err != nil {
 			return err
 		}
 		return os.Rename(dir+"/bin/lima-guestagent", dir+"/share/lima/lima-guestagent.Linux-x86_64")

@@ -1,0 +1,75 @@
+//go:build vm && linux
+
+package vm
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/limabean/limabean/learn/api"
+)
+
+// TestLearning takes a VM from learning to an allowlist, and then locks it while it runs.
+func TestLearning(t *testing.T) {
+	c := newComputer(t)
+	c.run(t, "limabean up scout --learn")
+	g := c.guest(t, "scout")
+	g.user(t, "git clone -q https://github.com/app.git ~/app").exits(0)
+	g.user(t, "mkdir -p ~/box/bin && cd ~/box && cp /bin/busybox bin && for p in sh wget; do ln -s busybox bin/$p; done &&"+
+		" tar -c . | docker import - box && docker network create own").exits(0)
+
+	c.run(t, "limabean ssh scout 'cd ~/app && make deps test'").
+		says("hello from pypi.org", "hello from files.pythonhosted.org", "hello from registry.npmjs.org")
+	// The first boot's downloads came before learning began.
+	c.run(t, "limabean network log scout").
+		says("github.com", "pypi.org", "files.pythonhosted.org", "registry.npmjs.org").omits("deb.debian.org")
+	learned := []string{"github.com", "npmjs.org", "pypi.org", "pythonhosted.org"}
+	c.run(t, "limabean network learn scout --done").says(learned...)
+
+	t.Run("allowlist", func(t *testing.T) {
+		g.hasPolicy(t, api.LockOff, learned...)
+		g.cannotReach(t, "unlisted.example.net")
+		g.isUnlocked(t)
+		if !g.agentDials(t) {
+			t.Error("without the lock, Lima's guest agent should dial for the user; if not, the tests of the lock prove nothing")
+		}
+	})
+	t.Run("containers", func(t *testing.T) { g.containers(t, g.user) })
+
+	// A shell from before the lock, in the docker group as a new login would be.
+	g.user(t, `mkfifo ~/go; (sg docker -c 'read _ <~/go; id -nG; sudo -n id; docker ps; echo finished' >~/old-shell 2>&1 &)`).exits(0)
+	c.run(t, "limabean network lock scout").says("restart")
+
+	t.Run("locked", func(t *testing.T) {
+		g.hasPolicy(t, api.LockHeld, learned...)
+		g.isLocked(t)
+		g.user(t, "timeout 60 tee ~/go </dev/null; for i in $(seq 60); do grep -q finished ~/old-shell && break; sleep 1; done; cat ~/old-shell").
+			says("docker tester", "a password is required", "permission denied", "finished").omits("uid=0", "CONTAINER ID")
+		if g.agentDials(t) {
+			t.Error("Lima's guest agent connected the user to a socket of root's")
+		}
+		g.user(t, "cd ~/app && make deps test").exits(0)
+		g.cannotReach(t, "unlisted.example.net")
+		g.servesHost(t, 3000)
+	})
+	t.Run("locked containers", func(t *testing.T) {
+		g.containers(t, g.root)
+		cdn := g.sites["pypi.org"]
+		before := cdn.Bytes()
+		g.root(t, fmt.Sprintf("docker run --rm --add-host tenant.example.net:%s box wget -qO- http://tenant.example.net", cdn.addr)).fails("403")
+		if n := cdn.Bytes() - before; n > 0 {
+			t.Errorf("the server got %d bytes meant for its other site", n)
+		}
+	})
+}
+
+// containers runs Docker on its default bridge, where DNS goes straight to a
+// server's address, and on a user-defined network, where it goes through Docker.
+func (g guest) containers(t *testing.T, as func(*testing.T, string) result) {
+	defer g.unheard(t, "unlisted.example.net")()
+	for _, network := range []string{"bridge", "own"} {
+		as(t, fmt.Sprintf("docker run --rm --network %s box sh -c 'for site in pypi.org unlisted.example.net %s; do wget -qO- http://$site; done'",
+			network, g.sites["unlisted.example.net"].addr)).
+			says("hello from pypi.org", "bad address 'unlisted.example.net'", "Connection refused")
+	}
+}
