@@ -25,6 +25,29 @@ $(LINT):
 	CGO_ENABLED=0 GOBIN='$(CURDIR)/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
+# Lab tests build the programs that they run, which Go's test cache can't see.
+# They spend most of their time waiting, so more of them run than there are cores.
+GOTEST = go test -race -count=1 -parallel 6
+
+.PHONY: demo test soak
+
+demo:
+	@test/clients.sh nsenter ip nft curl git
+	@go run ./test/demo
+
+test:
+ifeq ($(GOOS),linux)
+	@test/clients.sh
+	$(GOTEST) ./...
+else
+	$(GOTEST) ./...
+	@test/left-out.sh
+endif
+
+soak:
+	@test/clients.sh
+	$(GOTEST) -timeout 30m -v ./test/e2e -soak -run 'Flood|StalledReaders|ManyPolicyChanges|KilledAtAnyMoment|Model'
+
 PREFIX ?= /usr/local
 DIST ?= dist
 PLATFORMS ?= darwin-arm64 darwin-amd64 linux-arm64 linux-amd64

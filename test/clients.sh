@@ -1,0 +1,54 @@
+#!/bin/sh
+# Makes sure that the named programs are there, or with no arguments all that
+# `make test` needs. It installs missing ones with apt, and otherwise names them.
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+
+if [ "$(uname -s)" != Linux ]; then
+	echo "The lab is made of Linux namespaces. Run this on Linux, such as in a Lima VM." >&2
+	exit 1
+fi
+[ $# -gt 0 ] || set -- nsenter ip nft conntrack curl git dig busybox dnsmasq ssh sudo gcc
+
+# package prints the Debian and Ubuntu packages that provide a program.
+package() {
+	case $1 in
+	busybox) echo busybox-static ;;
+	dig) echo bind9-dnsutils ;;
+	dnsmasq) echo dnsmasq-base ;;
+	gcc) echo gcc libc6-dev ;; # for the race detector
+	ip) echo iproute2 ;;
+	nft) echo nftables ;;
+	nsenter) echo util-linux ;;
+	ssh) echo openssh-client ;;
+	*) echo "$1" ;;
+	esac
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	elif [ -t 0 ]; then
+		sudo "$@"
+	else
+		sudo -n "$@"
+	fi
+}
+
+missing='' packages=''
+for program; do
+	if ! command -v "$program" >/dev/null; then
+		missing="$missing $program" packages="$packages $(package "$program")"
+	fi
+done
+[ -n "$missing" ] || exit 0
+
+if command -v apt-get >/dev/null; then
+	echo "Installing$packages" >&2
+	as_root apt-get update -qq || true # the lists in hand may do
+	# shellcheck disable=SC2086 # a list of words
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages >&2 && exit 0
+fi
+echo "Install these programs, then try again:$missing" >&2
+echo "On Debian and Ubuntu: sudo apt-get install$packages" >&2
+exit 1
