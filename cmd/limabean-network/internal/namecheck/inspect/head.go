@@ -77,8 +77,10 @@ func checkRequest(s *Stream, b []byte) (request, *Refusal) {
 		return request{}, badHTTP(fields.fault)
 	case !bytes.HasSuffix(line, []byte("\r")):
 		return request{}, badHTTP(faultLineEnd)
+	case miscased(req.Method, http.MethodHead), miscased(req.Method, http.MethodConnect):
+		return request{}, badHTTP("servers differ on whether this method's response has a body")
 	case fields.framings > 1, fields.coded && len(req.TransferEncoding) == 0:
-		return request{}, badHTTP("the body's length is ambiguous")
+		return request{}, badHTTP(faultLength)
 	}
 	return request{
 		exchange: exchange{
@@ -92,6 +94,10 @@ func checkRequest(s *Stream, b []byte) (request, *Refusal) {
 		expects:  req.Header["Expect"] != nil,
 		bodyless: !takesBody(req.Method),
 	}, nil
+}
+
+func miscased(method, standard string) bool {
+	return method != standard && strings.EqualFold(method, standard)
 }
 
 func takesBody(method string) bool {
@@ -164,7 +170,10 @@ func carriesHosts(h http.Header) bool {
 	return false
 }
 
-const faultLineEnd = "a line does not end in CRLF"
+const (
+	faultLineEnd = "a line does not end in CRLF"
+	faultLength  = "the body's length is ambiguous"
+)
 
 // fields is what net/http forgives in a head, or drops from it.
 type fields struct {
@@ -199,10 +208,10 @@ func scanFields(lines []byte) (f fields) {
 		case "content-length":
 			f.framings++
 			if value == "" || len(value) > 1 && value[0] == '0' { // octal, to some
-				f.fault = "the body's length is ambiguous"
+				f.fault = faultLength
 			}
 		case "content_length", "transfer_encoding":
-			f.fault = "the body's length is ambiguous"
+			f.fault = faultLength
 		}
 	}
 	return f

@@ -64,6 +64,7 @@ var requests = map[string]struct {
 	"bare CR":             {"", post + "A: b\rHost: evil.test\r\n\r\n", BadHTTP},
 	"bare LF":             {"", post + "A: b\n\n", BadHTTP},
 	"bare LF, first line": {"", "GET / HTTP/1.1\nHost: good.test\r\n\r\n", BadHTTP},
+	"head in lower case":  {"", "head / HTTP/1.1\r\nHost: good.test\r\n\r\n", BadHTTP},
 	"HTTP/0.9":            {"", "GET /\r\n", BadHTTP},
 	"HTTP/2":              {"", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Cleartext},
 	"HTTP/2 later":        {goodGet, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Cleartext},
