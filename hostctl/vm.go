@@ -110,8 +110,8 @@ func (h *Host) describe(name string, inst *lima.Instance) *VM {
 		vm.Status = statusUnfinished
 	case inst == nil:
 		return nil
-	case len(inst.Errors) > 0 && def != nil:
-		vm.Status = statusBroken // Lima may have given no configuration to go by
+	case len(inst.Errors) > 0 && len(inst.Config.Mounts) == 0 && def != nil:
+		vm.Status = statusBroken // Lima couldn't load its configuration
 	case !h.mountsPolicy(name, &inst.Config):
 		return nil
 	case statusSocket(inst) == "":
