@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
@@ -65,28 +66,26 @@ func auditTable(s api.Status, fix string) Finding {
 	return finding("firewall", "the table is intact", err, fix)
 }
 
-// probeName can belong to nobody (RFC 2606).
-const probeName = "limabean-doctor.example"
-
 // probeUnlisted has the guest's resolver library look up an unlisted name. The
 // user's shell could fake the failure, so the service must have counted it too.
 func probeUnlisted(ctx context.Context, vm string, c *api.Client) error {
+	const name = string(learn.ProbeName)
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	before, err := c.Status(ctx)
 	if err != nil {
 		return err
 	}
-	code, err := lima.Shell(ctx, vm, "", []string{"getent", "hosts", probeName + "."}, nil, io.Discard, io.Discard)
+	code, err := lima.Shell(ctx, vm, "", []string{"getent", "hosts", name + "."}, nil, io.Discard, io.Discard)
 	if err != nil {
 		return err
 	}
 	if code == 0 {
-		return errors.New(probeName + " resolved")
+		return errors.New(name + " resolved")
 	}
 	after, err := c.Status(ctx)
 	if err == nil && after.Counters.Blocked == before.Counters.Blocked {
-		return errors.New("the service didn't refuse the guest's lookup of " + probeName)
+		return errors.New("the service didn't refuse the guest's lookup of " + name)
 	}
 	return err
 }
