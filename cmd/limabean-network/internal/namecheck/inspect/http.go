@@ -124,7 +124,7 @@ func couldBeResponse(b []byte) bool {
 // reports whether it made sense.
 func (h *httpPhase) responseHead(s *Stream, head []byte) (bool, error) {
 	asked := h.pending[0]
-	resp, err := parseResponse(head)
+	resp, err := parseResponse(head) //nolint:bodyclose // only the head is parsed
 	if err != nil {
 		return false, nil
 	}

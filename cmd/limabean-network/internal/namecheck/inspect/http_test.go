@@ -64,7 +64,6 @@ var requests = map[string]struct {
 	"bare CR":             {"", post + "A: b\rHost: evil.test\r\n\r\n", BadHTTP},
 	"bare LF":             {"", post + "A: b\n\n", BadHTTP},
 	"bare LF, first line": {"", "GET / HTTP/1.1\nHost: good.test\r\n\r\n", BadHTTP},
-	"head in lower case":  {"", "head / HTTP/1.1\r\nHost: good.test\r\n\r\n", BadHTTP},
 	"HTTP/0.9":            {"", "GET /\r\n", BadHTTP},
 	"HTTP/2":              {"", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Cleartext},
 	"HTTP/2 later":        {goodGet, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Cleartext},
@@ -145,6 +144,9 @@ func TestUpgrade(t *testing.T) {
 	})
 	everyWay(t, "a 101 inside an endless body", func(r *relay) {
 		r.client(goodGet+upgrade+evilGet).server("HTTP/1.1 200 OK\r\n\r\n"+switching).want(goodGet+upgrade, "")
+	})
+	t.Run("a 101 inside the body that a miscased HEAD might have", func(t *testing.T) {
+		newRelay(t, 80, 0).client("head"+goodGet[3:]+upgrade).want("", BadHTTP)
 	})
 	everyWay(t, "a 101 unasked", func(r *relay) {
 		r.client(goodGet).server(switching).client(evilGet).want(goodGet, policy.NotListed)
