@@ -84,3 +84,11 @@ dist:
 # Real Lima VMs; see docs/testing-vm.md. RUN picks tests, as go test -run does.
 test-vm:
 	go test -C test/vm -tags vm -count=1 -v -parallel 2 -timeout 2h -run '$(RUN)' $(ARGS)
+
+.PHONY: bench
+
+# ROW picks benchmarks by name, as in ROW='Cached|Blocked'. See docs/performance.md.
+ROUNDS ?= 5
+bench:
+	@test/clients.sh nsenter ip nft dnsmasq dnsperf haproxy
+	cd test/bench && go test -tags bench -count=1 -timeout 30m -run '^Test($(or $(ROW),.*))$$' -rounds $(ROUNDS)
