@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/limabean/limabean/hostctl"
 	"github.com/limabean/limabean/policy"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -14,6 +16,7 @@ func (s *server) addTools(srv *sdk.Server) {
 	addTool(s, srv, &sdk.Tool{
 		Name:        "create_vm",
 		Description: "Create and start a Linux VM with git, build tools, Python, Node and Docker. It takes minutes. Its allowlist and lock can't be changed afterwards.",
+		InputSchema: createSchema(),
 		Annotations: &sdk.ToolAnnotations{Title: "Create a VM", DestructiveHint: new(false), OpenWorldHint: new(true)},
 	}, (*call).createVM)
 	addTool(s, srv, &sdk.Tool{
@@ -56,10 +59,23 @@ type nameInput struct {
 
 type createInput struct {
 	Name   string   `json:"name" jsonschema:"a name that no VM has yet: letters, digits and hyphens"`
-	Allow  []string `json:"allow,omitempty" jsonschema:"domains (with their subdomains), addresses, or presets such as github, python, npm, go and rust. An empty list means offline. Left out, the VM gets all that the server permits"`
+	Allow  []string `json:"allow,omitempty" jsonschema:"domains (with their subdomains), addresses or presets. An empty list means offline. Left out, the VM gets all that the server permits"`
 	Locked bool     `json:"locked,omitempty" jsonschema:"take away sudo and Docker, so that nothing in the VM can lift the allowlist"`
 	CPUs   uint8    `json:"cpus,omitempty" jsonschema:"number of processors"`
 	Memory float64  `json:"memory,omitempty" jsonschema:"memory in GiB"`
+}
+
+// createSchema is createInput's, but refuses a null allow: that could mean
+// either open or offline.
+func createSchema() *jsonschema.Schema {
+	schema, err := jsonschema.For[createInput](nil)
+	if err != nil {
+		panic(err) // createInput has a field that JSON can't carry
+	}
+	allow := schema.Properties["allow"]
+	allow.Type, allow.Types = "array", nil
+	allow.Description += ". The presets are " + strings.Join(policy.Presets(), ", ")
+	return schema
 }
 
 // vmInfo is a VM without the host's paths.

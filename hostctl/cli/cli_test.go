@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/limabean/limabean/hostctl/internal/limatest"
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){
+		"limabean": func() { os.Exit(Main("v1.2.3", os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) },
+		"limactl":  limatest.Main,
+	})
+}
+
+// computer returns the environment of a computer with no VMs. Its folder has a
+// short name, because socket paths must.
+func computer() (env map[string]string, remove func(), err error) {
+	home, err := os.MkdirTemp("", "lb")
+	if err != nil {
+		return nil, nil, err
+	}
+	env = map[string]string{
+		"HOME":                  home,
+		"XDG_CONFIG_HOME":       filepath.Join(home, "config"),
+		"POLICIES":              filepath.Join(home, "config", "limabean", "network"),
+		"LIMA_HOME":             filepath.Join(home, "lima"),
+		"LIMABEAN_GUEST_BINARY": filepath.Join(home, "guest"),
+		"GORACE":                "atexit_sleep_ms=0",
+		"TZ":                    "UTC",
+	}
+	err = errors.Join(os.MkdirAll(filepath.Join(env["LIMA_HOME"], "_fake"), 0o700),
+		os.WriteFile(env["LIMABEAN_GUEST_BINARY"], limatest.GuestBinary(), 0o755))
+	return env, func() { os.RemoveAll(home) }, err
+}
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata",
+		RequireExplicitExec: true,
+		Setup: func(e *testscript.Env) error {
+			env, remove, err := computer()
+			if err != nil {
+				return err
+			}
+			e.Defer(remove)
+			for name, value := range env {
+				e.Setenv(name, value)
+			}
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "serve": serve},
+	})
+}
+
+// exits CODE ARG... runs limabean and requires that exit code.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	code := 0
+	var exit *exec.ExitError
+	if err := ts.Exec("limabean", args[1:]...); errors.As(err, &exit) {
+		code = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+// serve VM CALL FILE makes the VM's guest answer /v1/CALL with the file.
+func serve(ts *testscript.TestScript, _ bool, args []string) {
+	dir := filepath.Join(ts.Getenv("LIMA_HOME"), args[0], "guest")
+	ts.Check(os.MkdirAll(dir, 0o700))
+	ts.Check(os.WriteFile(filepath.Join(dir, args[1]), []byte(ts.ReadFile(args[2])), 0o600))
+}
+
+func everyCommand(cmd *cobra.Command) []*cobra.Command {
+	all := []*cobra.Command{cmd}
+	for _, child := range cmd.Commands() {
+		if !child.Hidden {
+			all = append(all, everyCommand(child)...)
+		}
+	}
+	return all
+}
+
+func newRoot() *cobra.Command { return (&app{terminal: newTerminal(nil, nil, nil)}).root() }
+
+func TestEveryHelpHasAnExampleOfItsCommand(t *testing.T) {
+	for _, cmd := range everyCommand(newRoot()) {
+		if cmd.Short == "" || !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has the summary %q and the examples %q", cmd.CommandPath(), cmd.Short, cmd.Example)
+		}
+	}
+}
+
+// commandLine finds a limabean command at the start of a line or of a code span,
+// up to where the shell or a comment takes over.
+var commandLine = regexp.MustCompile("(?m)(?:^ *(?:\\$ )?|`|-- )limabean ([^`#<>|'&\\\\\n]*)")
+
+func TestExamplesUseRealCommandsAndFlags(t *testing.T) {
+	var text strings.Builder
+	for _, cmd := range everyCommand(newRoot()) {
+		text.WriteString(cmd.Example + "\n")
+	}
+	for _, page := range []string{"commands.md", "learning.md", "agents.md"} {
+		data, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i, part := range strings.Split(string(data), "```") {
+			if i%2 == 0 {
+				part = strings.ReplaceAll(part, "\nlimabean", "\nit") // prose
+			}
+			text.WriteString(part)
+		}
+	}
+	lines := commandLine.FindAllStringSubmatch(text.String(), -1)
+	if len(lines) < 50 {
+		t.Fatalf("found only %d examples", len(lines))
+	}
+	for _, line := range lines {
+		if strings.HasPrefix(line[1], "COMMAND") {
+			continue
+		}
+		cmd, rest, err := newRoot().Find(strings.Fields(line[1]))
+		if err == nil {
+			err = cmd.ParseFlags(rest)
+		}
+		if err != nil || cmd.HasSubCommands() {
+			t.Errorf("limabean %s: got as far as %q: %v", line[1], cmd.CommandPath(), err)
+		}
+	}
+}

@@ -1,0 +1,334 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// agent is an MCP client of `limabean mcp`, on a computer of its own.
+type agent struct {
+	*testing.T
+	env      map[string]string
+	session  *sdk.ClientSession
+	server   *exec.Cmd
+	input    io.WriteCloser // the server's
+	progress atomic.Int32
+}
+
+type object = map[string]any
+
+// result has the fields of all the tools' results.
+type result struct {
+	Name, Status, Network, Mode, Stdout, Stderr string
+	Locked, Truncated                           bool
+	CPUs, Omitted                               int
+	Memory                                      float64
+	Rules, Notes                                []string
+	VMs                                         []result
+	Entries, Blocked                            []struct{ Name string }
+	ExitCode                                    int    `json:"exit_code"`
+	TimedOut                                    bool   `json:"timed_out"`
+	AllowCommand                                string `json:"allow_command"`
+}
+
+func newAgent(t *testing.T, flags ...string) *agent {
+	t.Parallel()
+	env, remove, err := computer()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(remove)
+	a := &agent{T: t, env: env}
+	a.server = a.command("limabean", append([]string{"mcp"}, flags...)...)
+	client := sdk.NewClient(&sdk.Implementation{Name: "test"}, &sdk.ClientOptions{
+		ProgressNotificationHandler: func(context.Context, *sdk.ProgressNotificationClientRequest) { a.progress.Add(1) },
+	})
+	a.input, _ = a.server.StdinPipe()
+	output, _ := a.server.StdoutPipe()
+	if err := a.server.Start(); err != nil {
+		t.Fatal(err)
+	}
+	if a.session, err = client.Connect(t.Context(), &sdk.IOTransport{Reader: io.NopCloser(output), Writer: a.input}, nil); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		a.session.Close()
+		if err := a.server.Wait(); err != nil {
+			t.Errorf("the server didn't end cleanly: %v", err)
+		}
+	})
+	return a
+}
+
+func (a *agent) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Env = os.Environ()
+	for name, value := range a.env {
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	return cmd
+}
+
+// person runs a command on the host, as the computer's owner would.
+func (a *agent) person(line string) {
+	a.Helper()
+	if out, err := a.command("sh", "-c", line).CombinedOutput(); err != nil {
+		a.Fatalf("%s: %v\n%s", line, err, out)
+	}
+}
+
+func (a *agent) try(tool string, args object) (r result, failure string) {
+	a.Helper()
+	params := &sdk.CallToolParams{Name: tool, Arguments: args}
+	params.SetProgressToken("token")
+	reply, err := a.session.CallTool(a.Context(), params)
+	if err != nil {
+		return r, err.Error()
+	}
+	if reply.IsError {
+		return r, reply.Content[0].(*sdk.TextContent).Text
+	}
+	data, err := json.Marshal(reply.StructuredContent)
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	if err != nil {
+		a.Fatal(err)
+	}
+	return r, ""
+}
+
+func (a *agent) call(tool string, args object) result {
+	a.Helper()
+	r, failure := a.try(tool, args)
+	if failure != "" {
+		a.Fatalf("%s %v: %s", tool, args, failure)
+	}
+	return r
+}
+
+func (a *agent) refused(tool string, args object, want string) {
+	a.Helper()
+	if r, failure := a.try(tool, args); failure == "" || !strings.Contains(failure, want) {
+		a.Errorf("%s %v: got %+v and the error %q, want an error with %q", tool, args, r, failure, want)
+	}
+}
+
+func (a *agent) names() (names []string) {
+	for _, vm := range a.call("list_vms", object{}).VMs {
+		names = append(names, vm.Name)
+	}
+	return names
+}
+
+func (a *agent) inLima(elem ...string) string {
+	return filepath.Join(append([]string{a.env["LIMA_HOME"]}, elem...)...)
+}
+
+func (a *agent) eventually(what string, done func() bool) {
+	a.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			a.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func TestMCPOffersOnlyItsTools(t *testing.T) {
+	a := newAgent(t)
+	list, err := a.session.ListTools(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var names, readOnly []string
+	for _, tool := range list.Tools {
+		if tool.Annotations == nil || tool.OutputSchema == nil {
+			t.Fatalf("%s lacks annotations or an output schema", tool.Name)
+		}
+		if names = append(names, tool.Name); tool.Annotations.ReadOnlyHint {
+			readOnly = append(readOnly, tool.Name)
+		}
+	}
+	if got := strings.Join(names, " "); got != "create_vm list_vms network_log run_in_vm start_vm stop_vm" {
+		t.Errorf("tools: %s", got)
+	}
+	if got := strings.Join(readOnly, " "); got != "list_vms network_log" {
+		t.Errorf("read-only tools: %s", got)
+	}
+	a.refused("delete_vm", object{"name": "box"}, "delete_vm")
+}
+
+func TestMCPLifeOfAVM(t *testing.T) {
+	a := newAgent(t, "--allow-destructive")
+	vm := a.call("create_vm", object{"name": "box", "allow": []string{"python"}, "locked": true, "cpus": 2, "memory": 1.5})
+	if vm.Status != "running" || vm.Network != "2 domains, locked" || vm.CPUs != 2 || vm.Memory != 1.5 ||
+		!slices.Equal(vm.Rules, []string{"allow pypi.org", "allow pythonhosted.org"}) {
+		t.Errorf("created %+v", vm)
+	}
+	a.eventually("progress", func() bool { return a.progress.Load() > 0 })
+
+	a.call("stop_vm", object{"name": "box"})
+	a.refused("run_in_vm", object{"name": "box", "command": "true"}, "box is stopped")
+	if vm := a.call("start_vm", object{"name": "box"}); vm.Status != "running" || vm.Network != "2 domains, locked" {
+		t.Errorf("started %+v", vm)
+	}
+	a.call("delete_vm", object{"name": "box"})
+	if names := a.names(); len(names) > 0 || exists(a.inLima("box")) {
+		t.Errorf("left after deleting: %q", names)
+	}
+}
+
+func TestMCPEmptyAllowIsOffline(t *testing.T) {
+	a := newAgent(t)
+	if vm := a.call("create_vm", object{"name": "empty", "allow": []string{}}); vm.Network != "offline" {
+		t.Errorf("with an empty list: %s", vm.Network)
+	}
+	if vm := a.call("create_vm", object{"name": "absent"}); vm.Network != "open" || !slices.Contains(vm.Notes, "its network is open") {
+		t.Errorf("without a list: %+v", vm)
+	}
+	a.refused("create_vm", object{"name": "blank", "allow": []string{""}}, "empty")
+	a.refused("create_vm", object{"name": "null", "allow": nil}, "null")
+}
+
+func TestMCPCannotWidenOrReachTheHost(t *testing.T) {
+	a := newAgent(t, "--allow-destructive")
+	a.person(`limabean up agent --allow github --locked && limabean stop agent && cp $POLICIES/agent/network.conf $HOME/before
+		echo 'cpus: 1' >$HOME/plain.yaml && limactl create --name=plain $HOME/plain.yaml && limactl start plain`)
+
+	a.refused("create_vm", object{"name": "agent"}, "taken")
+	a.refused("create_vm", object{"name": "AGENT"}, "case")
+	a.refused("start_vm", object{"name": "agent", "allow": []string{"npm"}}, "allow")
+	a.refused("start_vm", object{"name": "ghost"}, "no VM named")
+	for _, field := range []string{"mount", "template", "policy"} {
+		a.refused("create_vm", object{"name": "new", field: a.env["HOME"]}, field)
+	}
+	for _, name := range []string{"../agent", "--debug", "a;b", "template:default", ""} {
+		a.refused("create_vm", object{"name": name}, "name")
+		a.refused("run_in_vm", object{"name": name, "command": "true"}, "name")
+	}
+	for _, tool := range []string{"create_vm", "start_vm", "stop_vm", "delete_vm", "network_log"} {
+		a.refused(tool, object{"name": "plain"}, "not one of limabean's")
+	}
+	a.refused("run_in_vm", object{"name": "plain", "command": "touch ran"}, "not one of limabean's")
+
+	if names := a.names(); !slices.Equal(names, []string{"agent"}) {
+		t.Errorf("listed %q", names)
+	}
+	a.person(`cmp $POLICIES/agent/network.conf $HOME/before && test -e $LIMA_HOME/plain/running && ! test -e $LIMA_HOME/plain/home/ran`)
+}
+
+func TestMCPMaxAllow(t *testing.T) {
+	a := newAgent(t, "--allow-destructive", "--max-allow", "github", "python")
+	if vm := a.call("create_vm", object{"name": "all", "locked": false}); vm.Network != "6 domains, locked" {
+		t.Errorf("without a list: %s", vm.Network)
+	}
+	if vm := a.call("create_vm", object{"name": "none", "allow": []string{}}); vm.Network != "offline, locked" {
+		t.Errorf("with an empty list: %s", vm.Network)
+	}
+	if vm := a.call("create_vm", object{"name": "sub", "allow": []string{"api.github.com"}}); !slices.Contains(vm.Rules, "deny 10.0.0.0/8") {
+		t.Errorf("a subdomain may reach private addresses: %q", vm.Rules)
+	}
+	a.call("run_in_vm", object{"name": "sub", "command": "true"})
+	for _, beyond := range []string{"npm", "github.com,example.org", "https://github.com@example.org/", "0.0.0.0/0", "host.lima.internal"} {
+		a.refused("create_vm", object{"name": "wide", "allow": []string{beyond}}, "--max-allow")
+	}
+
+	// The confinement follows what the person does to a policy later.
+	a.person("limabean up mine --allow github && limabean network allow all example.org && limabean network learn none")
+	for _, name := range []string{"mine", "all", "none"} {
+		for _, tool := range []string{"start_vm", "stop_vm", "delete_vm", "network_log"} {
+			a.refused(tool, object{"name": name}, "--max-allow")
+		}
+		a.refused("run_in_vm", object{"name": name, "command": "touch ran"}, "--max-allow")
+		if exists(a.inLima(name, "home", "ran")) || !exists(a.inLima(name, "running")) {
+			t.Errorf("%s was used", name)
+		}
+	}
+	if names := a.names(); !slices.Equal(names, []string{"sub"}) || exists(a.inLima("wide")) {
+		t.Errorf("listed %q", names)
+	}
+
+	a.person("echo sudo still works >$LIMA_HOME/_fake/lock")
+	a.refused("run_in_vm", object{"name": "sub", "command": "true"}, "sudo still works")
+}
+
+func TestMCPRunIsBounded(t *testing.T) {
+	a := newAgent(t)
+	a.call("create_vm", object{"name": "box"})
+	run := func(command string) result { return a.call("run_in_vm", object{"name": "box", "command": command}) }
+
+	if r := run(`printf 'a\033[2J\377\n'; cat; echo "it's" >&2; exit 3`); r.ExitCode != 3 || r.Stdout != "a[2J\uFFFD\n" || r.Stderr != "it's\n" || r.Truncated {
+		t.Errorf("got %+v", r)
+	}
+	if r := run("seq 200000"); !r.Truncated || len(r.Stdout) > 33<<10 || !strings.HasPrefix(r.Stdout, "1\n2\n") || !strings.HasSuffix(r.Stdout, "\n200000\n") {
+		t.Errorf("kept %d bytes, truncated: %t", len(r.Stdout), r.Truncated)
+	}
+	if r := a.call("run_in_vm", object{"name": "box", "command": "sleep 60", "timeout_seconds": 1}); !r.TimedOut || r.ExitCode != -1 {
+		t.Errorf("got %+v", r)
+	}
+	a.refused("run_in_vm", object{"name": "box", "command": "true", "timeout_seconds": 3601}, "timeout_seconds")
+	a.refused("run_in_vm", object{"name": "box", "command": strings.Repeat("x", 33<<10)}, "longer than")
+	a.refused("run_in_vm", object{"name": "box", "command": " "}, "empty")
+}
+
+func TestMCPFailureNamesWhatWasBlocked(t *testing.T) {
+	a := newAgent(t)
+	a.call("create_vm", object{"name": "box", "allow": []string{"github"}})
+	// The stand-in's guest serves this file as its log, so a command can add to it.
+	log := func(rows string) string { return "mkdir -p ../guest; echo '[" + rows + "]' >../guest/lookups" }
+	rows := `{"name":"github.com","kind":"lookup","lookups":1,"allowed":true},{"name":"old.example.net","kind":"lookup","lookups":1,"blocked":1}`
+	if r := a.call("run_in_vm", object{"name": "box", "command": log(rows)}); r.Blocked != nil || r.AllowCommand != "" {
+		t.Errorf("a command that succeeded got %+v", r)
+	}
+
+	rows += `,{"name":"files.pythonhosted.org","kind":"lookup","lookups":2,"blocked":2}`
+	r := a.call("run_in_vm", object{"name": "box", "command": log(rows) + "; exit 1"})
+	if len(r.Blocked) != 1 || r.Blocked[0].Name != "files.pythonhosted.org" || r.AllowCommand != "limabean network allow box pythonhosted.org" {
+		t.Errorf("a command that failed got %+v", r)
+	}
+	r = a.call("network_log", object{"name": "box", "blocked": true})
+	if len(r.Entries) != 2 || r.AllowCommand != "limabean network allow box example.net pythonhosted.org" {
+		t.Errorf("the log is %+v", r)
+	}
+}
+
+func TestMCPServerThatEndsStopsAHalfMadeVM(t *testing.T) {
+	for name, end := range map[string]func(*agent) error{
+		"signal":     func(a *agent) error { return a.server.Process.Signal(os.Interrupt) },
+		"disconnect": func(a *agent) error { return a.input.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAgent(t)
+			a.person(`echo '{}' >$LIMA_HOME/_fake/boot.json`)
+			done := make(chan string)
+			go func() {
+				_, failure := a.try("create_vm", object{"name": "box", "allow": []string{"github"}})
+				done <- failure
+			}()
+			a.eventually("the boot", func() bool { return exists(a.inLima("box", "running")) })
+			if err := end(a); err != nil {
+				t.Error(err)
+			}
+			if <-done == "" {
+				t.Error("create_vm succeeded")
+			}
+			a.eventually("the VM to stop", func() bool { return !exists(a.inLima("box", "running")) })
+		})
+	}
+}
