@@ -45,6 +45,7 @@ func (h *Host) change(ctx context.Context, name string, edit func(*policy.File) 
 	for _, w := range newWarnings(&before, after) {
 		h.note("%s", w)
 	}
+	h.progress("Waiting for %s to confirm", name)
 	c.Applied, err = h.enforce(ctx, vm)
 	return c, err
 }

@@ -49,6 +49,7 @@ its allow rules and put them in force. Learn only from work that you trust.`,
 
 func (a *app) finishLearning(ctx context.Context, h *hostctl.Host, name string, o hostctl.FinishOptions, asJSON bool) error {
 	proposal, change, err := h.FinishLearning(ctx, name, o)
+	a.endProgress()
 	if err != nil && change.Policy == nil {
 		return err
 	}
