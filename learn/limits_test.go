@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -71,7 +72,10 @@ func TestNameThatEscapesMakeLongIsFoldedButLoggedWhole(t *testing.T) {
 // The worst case: every name is as long as can be, and has a registered domain
 // of its own.
 func TestFloodOfAMillionLongNames(t *testing.T) {
-	const flood = 1_000_000
+	flood := 1_000_000
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		flood = 100_000 // past every limit still, in a tenth of the time
+	}
 	padding := strings.Repeat(strings.Repeat("x", 60)+".", 3)
 	long := func(i int) policy.Name { return policy.Name(fmt.Sprintf("%s%063d.com", padding, i)) }
 	c := newConfig(t)
@@ -106,7 +110,7 @@ func TestFloodOfAMillionLongNames(t *testing.T) {
 	for _, e := range entries {
 		total += e.Lookups
 	}
-	if total != flood+1 || entries[0].Name != "early.example.com" || r.Err() != nil {
+	if total != uint64(flood)+1 || entries[0].Name != "early.example.com" || r.Err() != nil {
 		t.Errorf("%d lookups counted, the first for %s; error %v", total, entries[0].Name, r.Err())
 	}
 	proposal := Propose(r.Learned(), compile(t, "learn"), false)

@@ -149,7 +149,7 @@ var badFiles = []struct{ text, want string }{
 	{"allow a.com until 2027-01-05T10:00:00", "the zone"},
 	{"allow a.com until 0001-01-01T00:00:00Z", "bad time"},
 	{"allow a.com until 9999-12-31T23:59:59-01:00", "bad time"},
-	{"allow a.com untill 2027-01-05T10:00:00Z", "a time limit is written"},
+	{"allow a.com unitl 2027-01-05T10:00:00Z", "a time limit is written"},
 	{"allow a.com for 30m", "a time limit is written"},
 	{"allow b\xfccher.example", "UTF-8"},
 	{"#\x00 \x00a\x00", "save the file as UTF-8"},
