@@ -92,7 +92,7 @@ func (a *app) root() *cobra.Command {
 	root.SetOut(a.out)
 	root.SetErr(a.err)
 	root.SetVersionTemplate("limabean {{.Version}}\n")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
+	root.SetFlagErrorFunc(flagError)
 	root.SetHelpCommand(helpCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
@@ -142,6 +142,14 @@ func unknownCommand(parent *cobra.Command, name string) error {
 		}
 	}
 	return &hostctl.Error{Kind: hostctl.ErrUsage, Err: fmt.Errorf("unknown command %q", name), Hint: hint}
+}
+
+// flagError blames a misspelt command, if there is one, rather than its flags.
+func flagError(cmd *cobra.Command, err error) error {
+	if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 {
+		return unknownCommand(cmd, cmd.Flags().Arg(0))
+	}
+	return usageError(cmd, "%w", err)
 }
 
 func helpCommand() *cobra.Command {

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
-	"math"
+	"errors"
+	"regexp"
+	"strconv"
 
 	"github.com/limabean/limabean/hostctl"
 	"github.com/limabean/limabean/policy"
@@ -46,8 +48,8 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
 	f.StringArrayVar(&o.Mounts, "mount", nil, "share the folder `DIR[:w]`, read-only without :w (repeatable)")
 	f.IntVar(&o.CPUs, "cpus", 0, "give it `N` processors")
-	f.Float64Var(&o.Memory, "memory", 0, "memory in `GiB`")
-	f.Float64Var(&o.Disk, "disk", 0, "disk size in `GiB`")
+	f.Func("memory", "memory in `GiB`", gibFlag(&o.Memory))
+	f.Func("disk", "disk size in `GiB`", gibFlag(&o.Disk))
 	f.StringVar(&o.GitIdentity, "git-identity", "", "commit as `'NAME <EMAIL>'`")
 	f.BoolVar(&o.NoPush, "no-push", false, "make git push fail in the VM (a guardrail)")
 	completeFlags(cmd, completePresets, "allow", "deny")
@@ -64,12 +66,24 @@ func checkUpFlags(cmd *cobra.Command, o hostctl.UpOptions) error {
 			return usageError(cmd, "--%s is empty", name)
 		}
 	}
-	for name, value := range map[string]float64{"cpus": float64(o.CPUs), "memory": o.Memory, "disk": o.Disk} {
-		if cmd.Flags().Changed(name) && (!(value > 0) || math.IsInf(value, 0)) {
-			return usageError(cmd, "--%s must be a number above 0", name)
-		}
+	if cmd.Flags().Changed("cpus") && o.CPUs < 1 {
+		return usageError(cmd, "--cpus must be at least 1")
 	}
 	return nil
+}
+
+var gibSize = regexp.MustCompile(`(?i)^([0-9.]+) ?(g|gb|gib)?$`)
+
+// gibFlag reads a size into to. Its unit may be left out.
+func gibFlag(to *float64) func(string) error {
+	return func(text string) (err error) {
+		if m := gibSize.FindStringSubmatch(text); m != nil {
+			if *to, err = strconv.ParseFloat(m[1], 64); err == nil && *to > 0 {
+				return nil
+			}
+		}
+		return errors.New("give a number of GiB above 0, such as 8 or 0.5")
+	}
 }
 
 // announce ends up and rebuild.
