@@ -30,7 +30,7 @@ chroot "$root" update-initramfs -c -k all
 cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
 cp "$root"/boot/initrd.img-* "$out/initrd.img"
 
-chroot "$root" sh -c 'cd /var/tmp && dpkg-scanpackages . >Packages'
+chroot "$root" sh -c 'cd /var/tmp && mv gh_*.deb gh.deb && dpkg-scanpackages . >Packages'
 mv "$root"/var/tmp/*.deb "$root/var/tmp/Packages" "$out/apt"
 
 # The tests' way in as root, which the VM's user has no part in.
