@@ -28,6 +28,7 @@ $(LINT):
 # Lab tests build the programs that they run, which Go's test cache can't see.
 # They spend most of their time waiting, so more of them run than there are cores.
 GOTEST = go test -race -count=1 -parallel 6
+FLOODS = go test -count=1 ./test/e2e -run ^TestUnderFlood
 
 .PHONY: demo test soak
 
@@ -38,7 +39,8 @@ demo:
 test:
 ifeq ($(GOOS),linux)
 	@test/clients.sh
-	$(GOTEST) ./...
+	$(GOTEST) -skip ^TestUnderFlood ./...
+	$(FLOODS)
 else
 	$(GOTEST) ./...
 	@test/left-out.sh
@@ -46,7 +48,8 @@ endif
 
 soak:
 	@test/clients.sh
-	$(GOTEST) -timeout 30m -v ./test/e2e -soak -run 'Flood|StalledReaders|ManyPolicyChanges|KilledAtAnyMoment|Model'
+	$(FLOODS) -timeout 20m -v -soak
+	$(GOTEST) ./test/e2e -run 'InBulk|ManyPolicyChanges|KilledAtAnyMoment|Model' -timeout 30m -v -soak
 
 PREFIX ?= /usr/local
 DIST ?= dist

@@ -86,11 +86,9 @@ func TestRotatingAnswersAllStayReachable(t *testing.T) {
 // pass lets time go by with no connection open or remembered.
 func (w *world) pass(d time.Duration) {
 	w.t.Helper()
-	w.forgetConnections()
+	w.Guest.ForgetConnections()
 	w.service.StepClock(d, d)
 }
-
-func (w *world) forgetConnections() { w.Guest.MustRun("conntrack", "--flush") }
 
 func TestAddressOutlivesItsTTLByTwelveHours(t *testing.T) {
 	t.Parallel()
@@ -113,7 +111,7 @@ func TestWallClockJumpsLoseNoAddress(t *testing.T) {
 	w := startLabserve(t, allowOne)
 	w.Guest.Resolve("allowed.test")
 	for _, jump := range []time.Duration{72 * time.Hour, -1000 * time.Hour} {
-		w.forgetConnections()
+		w.Guest.ForgetConnections()
 		w.service.StepClock(0, jump)
 		w.wantReachable(allowedAddrs...)
 	}

@@ -20,7 +20,9 @@ import (
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
-// Floods don't run beside other tests, and use the plain build, whose memory is what users get.
+// The TestUnderFlood tests don't run beside others, and use the plain build,
+// whose memory is what users get. The Makefile runs them without the race
+// detector, which would only slow down the flood.
 
 const (
 	memoryLimit  = 96 << 20
@@ -102,7 +104,7 @@ func (w *world) wantExactCount(count int) {
 	}
 }
 
-func TestFloodOfBlockedNames(t *testing.T) {
+func TestUnderFloodOfBlockedNames(t *testing.T) {
 	count := scale(120_000, 1_000_000)
 	underFlood(t, allowOne, func(w *world) {
 		w.flood(count, func(n int) string { return fmt.Sprintf("%ssite%d.com", padding, n) }, dns.RcodeNameError)
@@ -113,7 +115,7 @@ func TestFloodOfBlockedNames(t *testing.T) {
 	})
 }
 
-func TestFloodOfAllowedNames(t *testing.T) {
+func TestUnderFloodOfAllowedNames(t *testing.T) {
 	count := scale(70_000, 1_000_000)
 	for mode, policy := range map[string]string{"allowlist": allowOne, "learning": "learn\n"} {
 		t.Run(mode, func(t *testing.T) {
@@ -138,7 +140,7 @@ func TestFloodOfAllowedNames(t *testing.T) {
 	}
 }
 
-func TestFloodOfIdleConnections(t *testing.T) {
+func TestUnderFloodOfIdleConnections(t *testing.T) {
 	underFlood(t, allowOne, func(w *world) {
 		for n := range 5000 {
 			conn := w.open(w.Guest, "tcp", lab.Resolver)
@@ -150,7 +152,7 @@ func TestFloodOfIdleConnections(t *testing.T) {
 	})
 }
 
-func TestFloodOfBlockedConnections(t *testing.T) {
+func TestUnderFloodOfBlockedConnections(t *testing.T) {
 	underFlood(t, allowOne, func(w *world) {
 		socket := w.Guest.ListenUDP(at(w.Guest.Addr4, 0))
 		for n := range scale(60_000, 1_000_000) {
@@ -164,7 +166,7 @@ func TestFloodOfBlockedConnections(t *testing.T) {
 	})
 }
 
-func TestStalledReaders(t *testing.T) {
+func TestUnderFloodWithStalledReaders(t *testing.T) {
 	count := scale(60_000, 1_000_000)
 	underFlood(t, allowOne, func(w *world) {
 		stall := func(path string) net.Conn {
@@ -185,6 +187,22 @@ func TestStalledReaders(t *testing.T) {
 		w.service.SetPolicy(allowBoth)
 		w.wantEnforcing()
 	})
+}
+
+// This flood is small enough for the race detector and the check for leaked goroutines.
+func TestLookupsInBulk(t *testing.T) {
+	w := startLabserve(t, allowOne)
+	count := scale(2000, 100_000)
+	stop := repeat(t, "reading the log", func(int) error {
+		time.Sleep(100 * time.Millisecond)
+		_, err := w.service.Client().Lookups(t.Context())
+		return err
+	})
+	w.flood(count, func(n int) string { return poolName(n / 2) }, dns.RcodeSuccess)
+	w.flood(count, func(n int) string { return fmt.Sprintf("n%d.blocked.test", n/2) }, dns.RcodeNameError)
+	stop()
+	w.wantExactCount(2 * count)
+	w.wantNoTrace()
 }
 
 // fill uses up a folder's space, and returns the file that does so.

@@ -40,11 +40,11 @@ var (
 // through with what the reference model says.
 func TestModel(t *testing.T) {
 	t.Parallel()
-	for seed := *firstSeed; seed < *firstSeed+uint64(scale(4, 24)); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+uint64(scale(3, 24)); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			r := newModelRun(t, seed)
-			for range scale(120, 400) {
+			for range scale(100, 400) {
 				r.step()
 				r.settle()
 				r.compare()

@@ -88,7 +88,7 @@ func (c *conversations) wantCut() {
 	lab.Eventually(w.t, "the clients to get an error", func() bool { return c.senders.Load() == 0 })
 	for range 3 {
 		time.Sleep(150 * time.Millisecond)
-		w.forgetConnections()
+		w.Guest.ForgetConnections(c.addrs...)
 	}
 	if n := w.wire.Packets(c.addrs...) - before; n > 0 {
 		w.t.Errorf("%d more packets reached the far end: %v", n, w.wire.Seen())

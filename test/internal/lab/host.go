@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -205,6 +206,29 @@ func (h *Host) ListenUDP(at netip.AddrPort) (c *net.UDPConn) {
 	}))
 	h.t.Cleanup(func() { c.Close() })
 	return c
+}
+
+// ForgetConnections deletes the host's conntrack entries for the addresses, or with none, all of them.
+func (h *Host) ForgetConnections(addrs ...netip.Addr) {
+	h.t.Helper()
+	if len(addrs) == 0 {
+		check(h.t, h.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
+		return
+	}
+	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+		check(h.t, h.Do(func() error {
+			_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, flowsWith(addrs))
+			return err
+		}))
+	}
+}
+
+type flowsWith []netip.Addr
+
+func (addrs flowsWith) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	return slices.ContainsFunc(addrs, func(a netip.Addr) bool {
+		return flow.Forward.SrcIP.Equal(a.AsSlice()) || flow.Forward.DstIP.Equal(a.AsSlice())
+	})
 }
 
 // Refused reports whether err is an outright refusal, rather than a time-out
