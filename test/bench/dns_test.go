@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -96,15 +95,8 @@ func TestUncached(t *testing.T) {
 func TestLatency(t *testing.T) {
 	const names = 2000
 	ours, logging, _ := work(func(s *dnsServer) []float64 {
-		var micros []float64
-		for line := range strings.Lines(s.dnsperf(allowedNames(0, names), "NOERROR", "-n", "1", "-q", "1", "-v")) {
-			if words := strings.Fields(line); len(words) == 5 && words[0] == ">" {
-				seconds, err := strconv.ParseFloat(words[4], 64)
-				check(s.t, err)
-				micros = append(micros, seconds*1e6)
-			}
-		}
-		s.wantAdmitted(len(micros))
+		micros := s.oneByOne(allowedNames(0, names))
+		s.wantAdmitted(names)
 		return []float64{percentile(micros, 50), percentile(micros, 99)}
 	}).besideDnsmasq(t, lab.Recursive)
 	report(

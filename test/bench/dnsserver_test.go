@@ -157,6 +157,25 @@ func (s *dnsServer) repeat(names []string, rcode string) []float64 {
 	return s.load(names, rcode, "-l", strconv.FormatFloat(roundTime.Seconds(), 'f', -1, 64))
 }
 
+// oneByOne asks for each name when the last is answered, and returns the
+// microseconds that each took. dnsperf stalls with just one query in flight.
+func (s *dnsServer) oneByOne(names []string) (micros []float64) {
+	s.t.Helper()
+	udp, err := s.Guest.Dial("udp", lab.Resolver)
+	check(s.t, err)
+	defer udp.Close()
+	var client dns.Client
+	for _, name := range names {
+		reply, took, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", dns.TypeA), &dns.Conn{Conn: udp})
+		if err != nil || len(reply.Answer) != 1 {
+			s.t.Fatalf("%s: got %v, %v", name, reply, err)
+		}
+		micros = append(micros, took.Seconds()*1e6)
+	}
+	s.asked += len(names)
+	return micros
+}
+
 // wantAdmitted checks that the server did its whole job, by the size of the
 // guest's largest set.
 func (s *dnsServer) wantAdmitted(want int) {
