@@ -54,6 +54,7 @@ soak:
 PREFIX ?= /usr/local
 DIST ?= dist
 PLATFORMS ?= darwin-arm64 darwin-amd64 linux-arm64 linux-amd64
+ROOT_OWNED := $(if $(filter darwin,$(GOOS)),--uid 0 --gid 0,--owner=0 --group=0)
 
 # $(call tree,DIR,OS,ARCH) builds an installation in DIR. The CLI finds the guest
 # binary by its place in this tree.
@@ -77,7 +78,7 @@ dist:
 		name=limabean-$(VERSION)-$$platform; \
 		$(call tree,"$$stage/$$name",$${platform%-*},$${platform#*-}); \
 		cp -R README.md docs "$$stage/$$name"; \
-		COPYFILE_DISABLE=1 tar -C "$$stage" --owner=0 --group=0 --numeric-owner -czf "$$OUT/$$name.tar.gz" "$$name"; \
+		COPYFILE_DISABLE=1 tar -C "$$stage" $(ROOT_OWNED) --numeric-owner -czf "$$OUT/$$name.tar.gz" "$$name"; \
 		echo "$$OUT/$$name.tar.gz"; \
 	done; \
 	cd "$$OUT"; $(if $(filter darwin,$(GOOS)),shasum -a 256,sha256sum) limabean-*.tar.gz > SHA256SUMS
