@@ -3,6 +3,7 @@ package firewall
 import (
 	"maps"
 	"net/netip"
+	"runtime"
 	"slices"
 	"time"
 
@@ -62,7 +63,8 @@ func (f *Firewall) Admit(name policy.Name, addrs []netip.Addr) (ok bool, err err
 	f.mu.Unlock()
 
 	if first {
-		f.write.Lock() // others join the batch while this waits
+		runtime.Gosched() // lookups that are ready to run join now, for far less than a transaction costs
+		f.write.Lock()    // others join the batch while this waits
 		b.err = f.commit(b)
 		f.write.Unlock()
 		close(b.done)
