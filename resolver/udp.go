@@ -6,13 +6,18 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 )
 
-// udpReadBuffer lets a burst of queries wait. The kernel may grant less.
-const udpReadBuffer = 1 << 20
+const (
+	// udpReadBuffer lets a burst of queries wait. The kernel may grant less.
+	udpReadBuffer = 1 << 20
+	// maxIdleWorkers bounds the goroutines that a listener keeps for reuse.
+	maxIdleWorkers = 128
+)
 
 // ServeUDP answers queries on conn until ctx ends, when it returns nil, or
 // reading fails. Either way it closes conn and waits for its lookups.
@@ -28,8 +33,9 @@ func (r *Resolver) ServeUDP(ctx context.Context, conn *net.UDPConn) error {
 		return fmt.Errorf("serving DNS on %v: %w", conn.LocalAddr(), err)
 	}
 
-	s := &udpServer{resolver: r, conn: conn, raw: raw}
-	defer s.lookups.Wait()
+	s := &udpServer{resolver: r, conn: conn, jobs: make(chan udpJob)}
+	defer s.workers.Wait()
+	defer close(s.jobs)
 	serving, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(serving, func() { _ = conn.Close() })
@@ -49,8 +55,14 @@ func (r *Resolver) ServeUDP(ctx context.Context, conn *net.UDPConn) error {
 type udpServer struct {
 	resolver *Resolver
 	conn     *net.UDPConn
-	raw      syscall.RawConn
-	lookups  sync.WaitGroup
+	workers  sync.WaitGroup
+	idle     atomic.Int32
+	jobs     chan udpJob // to idle workers
+}
+
+type udpJob struct {
+	lookup *pending
+	from   netip.AddrPort
 }
 
 // serve queues the replies that need no waiting, and starts the other lookups.
@@ -66,10 +78,24 @@ func (s *udpServer) serve(ctx context.Context, in *batch, now time.Time) {
 			in.reply(i, req.appendReply(packet[:0], a))
 			continue
 		}
-		s.lookups.Go(func() {
-			reply := waiting.appendReply(make([]byte, 0, 512), s.resolver.finish(ctx, waiting))
-			// A reply that can't be sent is lost, as datagrams are.
-			_, _ = s.conn.WriteToUDPAddrPort(reply, from)
-		})
+		select {
+		case s.jobs <- udpJob{waiting, from}:
+		default:
+			s.workers.Go(func() { s.work(ctx, udpJob{waiting, from}) })
+		}
+	}
+}
+
+// work finishes job, and then others while there is a need. Staying on saves
+// growing a new stack for each lookup.
+func (s *udpServer) work(ctx context.Context, job udpJob) {
+	var reply []byte
+	for more := true; more; s.idle.Add(-1) {
+		reply = job.lookup.appendReply(reply[:0], s.resolver.finish(ctx, job.lookup))
+		// A reply that can't be sent is lost, as datagrams are.
+		_, _ = s.conn.WriteToUDPAddrPort(reply, job.from)
+		if more = s.idle.Add(1) <= maxIdleWorkers; more {
+			job, more = <-s.jobs
+		}
 	}
 }
