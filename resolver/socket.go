@@ -4,7 +4,6 @@ package resolver
 
 import (
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -38,6 +37,11 @@ type socket struct {
 	fd     int
 	family int
 	file   *os.File // owns fd, and ties it to the runtime's poller
+	raw    syscall.RawConn
+
+	readFunc func(fd uintptr) bool // s.read, made once
+	received int
+	errno    syscall.Errno
 
 	out [headerSize + maxNameSize + 4 + optSize]byte
 	in  [maxUDPSize + 1]byte // one more, to tell a datagram that was cut
@@ -76,9 +80,9 @@ func (p *socketPool) take(family int) (*socket, error) {
 		return nil, os.NewSyscallError("socket", err)
 	}
 	s := &socket{fd: fd, family: family, file: os.NewFile(uintptr(fd), "upstream socket")}
-	raw, err := s.file.SyscallConn()
-	if err == nil {
-		err = p.prepare(raw)
+	s.readFunc = s.read
+	if s.raw, err = s.file.SyscallConn(); err == nil {
+		err = p.prepare(s.raw)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.file.Close())
@@ -130,15 +134,29 @@ func (p *socketPool) close() {
 }
 
 func (s *socket) connect(server netip.AddrPort) error {
-	addr, port := server.Addr(), int(server.Port())
+	addr := server.Addr()
+	// The two families have the same layout up to the port.
+	to := unix.RawSockaddrInet6{Family: uint16(s.family), Addr: addr.As16()}
+	be.PutUint16((*[2]byte)(unsafe.Pointer(&to.Port))[:], server.Port())
 	if s.family == unix.AF_INET {
-		return unix.Connect(s.fd, &unix.SockaddrInet4{Addr: addr.As4(), Port: port})
+		(*unix.RawSockaddrInet4)(unsafe.Pointer(&to)).Addr = addr.As4()
 	}
 	zone, err := zoneIndex(addr.Zone())
 	if err != nil {
 		return err
 	}
-	return unix.Connect(s.fd, &unix.SockaddrInet6{Addr: addr.As16(), Port: port, ZoneId: uint32(zone)})
+	to.Scope_id = uint32(zone)
+	if _, errno := s.call(unix.SYS_CONNECT, unsafe.Pointer(&to), unix.SizeofSockaddrInet6); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// call makes a system call that takes the socket and a buffer. None of them
+// blocks, so the scheduler isn't told.
+func (s *socket) call(trap uintptr, buf unsafe.Pointer, size int) (int, syscall.Errno) {
+	n, _, errno := unix.RawSyscall(trap, uintptr(s.fd), uintptr(buf), uintptr(size))
+	return int(n), errno
 }
 
 // zoneIndex returns the interface that an IPv6 zone gives by name or number.
@@ -160,11 +178,10 @@ func zoneIndex(zone string) (int, error) {
 // datagram nor an error behind.
 func (s *socket) reset() bool {
 	none := unix.RawSockaddr{Family: unix.AF_UNSPEC}
-	if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(s.fd), uintptr(unsafe.Pointer(&none)), unsafe.Sizeof(none)); errno != 0 {
+	if _, errno := s.call(unix.SYS_CONNECT, unsafe.Pointer(&none), int(unsafe.Sizeof(none))); errno != 0 {
 		return false
 	}
-	_, err := unix.Read(s.fd, s.in[:])
-	return errors.Is(err, unix.EAGAIN)
+	return !s.read(0)
 }
 
 func (s *socket) setDeadline(t time.Time) error {
@@ -172,15 +189,25 @@ func (s *socket) setDeadline(t time.Time) error {
 }
 
 func (s *socket) send(packet []byte) error {
-	_, err := unix.Write(s.fd, packet)
-	return os.NewSyscallError("write", err)
+	if _, errno := s.call(unix.SYS_WRITE, unsafe.Pointer(&packet[0]), len(packet)); errno != 0 {
+		return os.NewSyscallError("write", errno)
+	}
+	return nil
 }
 
-// receive returns the next datagram, which is valid until the next call.
+// receive waits for a datagram, which is valid until the next call.
 func (s *socket) receive() ([]byte, error) {
-	n, err := s.file.Read(s.in[:])
-	if errors.Is(err, io.EOF) { // an empty datagram
-		err = nil
+	if err := s.raw.Read(s.readFunc); err != nil {
+		return nil, err
 	}
-	return s.in[:n], err
+	if s.errno != 0 {
+		return nil, os.NewSyscallError("read", s.errno)
+	}
+	return s.in[:s.received], nil
+}
+
+// read reports whether a datagram or an error was waiting.
+func (s *socket) read(uintptr) bool {
+	s.received, s.errno = s.call(unix.SYS_READ, unsafe.Pointer(&s.in), len(s.in))
+	return s.errno != unix.EAGAIN
 }
