@@ -24,12 +24,14 @@ const bootMark = "# limabean:"
 
 // bootScript hands each boot to the guest binary, once the mounts are there and
 // before anything of the user's starts. The find stops cloud-init from writing
-// ssh keys through a link as root.
+// ssh keys through a link as root. The remount is for the boot that adopts a VM:
+// its old fstab gave the policy folder a cache, which would hide every change.
 const bootScript = bootMark + ` holds back the user's jobs until the host's policy is in force.
 find '{{.Home}}/.ssh' -maxdepth 1 -type l \( -name .ssh -o -name 'authorized_keys*' \) -delete 2>/dev/null
 systemd-run --unit=limabean-boot --no-block --service-type=oneshot -p DefaultDependencies=no \
   -p 'After=cloud-init.service cloud-init-network.service' -p Before=basic.target -p StandardError=journal+console \
-  /bin/sh -c 'findmnt -t 9p,virtiofs /mnt/host/limabean && /mnt/host/limabean/limabean-network boot {{.User}} || /usr/local/bin/limabean-network boot {{.User}}'
+  /bin/sh -c 'findmnt -t 9p -no OPTIONS /mnt/host/limabean | grep -qE "cache|loose|mmap" && umount /mnt/host/limabean && mount /mnt/host/limabean
+    findmnt -t 9p,virtiofs /mnt/host/limabean && /mnt/host/limabean/limabean-network boot {{.User}} || /usr/local/bin/limabean-network boot {{.User}}'
 `
 
 var proxyVariables = []string{
