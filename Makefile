@@ -96,3 +96,9 @@ ROUNDS ?= 5
 bench:
 	@test/clients.sh nsenter ip nft dnsmasq dnsperf haproxy
 	cd test/bench && go test -tags bench -count=1 -timeout 30m -run '^Test($(or $(ROW),.*))$$' -rounds $(ROUNDS)
+
+.PHONY: run
+
+# One command under an allowlist, with no VM; see docs/run.md. A shell reads ARGS, and make doesn't.
+run: build
+	@bin/limabean run $(value ARGS)

@@ -46,6 +46,15 @@ func guestBinaryPlaces(arch string) []string {
 	}
 }
 
+// GuestBinary returns the absolute path of the guest binary for this computer's architecture.
+func GuestBinary() (string, error) {
+	path, _, err := guestBinary(runtime.GOARCH)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
+}
+
 // guestBinary finds and reads the guest binary for a Go architecture.
 func guestBinary(arch string) (path string, data []byte, err error) {
 	const hint = "install limabean again, from a whole archive or with `make install`; in a checkout, run `make build`"

@@ -8,7 +8,7 @@ if [ "$(uname -s)" != Linux ]; then
 	echo "The lab is made of Linux namespaces. Run this on Linux, such as in a Lima VM." >&2
 	exit 1
 fi
-[ $# -gt 0 ] || set -- nsenter ip nft curl git dig busybox dnsmasq ssh sudo gcc
+[ $# -gt 0 ] || set -- nsenter ip nft curl git dig busybox dnsmasq ssh sudo gcc pip3
 
 # package prints the Debian and Ubuntu packages that provide a program.
 package() {
@@ -20,6 +20,7 @@ package() {
 	ip) echo iproute2 ;;
 	nft) echo nftables ;;
 	nsenter) echo util-linux ;;
+	pip3) echo python3-pip ;;
 	ssh) echo openssh-client ;;
 	*) echo "$1" ;;
 	esac

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/local"
 	"github.com/spf13/cobra"
 )
 
@@ -39,6 +40,9 @@ type app struct {
 // Main runs limabean with args, which leave out the program's name, and returns
 // its exit code. The first interrupt asks the command to stop; the second kills it.
 func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	if code, ok := local.Helper(args); ok {
+		return code
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	context.AfterFunc(ctx, stop)
@@ -97,7 +101,7 @@ func (a *app) root() *cobra.Command {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
 		a.upCommand(), a.lsCommand(), a.sshCommand(), a.stopCommand(), a.rmCommand(), a.rebuildCommand(),
-		a.networkCommand(), a.doctorCommand(), a.mcpCommand(), completionCommand(),
+		a.networkCommand(), a.runCommand(), a.doctorCommand(), a.mcpCommand(), completionCommand(),
 	)
 	return root
 }

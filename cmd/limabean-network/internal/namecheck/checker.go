@@ -52,7 +52,8 @@ type Config struct {
 	Control func(fd uintptr) error
 	// Refused, if set, is told of each refusal before the client is.
 	Refused func(Conn)
-	// VM, if set, gives the VM's name for the command in a 403.
+	// VM, if set, gives the VM's name for the command in a 403. With
+	// none, a 403 gives the flag for `limabean run`.
 	VM  func() string
 	Log *zap.Logger
 }

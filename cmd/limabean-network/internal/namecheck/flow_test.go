@@ -191,6 +191,20 @@ func TestUpgradedBytesWaitForTheServer(t *testing.T) {
 	}
 }
 
+func TestExplanationWithNoVMGivesTheFlag(t *testing.T) {
+	deny := &policy.Rule{Deny: true, Target: policy.Target{Name: "a.test"}}
+	for want, r := range map[string]*inspect.Refusal{
+		"--allow b.a.test:80\n":        {Name: "b.a.test", Port: 80, Reason: policy.PortNotAllowed},
+		"rule that denies a.test.\n":   {Name: "b.a.test", Port: 80, Reason: policy.Denied, Rule: deny},
+		"--allow '[2001:db8::1]:80'\n": {Reason: inspect.NoName},
+	} {
+		got := explanation(r, netip.MustParseAddrPort("[2001:db8::1]:80"), "")
+		if !strings.HasSuffix(got, want) || strings.Contains(got, "limabean network") {
+			t.Errorf("want %q and no VM's command in:\n%s", want, got)
+		}
+	}
+}
+
 func TestExplanationGivesTheCommand(t *testing.T) {
 	deny := &policy.Rule{Deny: true, Target: policy.Target{Name: "a.test"}}
 	for want, r := range map[string]*inspect.Refusal{

@@ -19,8 +19,8 @@ func (c *Checker) reply(r *inspect.Refusal, dest netip.AddrPort) []byte {
 	if r.Speech == inspect.TLS {
 		return accessDenied
 	}
-	vm := "NAME"
-	if c.config.VM != nil && c.config.VM() != "" {
+	var vm string
+	if c.config.VM != nil {
 		vm = c.config.VM()
 	}
 	text := explanation(r, dest, vm)
@@ -35,17 +35,23 @@ func (c *Checker) reply(r *inspect.Refusal, dest netip.AddrPort) []byte {
 // explanation says what was refused and how to allow it. Nothing of the
 // client's goes into it but a validated name.
 func explanation(r *inspect.Refusal, dest netip.AddrPort, vm string) string {
-	const format = "limabean blocked %s (%s).\n%s, run this on the host:\n\n    limabean network %s %s %s\n"
+	what, aim, verb, target := string(r.Name), "To allow it", "allow", string(r.Name)
 	switch {
 	case r.Name == "":
-		return fmt.Sprintf(format, "a request to "+dest.String(), r,
-			"To allow that address with no check on names", "allow", vm, shellWord(dest))
+		what, aim, target = "a request to "+dest.String(), "To allow that address with no check on names", shellWord(dest)
 	case r.Rule != nil && r.Rule.Deny:
-		return fmt.Sprintf(format, r.Name, r, "To remove the rule that denies it", "rm", vm, r.Rule.Target)
+		aim, verb, target = "To remove the rule that denies it", "rm", r.Rule.Target.String()
 	case r.Reason == policy.PortNotAllowed:
-		return fmt.Sprintf(format, r.Name, r, "To allow it", "allow", vm, policy.Target{Name: r.Name, Port: r.Port})
+		target = policy.Target{Name: r.Name, Port: r.Port}.String()
 	}
-	return fmt.Sprintf(format, r.Name, r, "To allow it", "allow", vm, r.Name)
+	blocked := fmt.Sprintf("limabean blocked %s (%s).\n", what, r)
+	switch {
+	case vm != "":
+		return blocked + fmt.Sprintf("%s, run this on the host:\n\n    limabean network %s %s %s\n", aim, verb, vm, target)
+	case verb == "rm":
+		return blocked + fmt.Sprintf("To allow it, start `limabean run` without the rule that denies %s.\n", target)
+	}
+	return blocked + fmt.Sprintf("%s, give `limabean run` this flag:\n\n    --allow %s\n", aim, target)
 }
 
 // shellWord quotes the brackets of an IPv6 address, which a shell would expand.

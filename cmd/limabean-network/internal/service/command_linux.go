@@ -21,6 +21,7 @@ const heapTarget = 68 << 20
 type options struct {
 	version, policy, runDir, stateDir string
 	upstreams                         []netip.AddrPort
+	noVM                              bool
 }
 
 // Command returns the serve command.
@@ -56,6 +57,7 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 	flags.StringVar(&opts.runDir, "run-dir", "/run/limabean-network", "the `DIR` for the status socket and the log")
 	flags.StringVar(&opts.stateDir, "state-dir", "/var/lib/limabean-network", "the `DIR` for what outlasts a restart")
 	flags.StringSliceVar(&upstreams, "upstream", nil, "a DNS server's `ADDR`, with an optional port; repeatable (default: the machine's own)")
+	flags.BoolVar(&opts.noVM, "no-vm", false, "word refusals for limabean run, not for a VM")
 	return cmd
 }
 

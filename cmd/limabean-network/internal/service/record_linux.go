@@ -35,8 +35,12 @@ func (s *service) Subscribe() (<-chan api.Event, func(), error) {
 	return s.recorder.Subscribe()
 }
 
-// vmName returns the name that the host knows this VM by, which Lima puts in the host name.
-func vmName() string {
+// vmName returns the name that the host knows this VM by, which Lima puts in the
+// host name, or "" if there is no VM.
+func (s *service) vmName() string {
+	if s.opts.noVM {
+		return ""
+	}
 	host, _ := os.Hostname()
 	if name, ok := strings.CutPrefix(host, "lima-"); ok {
 		return name

@@ -120,7 +120,7 @@ func (s *service) assemble() (err error) {
 	}
 	s.resolver = resolver.New(resolver.Config{Admitter: s.firewall, Recorder: s, Control: firewall.MarkUpstream, Now: s.clock.Now, Log: s.log})
 	s.checker = namecheck.New(namecheck.Config{
-		Admitted: s.firewall.Admitted, Control: firewall.MarkChecked, Refused: s.recordRefusal, VM: vmName, Log: s.log,
+		Admitted: s.firewall.Admitted, Control: firewall.MarkChecked, Refused: s.recordRefusal, VM: s.vmName, Log: s.log,
 	})
 	return nil
 }

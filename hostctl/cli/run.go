@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/local"
+	"github.com/limabean/limabean/policy"
+	"github.com/spf13/cobra"
+)
+
+// The exit codes that shells use for a command that didn't end by itself.
+const (
+	exitCannotExecute = 126
+	exitNoCommand     = 127
+	exitSignalBase    = 128
+)
+
+type runOptions struct {
+	hostctl.PolicyOptions
+	save string
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run [FLAGS] -- COMMAND [ARGUMENT]...",
+		Short: "Limit one command's network, with no VM (Linux)",
+		Long: `Run a command that reaches only what you allow, with no VM and no root. Linux only.
+Afterwards, print what was blocked and the flags that would allow it.
+
+This limits the network, not files: the command can read and change all that you
+can, and leave code behind that later runs with no limit. For an agent that you
+don't trust, use a VM: limabean up NAME --locked.` + presetHelp(),
+		Example: `  limabean run --allow python -- pip install -r requirements.txt
+  limabean run --offline -- make test
+  limabean run --learn --save network.conf -- make deps
+  limabean run --policy network.conf -- make deps`,
+		DisableFlagsInUseLine: true,
+		Args:                  takes(many, "the command to run"),
+		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			f, err := a.runPolicy(cmd, o)
+			if err != nil {
+				return err
+			}
+			return a.runLimited(args, f, o.save)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.SetInterspersed(false) // the command's flags are its own, even without --
+	f.StringArrayVar(&o.Allow, "allow", nil, "allow `X`: a domain with its subdomains, an address or a preset (repeatable)")
+	f.StringArrayVar(&o.Deny, "deny", nil, "block `X`, whatever allows it (repeatable)")
+	f.BoolVar(&o.Offline, "offline", false, "allow nothing")
+	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
+	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
+	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
+	completeFlags(cmd, completePresets, "allow", "deny")
+	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
+	return cmd
+}
+
+// runPolicy checks the flags, and returns the policy that they make.
+func (a *app) runPolicy(cmd *cobra.Command, o runOptions) (*policy.File, error) {
+	for name, value := range map[string]string{"policy": o.File, "save": o.save} {
+		if cmd.Flags().Changed(name) && value == "" {
+			return nil, usageError(cmd, "--%s is empty", name)
+		}
+	}
+	if len(o.Allow)+len(o.Deny) == 0 && !o.Offline && !o.Learn && o.File == "" {
+		return nil, usageError(cmd, "say what the command may reach, with --allow, --deny, --offline, --policy or --learn")
+	}
+	// This Host has no VMs, and so needs no home folder.
+	f, err := new(hostctl.Host).With(a.note, nil).BuildPolicy(o.PolicyOptions)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.save != "" && f.Mode() != policy.Learning:
+		return nil, usageError(cmd, "--save goes with --learn")
+	case o.save != "":
+		return f, checkSavable(o.save)
+	case f.Mode() == policy.Open:
+		a.note("nothing is listed as allowed, so the network is open but for what is denied")
+	}
+	return f, nil
+}
+
+func (a *app) runLimited(command []string, f *policy.File, save string) error {
+	result, err := local.Run(local.Config{Command: command, Policy: f})
+	if notStarted := new(local.StartError); errors.As(err, &notStarted) {
+		a.failure(notStarted.Text, "")
+		if notStarted.NotFound {
+			return exitCode(exitNoCommand)
+		}
+		return exitCode(exitCannotExecute)
+	}
+	if err != nil {
+		return err
+	}
+	if err := a.reportRun(result, f, save); err != nil {
+		a.failure(err.Error(), hostctl.Hint(err))
+		if result.Status == 0 {
+			return exitCode(exitFailure)
+		}
+	}
+	return passOn(result.Status)
+}
+
+// passOn ends as the command did.
+func passOn(status syscall.WaitStatus) error {
+	if !status.Signaled() {
+		return exitCode(status.ExitStatus())
+	}
+	if status.Signal() == syscall.SIGINT {
+		// A shell abandons its script only if the child died of the interrupt.
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(time.Second) // another thread may be the one to get it
+	}
+	return exitCode(exitSignalBase + int(status.Signal()))
+}

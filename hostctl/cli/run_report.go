@@ -1,0 +1,182 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/local"
+	"github.com/limabean/limabean/learn"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+// maxReported keeps a report from burying the command's own output.
+const maxReported = 25
+
+// reportRun says, on standard error, what was blocked and what was learned.
+func (a *app) reportRun(r local.Result, f *policy.File, save string) error {
+	if !r.Gateway.IsValid() {
+		return nil // interrupted before the command started
+	}
+	p := f.At(time.Now(), netip.PrefixFrom(r.Gateway, r.Gateway.BitLen()))
+	a.reportBlocked(blockedIn(r, p), p, f.Offline())
+	if p.Mode() != policy.Learning {
+		return nil
+	}
+	proposal := learn.Propose(r.Learned, p, false)
+	a.reportLearned(proposal, r, len(f.Rules()) > 0)
+	if save == "" {
+		return nil
+	}
+	if err := savePolicy(save, f, proposal); err != nil {
+		return fmt.Errorf("nothing was saved: %w", err)
+	}
+	a.say("saved as %[1]s; use it with: limabean run --policy %[1]s -- COMMAND", hostctl.Quote(save))
+	return nil
+}
+
+// blockedIn returns what a run was refused, with the gateway under its name.
+func blockedIn(r local.Result, p *policy.Policy) (blocked []api.Entry) {
+	rules := p.AsAllowlist()
+	for _, e := range r.Lookups {
+		if to, err := netip.ParseAddrPort(e.Name); err == nil && to.Addr() == r.Gateway {
+			// While learning, the uplink refuses ports that the firewall lets by.
+			v := rules.Connect(policy.Host, to.Port())
+			if e.Name, e.Port = string(policy.Host), to.Port(); !v.Allowed {
+				e.Blocked, e.Reason = e.Lookups, v.Reason
+			}
+		}
+		if e.Blocked > 0 && e.Reason != learn.SearchSuffix {
+			blocked = append(blocked, e)
+		}
+	}
+	return blocked
+}
+
+func (a *app) reportBlocked(blocked []api.Entry, p *policy.Policy, offline bool) {
+	if len(blocked) == 0 {
+		return
+	}
+	lines := []string{"limabean blocked:"}
+	for _, e := range blocked[:min(len(blocked), maxReported)] {
+		lines = append(lines, fmt.Sprintf("%s (%s)", blockedName(e), e.Reason))
+	}
+	if more := len(blocked) - maxReported; more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", more))
+	}
+	a.say("%s", strings.Join(lines, "\n"))
+
+	names, addresses := learn.Suggest(blocked, p), []policy.Target(nil)
+	for _, e := range blocked {
+		to, err := netip.ParseAddrPort(e.Name)
+		switch {
+		case e.Kind != api.Connection || e.Reason == policy.Denied:
+		case e.Name == string(policy.Host):
+			names = append(names, policy.Target{Name: policy.Host, Port: e.Port})
+		case err == nil && to.Addr().IsGlobalUnicast():
+			addresses = append(addresses, policy.Target{Prefix: netip.PrefixFrom(to.Addr(), to.Addr().BitLen()), Port: to.Port()})
+		}
+	}
+	verb := "add"
+	if offline {
+		verb = "replace --offline with"
+	}
+	if len(names) > 0 {
+		a.say("to allow the names, if you trust them, %s:\n%s", verb, allowFlags(names, maxReported))
+	}
+	if len(addresses) > 0 {
+		a.say("to allow the addresses, with no check on the names used there, %s:\n%s", verb, allowFlags(addresses, maxReported))
+	}
+}
+
+func blockedName(e api.Entry) string {
+	if e.Port != 0 && !isAddress(e) {
+		return fmt.Sprintf("%s:%d", e.Name, e.Port)
+	}
+	return e.Name
+}
+
+// allowFlags returns the flags for up to limit targets, as a shell takes them.
+func allowFlags(targets []policy.Target, limit int) string {
+	var flags []string
+	for _, t := range targets[:min(len(targets), limit)] {
+		flags = append(flags, "--allow "+hostctl.Quote(t.String()))
+	}
+	return strings.Join(flags, " ")
+}
+
+func (a *app) reportLearned(p learn.Proposal, r local.Result, hadRules bool) {
+	domains := targetsOf(p.Domains)
+	switch {
+	case len(domains) > 0:
+		a.say("to allow what the command used, replace --learn with:\n%s", allowFlags(domains, len(domains)))
+	case hadRules:
+		a.say("the command used no name beyond your rules")
+	default:
+		a.say("the command used no name; to keep it so, replace --learn with:\n--offline")
+	}
+	for _, t := range domains {
+		if args, err := policy.ParseArgs(t.String()); err == nil && len(args.Notes) > 0 {
+			a.note(args.Notes[0])
+		}
+	}
+	addresses := slices.DeleteFunc(targetsOf(p.Addresses), func(t policy.Target) bool { return t.Prefix.Addr() == r.Gateway })
+	if len(addresses) > 0 {
+		a.note("it also dialled addresses that no lookup gave, which will be blocked unless you add:\n" + allowFlags(addresses, maxReported))
+	}
+	if p.Incomplete {
+		a.note("it looked up more names than can be kept apart, so the list may lack some")
+	}
+	if r.Status != 0 {
+		a.note("the command failed, so it may not have used all that it needs")
+	}
+}
+
+func targetsOf(uses []learn.Use) (targets []policy.Target) {
+	for _, u := range uses {
+		targets = append(targets, u.Target)
+	}
+	return targets
+}
+
+// checkSavable fails, before the command has done its work, if path can't be
+// written or holds something other than a policy.
+func checkSavable(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
+		if _, err := policy.Read(path); err != nil {
+			return &hostctl.Error{Kind: hostctl.ErrUsage, Err: fmt.Errorf("--save replaces nothing but a policy: %w", err), Hint: "name another file"}
+		}
+	}
+	trial, err := os.CreateTemp(filepath.Dir(behindLinks(path)), ".limabean")
+	if cause := new(fs.PathError); errors.As(err, &cause) {
+		return fmt.Errorf("--save: can't write %s: %w", path, cause.Err)
+	}
+	return errors.Join(err, trial.Close(), os.Remove(trial.Name()))
+}
+
+func behindLinks(path string) string {
+	target, _ := filepath.EvalSymlinks(path)
+	return cmp.Or(target, path)
+}
+
+// savePolicy writes the run's own rules and those that it learned.
+func savePolicy(path string, f *policy.File, p learn.Proposal) error {
+	// The command may have put something else there meanwhile.
+	if err := errors.Join(checkSavable(path), f.Add(p.Rules()...)); err != nil {
+		return err
+	}
+	f.SetLearning(false)
+	path = behindLinks(path)
+	return renameio.WriteFile(path, f.Bytes(), 0o644, renameio.WithTempDir(filepath.Dir(path)))
+}

@@ -1,0 +1,184 @@
+package local
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/local/uplink"
+	"github.com/limabean/limabean/policy"
+)
+
+// A run is the caller's side of the helpers.
+type run struct {
+	keeper, init, uplink *channel
+	processes            []*os.Process
+	signals              <-chan os.Signal
+}
+
+// Run runs the command, and returns once it and all that it started have ended.
+// The command starts only when the policy is in force, and is killed if the
+// service or the uplink fails. The program's main must call [Helper].
+func Run(cfg Config) (Result, error) {
+	guest, err := hostctl.GuestBinary()
+	if err != nil {
+		return Result{}, err
+	}
+	enforced, hostPorts, err := tighten(cfg.Policy)
+	if err != nil {
+		return Result{}, err
+	}
+	// The helpers are killed when the thread that started them ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	signals, stop := catchSignals()
+	defer stop()
+	defer reclaimTerminal()
+
+	r := &run{signals: signals}
+	defer r.end()
+	if err := r.start(); err != nil {
+		return Result{}, err
+	}
+	return r.supervise(cfg.Command, keeperOrders{guest, enforced.Bytes(), enforced.Digest()}, hostPorts)
+}
+
+// tighten returns the policy to enforce for f, and the ports of the computer's
+// loopback that f allows by name. Learning or open, the others stay closed.
+func tighten(f *policy.File) (*policy.File, policy.Ports, error) {
+	enforced := *f
+	enforced.SetLocked(true)
+	hostPorts := f.At(time.Now()).AsAllowlist().Ports(policy.Host)
+	if f.Mode() != policy.Allowlist && hostPorts.Empty() {
+		// The uplink would refuse anyway, but this way the attempts are recorded.
+		return &enforced, hostPorts, enforced.Add(policy.Rule{Deny: true, Target: policy.Target{Name: policy.Host}})
+	}
+	return &enforced, hostPorts, nil
+}
+
+// start starts the keeper and the uplink, with a channel to each, one to init,
+// and one between them for the tap device.
+func (r *run) start() error {
+	var pairs [4][2]*channel
+	for i := range pairs {
+		near, far, err := newChannel()
+		if err != nil {
+			return err
+		}
+		defer far.Close()
+		pairs[i] = [2]*channel{near, far}
+	}
+	keeper, init, link, tap := pairs[0], pairs[1], pairs[2], pairs[3]
+	defer tap[0].Close()
+	r.keeper, r.init, r.uplink = keeper[0], init[0], link[0]
+
+	p, err := startHelper(roleKeeper, standardFiles(), newNamespaces(), keeper[1], init[1], tap[1])
+	if err != nil {
+		return explainRefusal(fmt.Errorf("making namespaces: %w", err))
+	}
+	r.processes = append(r.processes, p)
+	// The library's log lines would land in the command's output.
+	p, err = startHelper(roleUplink, make([]*os.File, 3), &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}, link[1], tap[0])
+	if err != nil {
+		return fmt.Errorf("starting the uplink: %w", err)
+	}
+	r.processes = append(r.processes, p)
+	return nil
+}
+
+// newNamespaces leaves the user and group IDs as they are. Ambient capabilities
+// are the ones that outlast an exec by a user other than root.
+func newNamespaces() *syscall.SysProcAttr {
+	uid, gid := os.Geteuid(), os.Getegid()
+	return &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
+		AmbientCaps: slices.Concat(serviceCapabilities, []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SETPCAP}),
+		Pdeathsig:   unix.SIGKILL,
+	}
+}
+
+// supervise gives the helpers their orders, and acts on what they report.
+func (r *run) supervise(command []string, orders keeperOrders, hostPorts policy.Ports) (Result, error) {
+	// A helper that has gone says why in its report, so failed sends are left to that.
+	_ = r.keeper.send(orders)
+	_ = r.uplink.send(hostPorts)
+	keeper, link := r.keeper.reports(roleKeeper), r.uplink.reports(roleUplink)
+	for waiting := 2; waiting > 0; waiting-- {
+		select {
+		case ready := <-keeper:
+			if ready.Failure != nil {
+				return Result{}, ready.Failure.err()
+			}
+		case ready := <-link:
+			if ready.Failure != nil {
+				return Result{}, blame(ready.Failure, keeper)
+			}
+		case sig := <-r.signals:
+			if sig != unix.SIGWINCH {
+				return Result{Status: syscall.WaitStatus(sig.(syscall.Signal))}, nil
+			}
+			waiting++
+		}
+	}
+	_ = r.init.send(initOrders{command, ignoredAtStart})
+	return r.await(keeper, link)
+}
+
+// blame prefers the keeper's failure to the uplink's, which may only follow from it.
+func blame(uplinkFailure *failure, keeper <-chan report) error {
+	select {
+	case first := <-keeper:
+		if first.Failure != nil {
+			return first.Failure.err()
+		}
+	case <-time.After(time.Second):
+	}
+	return uplinkFailure.err()
+}
+
+// await relays signals until the keeper's last report, which follows init's end.
+func (r *run) await(keeper, link <-chan report) (Result, error) {
+	for {
+		select {
+		case sig := <-r.signals:
+			_ = r.init.send(sig.(syscall.Signal))
+		case stopped := <-link:
+			return Result{}, fmt.Errorf("the command was killed, because %w", stopped.Failure.err())
+		case last := <-keeper:
+			if last.Failure != nil {
+				return Result{}, last.Failure.err()
+			}
+			end := <-r.init.reports(roleInit)
+			if end.Failure != nil {
+				return Result{}, end.Failure.err()
+			}
+			_ = r.uplink.send(true)
+			<-link // it ends once it has flushed
+			return Result{Status: end.Status, Record: last.Record, Gateway: uplink.Gateway}, nil
+		}
+	}
+}
+
+// end kills the helpers and waits for them. The keeper is the last of its
+// namespace to go.
+func (r *run) end() {
+	for _, p := range r.processes {
+		_ = p.Kill()
+	}
+	for _, p := range r.processes {
+		_, _ = p.Wait()
+	}
+	for _, c := range []*channel{r.keeper, r.init, r.uplink} {
+		if c != nil {
+			c.Close()
+		}
+	}
+}

@@ -1,0 +1,58 @@
+//go:build linux && bench
+
+package bench
+
+import (
+	"net/http"
+	"net/netip"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/limabean/limabean/test/internal/lab"
+)
+
+const (
+	runStarts   = 9
+	runDownload = 256 << 20
+)
+
+// measureRun times commands that start with wrapper: the milliseconds that `true`
+// takes from start to exit, and curl's own figures for downloads, in MB/s.
+func measureRun(t *testing.T, wrapper ...string) []float64 {
+	in := lab.NewInternet(t)
+	in.SetNameservers(in.Upstream(lab.Recursive, netip.MustParseAddrPort("127.0.0.53:53")).Addr.Addr())
+	in.Site(siteName, site.Addr()).Mux.HandleFunc("/large", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", strconv.Itoa(runDownload))
+		zeros := make([]byte, chunk)
+		for range runDownload / chunk {
+			_, _ = w.Write(zeros) // curl fails if any is missing
+		}
+	})
+	run := func(command ...string) string { return in.MustRun("env", append(wrapper, command...)...) }
+
+	var starts []float64
+	for range runStarts {
+		began := time.Now()
+		run("true")
+		starts = append(starts, float64(time.Since(began))/float64(time.Millisecond))
+	}
+	figures := []float64{percentile(starts, 50)}
+	for _, scheme := range []string{"https", "http"} {
+		out := run("curl", "-fsS", "--http1.1", "-o", "/dev/null", "-w", "speed: %{speed_download}", scheme+"://"+siteName+"/large")
+		figures = append(figures, number(t, out, "speed:")/1e6)
+	}
+	return figures
+}
+
+func TestRun(t *testing.T) {
+	m := compare(t,
+		subject{"limabean", func(t *testing.T) []float64 { return measureRun(t, lab.CLI.Path(t), "run", "--allow", siteName, "--") }},
+		subject{"bare", func(t *testing.T) []float64 { return measureRun(t) }})
+	ours, bare := m[0], m[1]
+	underASecond := target{"< 1 s", func(r row) bool { return r.ours < 1000 }}
+	report(
+		row{"`run`: start to exit of `true`", ours[0], "bare", bare[0], " ms", underASecond},
+		row{"`run`: one HTTPS download", ours[1], "bare", bare[1], " MB/s", target{}},
+		row{"`run`: one HTTP download", ours[2], "bare", bare[2], " MB/s", target{}})
+}
