@@ -94,7 +94,7 @@ test-vm:
 # ROW picks benchmarks by name, as in ROW='Cached|Blocked'. See docs/performance.md.
 ROUNDS ?= 5
 bench:
-	@test/clients.sh nsenter ip nft dnsmasq dnsperf haproxy
+	@test/clients.sh nsenter ip nft dnsmasq dnsperf haproxy curl
 	cd test/bench && go test -tags bench -count=1 -timeout 30m -run '^Test($(or $(ROW),.*))$$' -rounds $(ROUNDS)
 
 .PHONY: run
