@@ -128,7 +128,7 @@ func (f *Firewall) apply(changes []ledger.Change) error {
 		// A long list takes several transactions. In this order, none of them
 		// admits an address without its exceptions.
 		for _, base := range slices.Backward(slices.Sorted(maps.Keys(added))) {
-			if err := c.AddKeys(f.layout.set(base), added[base]); err != nil {
+			if err := c.Insert(f.layout.set(base), added[base]); err != nil {
 				return err
 			}
 		}

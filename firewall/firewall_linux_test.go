@@ -216,7 +216,9 @@ func TestConcurrentAdmissionsAllArrive(t *testing.T) {
 	var wg sync.WaitGroup
 	errs := make([]error, 500)
 	for i := range errs {
-		wg.Go(func() { _, errs[i] = f.Admit(policy.Name(fmt.Sprintf("n%d.a.test", i)), []netip.Addr{nth(i), nth(i + 1)}) })
+		wg.Go(func() {
+			_, errs[i] = f.Admit(policy.Name(fmt.Sprintf("n%d.a.test", i)), []netip.Addr{nth(i), nth(i + 1)})
+		})
 	}
 	wg.Wait()
 	f.must(errors.Join(errs...))

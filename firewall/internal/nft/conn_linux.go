@@ -5,6 +5,7 @@ package nft
 import (
 	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/google/nftables"
@@ -26,6 +27,8 @@ const (
 type Conn struct {
 	*nftables.Conn
 	socket         *netlink.Conn
+	raw            syscall.RawConn
+	buffer         []byte // Insert's
 	keys, messages int
 	// Commits counts the batches applied, each of which is one ruleset generation.
 	Commits uint32
@@ -41,6 +44,9 @@ func Dial() (*Conn, error) {
 	}))
 	if err != nil {
 		return nil, err
+	}
+	if c.raw, err = c.socket.SyscallConn(); err != nil {
+		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
