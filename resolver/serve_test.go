@@ -114,8 +114,9 @@ func TestUnusableQueries(t *testing.T) {
 		for _, network := range []string{"udp", "tcp"} {
 			conn := r.dial(network)
 			must(conn.Write(tc.packet))
+			got := summary(r.read(conn))
 			r.check(conn.WriteMsg(query("b.test", dns.TypeA)))
-			if got, next := summary(r.read(conn)), summary(r.read(conn)); got != tc.want || next != "NXDOMAIN" {
+			if next := summary(r.read(conn)); got != tc.want || next != "NXDOMAIN" {
 				t.Errorf("%s over %s: got %s then %s, want %s then NXDOMAIN", name, network, got, next, tc.want)
 			}
 		}

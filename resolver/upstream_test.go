@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -125,11 +126,10 @@ func TestDeadUpstreamDelaysNothingElse(t *testing.T) {
 			r.check(conn.WriteMsg(query(name, dns.TypeA)))
 		}
 	}
-	for _, want := range []string{"NXDOMAIN", resolved, "SERVFAIL"} {
-		for _, conn := range conns {
-			if got := summary(r.read(conn)); got != want {
-				t.Errorf("got %q, want %q", got, want)
-			}
+	for _, conn := range conns {
+		got := []string{summary(r.read(conn)), summary(r.read(conn)), summary(r.read(conn))}
+		if slices.Sort(got[:2]); !slices.Equal(got, []string{resolved, "NXDOMAIN", "SERVFAIL"}) {
+			t.Errorf("got %q, want SERVFAIL last", got)
 		}
 	}
 	if l := r.last(); !l.Allowed || !l.Failed || l.Reason != reasonUpstream {

@@ -76,6 +76,13 @@ func TestCached(t *testing.T) {
 	work(askCached).reportRates(t, "Cached names", lab.Recursive, atLeast(3), atLeast(1))
 }
 
+// With a socket for each query in flight, no two replies can be sent as one.
+func TestSockets(t *testing.T) {
+	work(func(s *dnsServer) []float64 {
+		return s.repeat(allowedNames(0, workingSet), "NOERROR", "-c", "100")
+	}).reportRates(t, "Cached names, from 100 sockets", lab.Recursive, target{}, target{})
+}
+
 func TestBlocked(t *testing.T) {
 	work(askBlocked).reportRates(t, "Blocked names", lab.Recursive, atLeast(3), atLeast(1))
 }

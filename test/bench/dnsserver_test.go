@@ -142,19 +142,19 @@ func (s *dnsServer) dnsperf(names []string, rcode string, args ...string) string
 
 // load keeps 100 queries in flight. It returns the queries a second, and the
 // server's CPU time for each in microseconds.
-func (s *dnsServer) load(names []string, rcode string, limit ...string) []float64 {
+func (s *dnsServer) load(names []string, rcode string, args ...string) []float64 {
 	s.t.Helper()
 	before := cpuTime(s.t, s.pid)
-	out := s.dnsperf(names, rcode, append(limit, "-q", "100")...)
+	out := s.dnsperf(names, rcode, append(args, "-q", "100")...)
 	used := cpuTime(s.t, s.pid) - before
 	return []float64{number(s.t, out, "Queries per second:"), used.Seconds() * 1e6 / number(s.t, out, "Queries sent:")}
 }
 
 // repeat asks for the names over and over for one round, after once to warm up.
-func (s *dnsServer) repeat(names []string, rcode string) []float64 {
+func (s *dnsServer) repeat(names []string, rcode string, args ...string) []float64 {
 	s.t.Helper()
 	s.load(names, rcode, "-n", "1")
-	return s.load(names, rcode, "-l", strconv.FormatFloat(roundTime.Seconds(), 'f', -1, 64))
+	return s.load(names, rcode, append(args, "-l", strconv.FormatFloat(roundTime.Seconds(), 'f', -1, 64))...)
 }
 
 // oneByOne asks for each name when the last is answered, and returns the
