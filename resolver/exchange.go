@@ -14,8 +14,12 @@ import (
 	"github.com/miekg/dns"
 )
 
-// tcpTimeout leaves time for another server if one's TCP port is silent.
-const tcpTimeout = 2 * time.Second
+const (
+	// tcpTimeout leaves time for another server if one's TCP port is silent.
+	tcpTimeout = 2 * time.Second
+	// maxTCPExchanges bounds the memory of responses, which may be 64 KiB each.
+	maxTCPExchanges = 64
+)
 
 // An exchange is one question put to one server, with a random ID and from a
 // random port of its own (RFC 5452 section 9.2).
@@ -81,6 +85,10 @@ func (e *exchange) overTCP(ctx context.Context, deadline time.Time) (response, e
 	ctx, cancel := context.WithTimeout(ctx, min(tcpTimeout, time.Until(deadline)))
 	defer cancel()
 	pool := e.upstream.sockets
+	if err := pool.tcp.Acquire(ctx, 1); err != nil {
+		return response{}, err
+	}
+	defer pool.tcp.Release(1)
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error { return pool.prepare(raw) }}
 	tcp, err := dialer.DialContext(ctx, "tcp", e.upstream.servers[e.index].String())
 	if err != nil {

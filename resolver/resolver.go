@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/limabean/limabean/policy"
 )
@@ -82,7 +83,7 @@ func New(cfg Config) *Resolver {
 	if r.log == nil {
 		r.log = zap.NewNop()
 	}
-	r.sockets.control = cfg.Control
+	r.sockets = socketPool{control: cfg.Control, tcp: semaphore.NewWeighted(maxTCPExchanges)}
 	r.upstream.Store(&upstream{sockets: &r.sockets})
 
 	closed := policy.New()

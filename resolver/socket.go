@@ -13,6 +13,7 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,6 +27,7 @@ const maxIdleSockets = 256
 // another at the next connect. So sockets are kept, and hold no port while idle.
 type socketPool struct {
 	control func(fd uintptr) error
+	tcp     *semaphore.Weighted // for the TCP sockets, which aren't kept
 
 	mu   sync.Mutex
 	idle map[int][]*socket // by address family

@@ -269,3 +269,33 @@ func TestFloodOfOneDomainLeavesRoom(t *testing.T) {
 	}
 	r.want("new.a.test", dns.TypeA, resolved)
 }
+
+func TestTCPExchangesAreBounded(t *testing.T) {
+	const lookups = maxTCPExchanges + 10
+	var overUDP, overTCP atomic.Int32
+	handle, release := held(says(address))
+	defer release()
+	r := newRig(t, allowA, newServer(t, func(w dns.ResponseWriter, m *dns.Msg) {
+		if w.LocalAddr().Network() == "tcp" {
+			overTCP.Add(1)
+			handle(w, m)
+			return
+		}
+		lies(func(m *dns.Msg) { m.Truncated = true })(w, m)
+		overUDP.Add(1)
+	}))
+	conn := r.dial("udp")
+	for i := range lookups {
+		r.check(conn.WriteMsg(query(fmt.Sprint("n", i, ".a.test"), dns.TypeA)))
+	}
+	eventually(t, "the queries", func() bool { return overUDP.Load() >= lookups && overTCP.Load() >= maxTCPExchanges })
+	if n := overTCP.Load(); n != maxTCPExchanges {
+		t.Errorf("%d queries over TCP at once, want %d", n, maxTCPExchanges)
+	}
+	release()
+	for range lookups {
+		if got := summary(r.read(conn)); got != resolved {
+			t.Fatal(got)
+		}
+	}
+}
