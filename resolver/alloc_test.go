@@ -31,7 +31,7 @@ func TestAllocationBudgets(t *testing.T) {
 	}{
 		{"cached", "a.test", 60, dns.RcodeSuccess, 1}, // the name, which the Recorder may keep
 		{"blocked", "b.test", 60, dns.RcodeNameError, 1},
-		{"from upstream", "a.test", 0, dns.RcodeSuccess, 6},
+		{"from upstream", "a.test", 0, dns.RcodeSuccess, 7}, // 6 without the race detector
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			r := &rig{Resolver: New(Config{Admitter: indifferent{}, Recorder: indifferent{}}), t: t}

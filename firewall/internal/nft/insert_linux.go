@@ -85,5 +85,5 @@ func appendAttribute(b []byte, kind uint16, size int) []byte {
 // appendText appends an attribute that holds text, a NUL and padding.
 func appendText(b []byte, kind uint16, text string) []byte {
 	b = append(appendAttribute(b, kind, len(text)+1), text...)
-	return append(b, make([]byte, 4-len(text)%4)...)
+	return append(b, "\x00\x00\x00\x00"[len(text)%4:]...)
 }
