@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -57,6 +58,9 @@ func open(t testing.TB, c Config) *Recorder {
 	t.Cleanup(func() { abandon(r) })
 	return r
 }
+
+func counts(r *Recorder) []api.Entry      { return slices.Collect(r.Lookups()) }
+func learnedBy(r *Recorder) []api.Learned { return slices.Collect(r.Learned()) }
 
 // abandon leaves the files as a killed process would.
 func abandon(r *Recorder) {

@@ -37,9 +37,9 @@ func TestFolding(t *testing.T) {
 	r.Record(refused("single"))
 	flush(r)
 
-	entries := open(t, c).Lookups()
-	if len(entries) != maxExact+maxFolded+spareConnections+2 || !slices.Equal(entries, r.Lookups()) {
-		t.Fatalf("%d rows after a restart, %d before", len(entries), len(r.Lookups()))
+	entries := counts(open(t, c))
+	if len(entries) != maxExact+maxFolded+spareConnections+2 || !slices.Equal(entries, counts(r)) {
+		t.Fatalf("%d rows after a restart, %d before", len(entries), len(counts(r)))
 	}
 	for i, want := range map[int]string{
 		0:                        "0.a.com lookup false 2",
@@ -64,7 +64,7 @@ func TestNameThatEscapesMakeLongIsFoldedButLoggedWhole(t *testing.T) {
 	long := policy.Name(strings.Repeat(`\000`, 63) + ".a.com")
 	r.Record(refused(long))
 	flush(r)
-	if e := open(t, c).Lookups()[0]; e.Name != "a.com" || !e.Folded || readLog(t, c)[0].Name != string(long) {
+	if e := counts(open(t, c))[0]; e.Name != "a.com" || !e.Folded || readLog(t, c)[0].Name != string(long) {
 		t.Errorf("got %+v", e)
 	}
 }
@@ -106,14 +106,14 @@ func TestFloodOfAMillionLongNames(t *testing.T) {
 		t.Errorf("heap %d, run folder %d, state folder %d bytes", peak, onDisk, folderSize(t, c.StateDir))
 	}
 	var total uint64
-	entries := r.Lookups()
+	entries := counts(r)
 	for _, e := range entries {
 		total += e.Lookups
 	}
 	if total != uint64(flood)+1 || entries[0].Name != "early.example.com" || r.Err() != nil {
 		t.Errorf("%d lookups counted, the first for %s; error %v", total, entries[0].Name, r.Err())
 	}
-	proposal := Propose(r.Learned(), compile(t, "learn"), false)
+	proposal := Propose(learnedBy(r), compile(t, "learn"), false)
 	if !proposal.Incomplete || !slices.Contains(proposal.Domains, Use{policy.Target{Name: "example.com"}, 1}) {
 		t.Errorf("incomplete %t, or the early name is lost", proposal.Incomplete)
 	}

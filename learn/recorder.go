@@ -3,6 +3,7 @@ package learn
 import (
 	"errors"
 	"io/fs"
+	"iter"
 	"math"
 	"os"
 	"path/filepath"
@@ -190,36 +191,36 @@ func (r *Recorder) SetLearning(on bool) {
 	r.report(learnedPart, err)
 }
 
-// Lookups returns the counts, in the order that their names first appeared.
-func (r *Recorder) Lookups() []api.Entry {
+// Lookups yields the counts of the names seen so far, in order of appearance.
+func (r *Recorder) Lookups() iter.Seq[api.Entry] {
 	r.mu.Lock()
-	rows := r.counts.rows
-	r.mu.Unlock()
-	return copyRows(&r.mu, rows, (*row).entry)
+	defer r.mu.Unlock()
+	return readRows(&r.mu, r.counts.rows, (*row).entry)
 }
 
-// Learned returns what was used since learning began; nothing if it has ended.
-func (r *Recorder) Learned() []api.Learned {
-	var rows []*row
+// Learned yields what was used since learning began; nothing if it has ended.
+func (r *Recorder) Learned() iter.Seq[api.Learned] {
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	var rows []*row
 	if r.learned != nil {
 		rows = r.learned.rows
 	}
-	r.mu.Unlock()
-	return copyRows(&r.mu, rows, (*row).learned)
+	return readRows(&r.mu, rows, (*row).learned)
 }
 
-// copyRows takes mu for a few rows at a time, so that lookups aren't held up.
-func copyRows[T any](mu *sync.Mutex, rows []*row, convert func(*row) T) []T {
-	list := make([]T, 0, len(rows))
-	for chunk := range slices.Chunk(rows, 512) {
-		mu.Lock()
-		for _, w := range chunk {
-			list = append(list, convert(w))
+// readRows holds mu only to read each row, so a slow reader delays no lookup.
+func readRows[T any](mu *sync.Mutex, rows []*row, convert func(*row) T) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, w := range rows {
+			mu.Lock()
+			v := convert(w)
+			mu.Unlock()
+			if !yield(v) {
+				return
+			}
 		}
-		mu.Unlock()
 	}
-	return list
 }
 
 // Counters returns the totals of the counts, and the log's dropped records. The

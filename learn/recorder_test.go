@@ -55,7 +55,7 @@ func TestCounts(t *testing.T) {
 	want[0].Last = now
 	flush(r)
 	for name, r := range map[string]*Recorder{"running": r, "restarted": open(t, c)} {
-		if diff := cmp.Diff(want, r.Lookups()); diff != "" {
+		if diff := cmp.Diff(want, counts(r)); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
 		if got := r.Counters(); got != (api.Counters{Lookups: 7, Blocked: 4, Failed: 1, BlockedConnections: 2}) {
@@ -132,7 +132,7 @@ func TestRunWritesWithinASecondAndAtTheEnd(t *testing.T) {
 			r.Record(answered(policy.Name(fmt.Sprintf("%d.a.com", i))))
 			wait()
 			next := open(t, c)
-			if got := []int{len(next.Lookups()), len(next.Learned()), len(readLog(t, c))}; !slices.Equal(got, []int{i + 1, i + 1, i + 1}) {
+			if got := []int{len(counts(next)), len(learnedBy(next)), len(readLog(t, c))}; !slices.Equal(got, []int{i + 1, i + 1, i + 1}) {
 				t.Errorf("counts, learned names and lines on disk: %v, want %d of each", got, i+1)
 			}
 		}
@@ -153,12 +153,12 @@ func TestConcurrentUseLosesNoCount(t *testing.T) {
 	}
 	for i := range 10 {
 		r.SetLearning(i%2 == 0)
-		r.Lookups()
-		r.Learned()
+		counts(r)
+		learnedBy(r)
 	}
 	workers.Wait()
 	stop()
-	entries := open(t, c).Lookups()
+	entries := counts(open(t, c))
 	if len(entries) != 1000 || slices.ContainsFunc(entries, func(e api.Entry) bool { return e.Lookups != 20 }) {
 		t.Errorf("%d names, want 1000 with 20 lookups each", len(entries))
 	}
@@ -200,7 +200,7 @@ func TestLearning(t *testing.T) {
 		{Name: "203.0.113.9:22", Kind: Connection, Lookups: 1},
 		{Name: "wiki.corp.example", Kind: Lookup, Lookups: 1},
 		{Name: "x.eu1.corp.example", Kind: Lookup, Lookups: 1},
-	}, r.Learned()); diff != "" {
+	}, learnedBy(r)); diff != "" {
 		t.Error(diff)
 	}
 
@@ -210,7 +210,7 @@ func TestLearning(t *testing.T) {
 	r = open(t, c)
 	r.Record(answered("after.com"))
 	r.SetLearning(true)
-	if got := r.Learned(); len(got) != 0 || r.Err() != nil {
+	if got := learnedBy(r); len(got) != 0 || r.Err() != nil {
 		t.Errorf("learning began again with %v, %v", got, r.Err())
 	}
 }

@@ -33,12 +33,12 @@ func TestRestartKeepsAllThatWasFlushed(t *testing.T) {
 			},
 			"flush": func(*rapid.T) {
 				flush(r)
-				flushed = r.Lookups()
+				flushed = counts(r)
 			},
 			"kill": func(rt *rapid.T) {
 				abandon(r)
-				if r = open(t, c); !slices.Equal(r.Lookups(), flushed) || r.Err() != nil {
-					rt.Fatalf("got %v, %v; want %v", r.Lookups(), r.Err(), flushed)
+				if r = open(t, c); !slices.Equal(counts(r), flushed) || r.Err() != nil {
+					rt.Fatalf("got %v, %v; want %v", counts(r), r.Err(), flushed)
 				}
 			},
 		})
@@ -70,13 +70,13 @@ func reopen(t *testing.T, c Config, data []byte) (rows int, reported bool) {
 		t.Fatal(err)
 	}
 	r := open(t, c)
-	rows = len(r.Lookups())
+	rows = len(counts(r))
 	r.Record(refused("new.com"))
 	flush(r)
 	abandon(r)
 	next := open(t, c)
 	abandon(next)
-	if _, err := json.Marshal(next.Lookups()); err != nil || !slices.Equal(next.Lookups(), r.Lookups()) || r.Err() != nil || next.Err() != nil {
+	if _, err := json.Marshal(counts(next)); err != nil || !slices.Equal(counts(next), counts(r)) || r.Err() != nil || next.Err() != nil {
 		t.Fatalf("the file didn't recover: %v, %v, %v", err, r.Err(), next.Err())
 	}
 	return rows, reported
@@ -123,7 +123,7 @@ func TestFirstFormatStillLoads(t *testing.T) {
 		Name: "a.com", Kind: Connection, Port: 443, Lookups: 5, Blocked: 2, Failed: 1,
 		Allowed: true, Private: true, Reason: policy.Listed, First: today, Last: today.Add(time.Second),
 	}}
-	if got := open(t, c).Lookups(); !slices.Equal(got, want) {
+	if got := counts(open(t, c)); !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -188,7 +188,7 @@ func TestKilledWhileWriting(t *testing.T) {
 		}
 		r := open(t, c)
 		abandon(r)
-		if got := r.Counters().Lookups; got < flushed || len(r.Learned()) == 0 {
+		if got := r.Counters().Lookups; got < flushed || len(learnedBy(r)) == 0 {
 			t.Fatalf("round %d: %d lookups left of the %d that were flushed", round, got, flushed)
 		}
 		readLog(t, c) // fails on a broken line
@@ -245,8 +245,8 @@ func TestFullFolder(t *testing.T) {
 	r.Record(answered("last.com"))
 	flush(r)
 	next := open(t, c)
-	if r.Err() != nil || len(next.Lookups()) != 301 || len(next.Learned()) != 301 || len(readLog(t, c)) != 1 || r.Counters().LogDropped != 300 {
-		t.Errorf("with room again: error %v, %d counts, %d learned, %+v", r.Err(), len(next.Lookups()), len(next.Learned()), r.Counters())
+	if r.Err() != nil || len(counts(next)) != 301 || len(learnedBy(next)) != 301 || len(readLog(t, c)) != 1 || r.Counters().LogDropped != 300 {
+		t.Errorf("with room again: error %v, %d counts, %d learned, %+v", r.Err(), len(counts(next)), len(learnedBy(next)), r.Counters())
 	}
 }
 
@@ -266,7 +266,7 @@ func TestFoldersThatCannotBeMadeYet(t *testing.T) {
 		t.Fatal(err)
 	}
 	flush(r)
-	if next := open(t, c); len(next.Lookups()) != 1 || len(next.Learned()) != 1 {
-		t.Errorf("got %v and %v", next.Lookups(), next.Learned())
+	if next := open(t, c); len(counts(next)) != 1 || len(learnedBy(next)) != 1 {
+		t.Errorf("got %v and %v", counts(next), learnedBy(next))
 	}
 }

@@ -1,11 +1,12 @@
 package api
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
+	"iter"
 	"log"
 	"net"
 	"net/http"
@@ -20,12 +21,11 @@ import (
 const (
 	maxConns      = 256
 	maxSilent     = 128 // connections that have yet to send a request
-	maxDumps      = 2   // copies of the counts in memory
+	dumpChunk     = 7 << 10
 	maxHeaderSize = 8 << 10
 
 	readTimeout  = 10 * time.Second
 	stallTimeout = 10 * time.Second // for one write
-	turnTimeout  = 30 * time.Second // to wait for a turn, and to use one
 )
 
 // Backend is the service behind the socket. Its methods are called concurrently,
@@ -33,8 +33,9 @@ const (
 type Backend interface {
 	Status() Status
 	Reload(context.Context) error
-	Lookups() []Entry
-	Learned() []Learned
+	// Lookups and Learned must hold no lock, and little memory, while they yield.
+	Lookups() iter.Seq[Entry]
+	Learned() iter.Seq[Learned]
 	// Subscribe returns new events until cancel is called.
 	Subscribe() (events <-chan Event, cancel func(), err error)
 }
@@ -44,19 +45,19 @@ type Backend interface {
 func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := &server{backend: b, dumps: make(turns, maxDumps), reloads: make(turns, 1)}
+	s := &server{backend: b, reloading: make(chan struct{}, 1)}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v1/status", s.status)
-	mux.HandleFunc("POST /v1/reload", s.reloads.limit(s.reload))
-	mux.HandleFunc("GET /v1/lookups", s.dumps.limit(dump(b.Lookups)))
-	mux.HandleFunc("GET /v1/learned", s.dumps.limit(dump(b.Learned)))
+	mux.HandleFunc("POST /v1/reload", s.reload)
+	mux.HandleFunc("GET /v1/lookups", dump(&s.encoding, b.Lookups))
+	mux.HandleFunc("GET /v1/learned", dump(&s.encoding, b.Learned))
 	mux.HandleFunc("GET /v1/events", s.events)
 	srv := &http.Server{
 		Handler:        mux,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 		ConnState:      s.track,
 		ReadTimeout:    readTimeout,
-		WriteTimeout:   2 * turnTimeout,
+		WriteTimeout:   callTimeout,
 		MaxHeaderBytes: maxHeaderSize,
 		ErrorLog:       log.New(io.Discard, "", 0), // or callers could fill the journal
 	}
@@ -75,9 +76,10 @@ func Serve(ctx context.Context, l net.Listener, b Backend) error {
 }
 
 type server struct {
-	backend        Backend
-	dumps, reloads turns
-	running        sync.WaitGroup
+	backend   Backend
+	reloading chan struct{} // full during a reload
+	encoding  sync.Mutex
+	running   sync.WaitGroup
 
 	mu     sync.Mutex
 	silent []net.Conn // oldest first
@@ -101,29 +103,19 @@ func (s *server) track(c net.Conn, state http.ConnState) {
 	}
 }
 
-// turns lets as many requests run at once as it has capacity.
-type turns chan struct{}
-
-func (t turns) limit(next http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), turnTimeout)
-		defer cancel()
-		select {
-		case t <- struct{}{}:
-			defer func() { <-t }()
-			next(w, r)
-		case <-ctx.Done():
-			http.Error(w, "busy with other callers: try again", http.StatusServiceUnavailable)
-		}
-	}
-}
-
 func (s *server) status(w http.ResponseWriter, _ *http.Request) {
 	writeStatus(w, http.StatusOK, s.backend.Status())
 }
 
 func (s *server) reload(w http.ResponseWriter, r *http.Request) {
+	select {
+	case s.reloading <- struct{}{}:
+	case <-r.Context().Done():
+		http.Error(w, "the reload was abandoned", http.StatusServiceUnavailable)
+		return
+	}
 	err := s.backend.Reload(r.Context())
+	<-s.reloading
 	status, code := s.backend.Status(), http.StatusOK
 	if err != nil {
 		status.Error, code = err.Error(), http.StatusUnprocessableEntity
@@ -139,25 +131,29 @@ func writeStatus(w http.ResponseWriter, code int, status Status) {
 	_ = json.NewEncoder(w).Encode(status) // it fails only if the caller has left
 }
 
-// dump writes an array row by row, so that its JSON is never in memory whole.
-func dump[T any](list func() []T) http.HandlerFunc {
+// dump writes an array a chunk at a time, so that a caller who stalls holds one
+// chunk and keeps nobody waiting. Callers take turns only at encoding, which
+// leaves the other processors to the resolver.
+func dump[T any](encoding *sync.Mutex, rows func() iter.Seq[T]) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		out := bufio.NewWriterSize(impatient{w}, 32<<10)
-		enc := json.NewEncoder(out)
-		end := time.Now().Add(turnTimeout)
-		rows := list()
-		out.WriteString("[") // out keeps its first error for Encode to return
-		for i := range rows {
-			if i > 0 {
-				out.WriteString(",")
+		chunk, separator := bytes.NewBufferString("["), ""
+		enc := json.NewEncoder(chunk)
+		for row := range rows() {
+			chunk.WriteString(separator)
+			separator = ","
+			encoding.Lock()
+			err := enc.Encode(row)
+			encoding.Unlock()
+			if err == nil && chunk.Len() >= dumpChunk {
+				_, err = chunk.WriteTo(impatient{w})
 			}
-			if enc.Encode(&rows[i]) != nil || time.Now().After(end) {
+			if err != nil {
 				return
 			}
 		}
-		out.WriteString("]\n")
-		out.Flush()
+		chunk.WriteString("]\n")
+		_, _ = chunk.WriteTo(impatient{w}) // it fails only if the caller has left
 	}
 }
 

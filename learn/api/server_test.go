@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"net/http"
 	"net/netip"
@@ -31,18 +32,13 @@ type backend struct {
 	entries   []Entry
 	learned   []Learned
 	events    chan Event
-	dumps     atomic.Int32
 	followers atomic.Int32
 }
 
 func (b *backend) Status() Status               { return b.status }
 func (b *backend) Reload(context.Context) error { return b.refusal }
-func (b *backend) Learned() []Learned           { return b.learned }
-
-func (b *backend) Lookups() []Entry {
-	b.dumps.Add(1)
-	return b.entries
-}
+func (b *backend) Learned() iter.Seq[Learned]   { return slices.Values(b.learned) }
+func (b *backend) Lookups() iter.Seq[Entry]     { return slices.Values(b.entries) }
 
 func (b *backend) Subscribe() (<-chan Event, func(), error) {
 	if b.events == nil {
@@ -219,19 +215,21 @@ func TestSilentConnectionsKeepNobodyOut(t *testing.T) {
 	})
 }
 
-func TestStalledDumpsAreFewAndEnd(t *testing.T) {
+func TestStalledDumpsKeepNobodyWaitingAndEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &backend{entries: make([]Entry, 2000)}
-		p := servePipes(t, b)
-		for range maxDumps {
-			p.request("/v1/lookups")
+		p, began := servePipes(t, b), time.Now()
+		var stalled net.Conn
+		for range maxConns - 1 {
+			stalled = p.request("/v1/lookups")
 		}
-		waiting := p.request("/v1/lookups")
-		if reply(t, p.request("/v1/status")); b.dumps.Load() != maxDumps {
-			t.Errorf("%d dumps at once", b.dumps.Load())
+		body, err := io.ReadAll(reply(t, p.request("/v1/lookups")))
+		if err != nil || strings.Count(string(body), `"name"`) != len(b.entries) || time.Since(began) != 0 {
+			t.Errorf("a caller got %d bytes after %v: %v", len(body), time.Since(began), err)
 		}
-		if body, err := io.ReadAll(reply(t, waiting)); err != nil || strings.Count(string(body), `"name"`) != len(b.entries) {
-			t.Errorf("the waiting caller got %d bytes, %v", len(body), err)
+		time.Sleep(stallTimeout + time.Second)
+		if rest, err := io.ReadAll(stalled); len(rest) != 0 || err != nil {
+			t.Errorf("a stalled caller still got %d bytes: %v", len(rest), err)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"iter"
 	"os"
 	"strings"
 
@@ -29,8 +30,8 @@ func (s *service) recordRefusal(c namecheck.Conn) {
 
 // The record, as the status socket serves it.
 
-func (s *service) Lookups() []api.Entry   { return s.recorder.Lookups() }
-func (s *service) Learned() []api.Learned { return s.recorder.Learned() }
+func (s *service) Lookups() iter.Seq[api.Entry]   { return s.recorder.Lookups() }
+func (s *service) Learned() iter.Seq[api.Learned] { return s.recorder.Learned() }
 func (s *service) Subscribe() (<-chan api.Event, func(), error) {
 	return s.recorder.Subscribe()
 }
