@@ -87,6 +87,7 @@ type Firewall struct {
 
 	// mu is never held while waiting for the kernel. The ledger's contents,
 	// policy and fault change only under both locks, and may be read under either.
+	// The ledger's order of use changes under mu alone.
 	mu      sync.Mutex
 	ledger  *ledger.Ledger
 	waiting *batch
@@ -141,7 +142,12 @@ func (f *Firewall) Enforce(p *policy.Policy, n Network) error {
 }
 
 // save rewrites the journal. The caller holds f.write.
-func (f *Firewall) save() { f.noteUnsaved(f.journal.Rewrite(f.ledger)) }
+func (f *Firewall) save() {
+	f.mu.Lock()
+	snapshot := f.ledger.Snapshot()
+	f.mu.Unlock()
+	f.noteUnsaved(f.journal.Rewrite(snapshot))
+}
 
 func (f *Firewall) noteUnsaved(err error) {
 	f.mu.Lock()

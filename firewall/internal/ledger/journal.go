@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -88,8 +89,17 @@ func (j *Journal) Flush() error {
 // Stale reports whether the file is broken or has doubled since its last Rewrite.
 func (j *Journal) Stale() bool { return j.file == nil || j.size > j.limit }
 
-// Rewrite replaces the file with the contents of l.
-func (j *Journal) Rewrite(l *Ledger) error {
+// A Snapshot is a Ledger's addresses in their order of use. It may be read
+// while the Ledger renews, but not while it changes in any other way.
+type Snapshot struct{ entries []*entry }
+
+// Snapshot returns the ledger for Rewrite.
+func (l *Ledger) Snapshot() Snapshot {
+	return Snapshot{slices.AppendSeq(make([]*entry, 0, l.Len()), l.entries())}
+}
+
+// Rewrite replaces the file with the contents of s.
+func (j *Journal) Rewrite(s Snapshot) error {
 	_ = j.Close()
 	f, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -97,9 +107,9 @@ func (j *Journal) Rewrite(l *Ledger) error {
 	}
 	w := bufio.NewWriter(f)
 	size, _ := w.WriteString(j.header) // Flush reports a write's error
-	for e := range l.entries() {
-		for _, ls := range e.leases {
-			n, _ := w.Write(appendLine(w.AvailableBuffer(), ls.name, e.addr, ls.saved))
+	for _, e := range s.entries {
+		for i := range e.leases {
+			n, _ := w.Write(appendLine(w.AvailableBuffer(), e.leases[i].name, e.addr, e.leases[i].saved))
 			size += n
 		}
 	}

@@ -113,7 +113,7 @@ func TestARestoredLeaseEndsNoEarlier(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "addresses")
 	l, j := New(), NewJournal(path, "boot")
 	defer j.Close()
-	if err := j.Rewrite(l); err != nil {
+	if err := j.Rewrite(l.Snapshot()); err != nil {
 		t.Fatal(err)
 	}
 	l.Add("a.test", shared, anyPort, 0)
