@@ -76,6 +76,13 @@ func TestInterruptedRunReportsAndDiesOfIt(t *testing.T) {
 	}
 }
 
+func TestSignalWhileStartingEndsTheRunQuietly(t *testing.T) {
+	r := asUser(t).sh(`for ms in $(seq -w 1 4 99); do timeout 0.0$ms limabean run --offline -- sleep 600; echo $?; done | sort -u`)
+	if want(t, r, 0, "124\n"); r.Stderr != "" {
+		t.Errorf("it said:\n%s", r.Stderr)
+	}
+}
+
 func TestNohupHolds(t *testing.T) {
 	want(t, asUser(t).sh(`nohup limabean run --offline -- sh -c 'kill -HUP $$; echo alive'`), 0, "alive\n")
 }

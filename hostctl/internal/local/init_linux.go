@@ -46,7 +46,7 @@ func runCommand(caller *channel) error {
 	witnessed := make(chan os.Signal, 16)
 	signal.Notify(witnessed, relayed...)
 	var orders initOrders
-	if err := caller.receive(&orders); err != nil {
+	if err := errors.Join(caller.send(report{}), caller.receive(&orders)); err != nil {
 		return err
 	}
 	for _, sig := range orders.Ignored {

@@ -35,7 +35,8 @@ type Config struct {
 type Result struct {
 	Status syscall.WaitStatus // the command's
 	Record
-	// Gateway is the address that stood for [policy.Host].
+	// Gateway is the address that stood for [policy.Host]. It is zero if a
+	// signal ended the run before the command began; Status has the signal.
 	Gateway netip.Addr
 }
 

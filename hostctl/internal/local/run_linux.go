@@ -111,41 +111,41 @@ func (r *run) supervise(command []string, orders keeperOrders, hostPorts policy.
 	_ = r.keeper.send(orders)
 	_ = r.uplink.send(hostPorts)
 	keeper, link := r.keeper.reports(roleKeeper), r.uplink.reports(roleUplink)
-	for waiting := 2; waiting > 0; waiting-- {
-		select {
-		case ready := <-keeper:
-			if ready.Failure != nil {
-				return Result{}, ready.Failure.err()
-			}
-		case ready := <-link:
-			if ready.Failure != nil {
-				return Result{}, blame(ready.Failure, keeper)
-			}
-		case sig := <-r.signals:
-			if sig != unix.SIGWINCH {
-				return Result{Status: syscall.WaitStatus(sig.(syscall.Signal))}, nil
-			}
-			waiting++
+	init := r.init.reports(roleInit)
+	// The keeper is first, since the others' failures may only follow from its own.
+	for _, helper := range []<-chan report{keeper, link, init} {
+		if sig, err := r.ready(helper); sig != 0 || err != nil {
+			return Result{Status: syscall.WaitStatus(sig)}, err
 		}
 	}
 	_ = r.init.send(initOrders{command, ignoredAtStart})
-	return r.await(keeper, link)
+	return r.await(keeper, link, init)
 }
 
-// blame prefers the keeper's failure to the uplink's, which may only follow from it.
-func blame(uplinkFailure *failure, keeper <-chan report) error {
-	select {
-	case first := <-keeper:
-		if first.Failure != nil {
-			return first.Failure.err()
+// ready waits for a helper's first report, or for a signal that ends the run.
+func (r *run) ready(helper <-chan report) (syscall.Signal, error) {
+	var failed error
+	var giveUp <-chan time.Time
+	for {
+		select {
+		case first := <-helper:
+			if first.Failure == nil {
+				return 0, nil
+			}
+			// It may have died of a signal to the group, which is then on its way here.
+			failed, helper, giveUp = first.Failure.err(), nil, time.After(witnessLate)
+		case <-giveUp:
+			return 0, failed
+		case sig := <-r.signals:
+			if sig != unix.SIGWINCH {
+				return sig.(syscall.Signal), nil
+			}
 		}
-	case <-time.After(time.Second):
 	}
-	return uplinkFailure.err()
 }
 
 // await relays signals until the keeper's last report, which follows init's end.
-func (r *run) await(keeper, link <-chan report) (Result, error) {
+func (r *run) await(keeper, link, init <-chan report) (Result, error) {
 	for {
 		select {
 		case sig := <-r.signals:
@@ -156,7 +156,7 @@ func (r *run) await(keeper, link <-chan report) (Result, error) {
 			if last.Failure != nil {
 				return Result{}, last.Failure.err()
 			}
-			end := <-r.init.reports(roleInit)
+			end := <-init
 			if end.Failure != nil {
 				return Result{}, end.Failure.err()
 			}
