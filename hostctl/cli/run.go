@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -48,7 +49,7 @@ don't trust, use a VM: limabean up NAME --locked.` + presetHelp(),
 			if err != nil {
 				return err
 			}
-			return a.runLimited(args, f, o.save)
+			return a.runLimited(cmd.Context(), args, f, o.save)
 		},
 	}
 	f := cmd.Flags()
@@ -90,8 +91,8 @@ func (a *app) runPolicy(cmd *cobra.Command, o runOptions) (*policy.File, error) 
 	return f, nil
 }
 
-func (a *app) runLimited(command []string, f *policy.File, save string) error {
-	result, err := local.Run(local.Config{Command: command, Policy: f})
+func (a *app) runLimited(ctx context.Context, command []string, f *policy.File, save string) error {
+	result, err := local.Run(ctx, local.Config{Command: command, Policy: f})
 	if notStarted := new(local.StartError); errors.As(err, &notStarted) {
 		a.failure(notStarted.Text, "")
 		if notStarted.NotFound {

@@ -90,6 +90,7 @@ func TestNohupHolds(t *testing.T) {
 // A terminal is a pseudo-terminal with an interactive shell on it.
 type terminal struct {
 	t      *testing.T
+	shell  *job
 	master *os.File
 	unread string
 }
@@ -116,7 +117,7 @@ func (c *computer) openTerminal() *terminal {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
-	term := &terminal{t: c.t, master: master}
+	term := &terminal{t: c.t, shell: &job{Cmd: cmd, t: c.t}, master: master}
 	term.enter("", "outside> ")
 	return term
 }
@@ -142,9 +143,14 @@ func TestTerminal(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		term := c.openTerminal()
 		c.write("ask", `stty size; while read -r answer </dev/tty; do echo "got $answer"; done`)
-		term.enter("limabean run --offline -- sh ask\n", "31 97")
+		term.enter("limabean run --offline -- sh -c 'exec sh \"$0\"' ./ask\n", "31 97")
 		term.enter("one\n", "got one")
 		term.enter("\x1a", "Stopped", "outside> ") // Ctrl-Z
+		stat := fmt.Sprintf("/proc/%d/stat", term.shell.process("sh ./ask"))
+		lab.Eventually(t, "the command to stop", func() bool {
+			data, _ := os.ReadFile(stat)
+			return strings.Contains(string(data), ") T ")
+		})
 		term.enter("fg\n", "limabean run")
 		term.enter("two\n", "got two")
 		term.enter("\x03", "outside> ") // Ctrl-C

@@ -52,9 +52,6 @@ func runCommand(caller *channel) error {
 	for _, sig := range orders.Ignored {
 		signal.Ignore(sig)
 	}
-	for len(witnessed) > 0 {
-		<-witnessed // the command wasn't there to get it
-	}
 	pid, err := execute(orders.Command)
 	if err != nil {
 		return err

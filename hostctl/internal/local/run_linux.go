@@ -1,6 +1,7 @@
 package local
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"runtime"
@@ -24,8 +25,9 @@ type run struct {
 
 // Run runs the command, and returns once it and all that it started have ended.
 // The command starts only when the policy is in force, and is killed if the
-// service or the uplink fails. The program's main must call [Helper].
-func Run(cfg Config) (Result, error) {
+// service or the uplink fails. ctx counts only until it starts; from then on it
+// gets this process's signals. The program's main must call [Helper].
+func Run(ctx context.Context, cfg Config) (Result, error) {
 	guest, err := hostctl.GuestBinary()
 	if err != nil {
 		return Result{}, err
@@ -46,7 +48,7 @@ func Run(cfg Config) (Result, error) {
 	if err := r.start(); err != nil {
 		return Result{}, err
 	}
-	return r.supervise(cfg.Command, keeperOrders{guest, enforced.Bytes(), enforced.Digest()}, hostPorts)
+	return r.supervise(ctx, cfg.Command, keeperOrders{guest, enforced.Bytes(), enforced.Digest()}, hostPorts)
 }
 
 // tighten returns the policy to enforce for f, and the ports of the computer's
@@ -106,7 +108,7 @@ func newNamespaces() *syscall.SysProcAttr {
 }
 
 // supervise gives the helpers their orders, and acts on what they report.
-func (r *run) supervise(command []string, orders keeperOrders, hostPorts policy.Ports) (Result, error) {
+func (r *run) supervise(ctx context.Context, command []string, orders keeperOrders, hostPorts policy.Ports) (Result, error) {
 	// A helper that has gone says why in its report, so failed sends are left to that.
 	_ = r.keeper.send(orders)
 	_ = r.uplink.send(hostPorts)
@@ -114,7 +116,7 @@ func (r *run) supervise(command []string, orders keeperOrders, hostPorts policy.
 	init := r.init.reports(roleInit)
 	// The keeper is first, since the others' failures may only follow from its own.
 	for _, helper := range []<-chan report{keeper, link, init} {
-		if sig, err := r.ready(helper); sig != 0 || err != nil {
+		if sig, err := r.ready(ctx, helper); sig != 0 || err != nil {
 			return Result{Status: syscall.WaitStatus(sig)}, err
 		}
 	}
@@ -123,24 +125,28 @@ func (r *run) supervise(command []string, orders keeperOrders, hostPorts policy.
 }
 
 // ready waits for a helper's first report, or for a signal that ends the run.
-func (r *run) ready(helper <-chan report) (syscall.Signal, error) {
+func (r *run) ready(ctx context.Context, helper <-chan report) (syscall.Signal, error) {
 	var failed error
 	var giveUp <-chan time.Time
-	for {
+	for cancelled := ctx.Done(); ; {
 		select {
 		case first := <-helper:
 			if first.Failure == nil {
 				return 0, nil
 			}
-			// It may have died of a signal to the group, which is then on its way here.
-			failed, helper, giveUp = first.Failure.err(), nil, time.After(witnessLate)
+			failed = first.Failure.err()
+		case <-cancelled:
+			failed = ctx.Err()
 		case <-giveUp:
 			return 0, failed
 		case sig := <-r.signals:
 			if sig != unix.SIGWINCH {
 				return sig.(syscall.Signal), nil
 			}
+			continue
 		}
+		// The cause may be a signal, which is then on its way here.
+		helper, cancelled, giveUp = nil, nil, time.After(witnessLate)
 	}
 }
 

@@ -3,13 +3,14 @@
 package local
 
 import (
+	"context"
 	"errors"
 
 	"github.com/limabean/limabean/hostctl"
 )
 
 // Run fails: only Linux has the namespaces.
-func Run(Config) (Result, error) {
+func Run(context.Context, Config) (Result, error) {
 	return Result{}, &hostctl.Error{
 		Err: errors.New("run works only on Linux, whose namespaces it uses"),
 		Hint: "a VM takes the same --allow flags:\n" +

@@ -45,6 +45,7 @@ func relay(caller *channel, witnessed <-chan os.Signal, pid int) {
 			requests <- sig
 		}
 	}()
+	started := time.Now()
 	due := make(chan syscall.Signal)
 	seen := map[os.Signal][]time.Time{}
 	recent := func(sig os.Signal) []time.Time {
@@ -53,7 +54,10 @@ func relay(caller *channel, witnessed <-chan os.Signal, pid int) {
 	for {
 		select {
 		case sig := <-witnessed:
-			seen[sig] = append(recent(sig), time.Now())
+			// An earlier one may have been sent before there was a command to get it.
+			if time.Since(started) > witnessLate {
+				seen[sig] = append(recent(sig), time.Now())
+			}
 		case sig := <-requests:
 			time.AfterFunc(witnessLate, func() { due <- sig })
 		case sig := <-due:
