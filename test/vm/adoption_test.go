@@ -55,6 +55,7 @@ func TestAdoption(t *testing.T) {
 	c.run(t, "cat .lima/old/lima.yaml").omits("dnsmasq")
 	g.root(t, "pgrep -l dnsmasq; nft list table inet limabean").exits(0).omits("dnsmasq")
 	g.root(t, "ls /usr/local/sbin /etc/dnsmasq.d /etc/sudoers.d").exits(0).omits("limabean")
+	g.bootedCleanly(t)
 	g.hasPolicy(t, api.LockHeld, "github.com")
 	g.isLocked(t)
 	g.reaches(t, "github.com")

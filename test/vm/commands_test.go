@@ -37,7 +37,7 @@ func newComputer(t *testing.T) *computer {
 }
 
 const diagnose = `for vm in $(limactl list -q); do
-	tail -n 20 .lima/$vm/serial.log .lima/$vm/ha.stderr.log
+	grep limabean: .lima/$vm/serial.log; tail -n 5 .lima/$vm/serial.log .lima/$vm/ha.stderr.log
 	timeout 60 vm-root $vm "journalctl -b -n 60 -u 'limabean*'; systemctl --failed; limabean-network status"
 done`
 

@@ -28,6 +28,13 @@ func (c *computer) guest(t *testing.T, name string) guest {
 	return g
 }
 
+// bootedCleanly expects no unit to have failed. Lima reports READY even if one
+// of its own boot scripts has.
+func (g guest) bootedCleanly(t *testing.T) {
+	t.Helper()
+	g.root(t, "systemctl is-system-running --wait || { systemctl --failed; grep -B8 'WARNING: Failed' /var/log/cloud-init-output.log; }").prints("running")
+}
+
 // user runs a command as the VM's user, through limabean.
 func (g guest) user(t *testing.T, command string) result {
 	t.Helper()

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/test/internal/lab"
 )
 
 var (
@@ -30,6 +32,8 @@ func TestLocked(t *testing.T) {
 	t.Run("host loopback", g.hostLoopback)
 	t.Run("dev server", func(t *testing.T) { g.servesHost(t, 3000) })
 	t.Run("push", g.push)
+	t.Run("follow", g.follow)
+	t.Run("recovery", g.recovery)
 	t.Run("doctor", g.doctor)
 	t.Run("restart", g.restart)
 	t.Run("unlock", g.unlock)
@@ -144,6 +148,27 @@ func (c *computer) lastPushed() string {
 	return c.MustRun("git", "-C", c.repo, "log", "-1", "--format=%s", "main")
 }
 
+// follow looks a new name up until the follower, whose start is unknown, has seen it.
+func (g guest) follow(t *testing.T) {
+	g.run(t, `limabean network log agent --follow --json >followed & trap "kill $!" EXIT
+		for i in $(seq 60); do
+			limabean ssh agent getent hosts followed.example.net || sleep 0.5
+			grep -s followed.example.net followed && break
+		done`).says("followed.example.net", "blocked")
+}
+
+// recovery shows on the guest's own kernel and systemd what the lab tests in depth.
+func (g guest) recovery(t *testing.T) {
+	for _, fault := range []string{"systemctl kill -s KILL limabean-network", "nft delete table inet limabean"} {
+		g.root(t, fault).exits(0)
+		lab.Eventually(t, "recovery from "+fault, func() bool {
+			return g.root(t, "limabean-network status && nft list table inet limabean").Code == 0
+		})
+		g.reaches(t, "github.com")
+		g.cannotReach(t, "unlisted.example.net")
+	}
+}
+
 func (g guest) doctor(t *testing.T) {
 	g.run(t, "limabean doctor")
 	queries := g.upstream.Count()
@@ -203,7 +228,9 @@ func (g guest) restart(t *testing.T) {
 	for _, name := range []string{"unlisted.example.net", "files.pythonhosted.org", "deb.debian.org"} {
 		checks = append(checks, g.unheard(t, name))
 	}
-	g.run(t, "limabean up agent")
+	// The host has been upgraded meanwhile: its guest binary differs.
+	newer := g.run(t, "{ cat "+tools+"/limabean/libexec/limabean/*; echo newer; } >newer; chmod +x newer; cksum <newer").Stdout
+	g.run(t, "LIMABEAN_GUEST_BINARY=$HOME/newer limabean up agent")
 
 	for _, job := range []string{"cron", "unit"} {
 		g.user(t, "for i in $(seq 60); do test -e ~/"+job+".log && break; sleep 1; done; cat ~/"+job+".log").exits(0).
@@ -214,6 +241,8 @@ func (g guest) restart(t *testing.T) {
 		check()
 	}
 	g.root(t, rootsFile).prints("root:root 644\n# root wrote this")
+	g.root(t, "cksum </proc/$(systemctl show -P MainPID limabean-network)/exe").prints(strings.TrimSpace(newer))
+	g.bootedCleanly(t)
 	g.hasPolicy(t, api.LockHeld, githubDomains...)
 	g.cannotReach(t, "files.pythonhosted.org")
 	g.isLocked(t)

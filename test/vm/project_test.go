@@ -60,6 +60,7 @@ func TestProject(t *testing.T) {
 
 func (g guest) provisionedOnce(t *testing.T) {
 	g.user(t, "cat /etc/provisioned ~/provisioned").prints("hello from unlisted.example.net\ntester was root")
+	g.bootedCleanly(t)
 	g.hasPolicy(t, api.LockHeld, projectDomains...)
 	g.isLocked(t)
 	g.reaches(t, "registry.npmjs.org")
