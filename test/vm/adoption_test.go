@@ -45,7 +45,7 @@ func TestAdoption(t *testing.T) {
 	c.try(t, "limabean network allow old example.org").exits(5).says("rebuild old --keep-disk")
 	c.try(t, "limabean rebuild old --yes").exits(5).says("rebuild old --keep-disk")
 
-	nothingInstalled := c.unheard(t, "deb.debian.org")
+	nothingInstalled := c.unheard(t, "apt.example.net")
 	c.run(t, "limabean rebuild old --keep-disk")
 	g.user(t, "pkill -u tester -x knock && grep -c knock ~/knocks").exits(0) // so the disk was kept, too
 	closedThroughout()

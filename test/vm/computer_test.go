@@ -59,10 +59,10 @@ var sites = [][]string{
 	{"github.com"},
 	{"pypi.org", "tenant.example.net"},
 	{"files.pythonhosted.org"},
-	{"registry.npmjs.org"},
+	{"www.npmjs.com"},
 	{"example.org"},
 	{"unlisted.example.net"},
-	{"deb.debian.org"},
+	{"apt.example.net"},
 }
 
 // A site is a web server and its address.
@@ -100,7 +100,7 @@ func (c *computer) serve() {
 		}
 	}
 	packages := http.FileServer(http.Dir(filepath.Join(os.Getenv(imageVariable), "apt")))
-	c.sites["deb.debian.org"].Mux.Handle("/debian/", http.StripPrefix("/debian", packages))
+	c.sites["apt.example.net"].Mux.Handle("/debian/", http.StripPrefix("/debian", packages))
 	c.repo = c.sites["github.com"].Repo("app", map[string]string{"Makefile": appMakefile})
 }
 
@@ -108,7 +108,7 @@ func (c *computer) serve() {
 const appMakefile = `deps:
 	curl -fsS -o index https://pypi.org/simple/
 	curl -fsS -o wheel https://files.pythonhosted.org/app.whl
-	curl -fsS -o module https://registry.npmjs.org/app
+	curl -fsS -o module https://www.npmjs.com/app
 test:
 	grep -h hello index wheel module
 `

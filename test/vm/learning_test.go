@@ -19,11 +19,11 @@ func TestLearning(t *testing.T) {
 		" tar -c . | docker import - box && docker network create own").exits(0)
 
 	c.run(t, "limabean ssh scout 'cd ~/app && make deps test'").
-		says("hello from pypi.org", "hello from files.pythonhosted.org", "hello from registry.npmjs.org")
+		says("hello from pypi.org", "hello from files.pythonhosted.org", "hello from www.npmjs.com")
 	// The first boot's downloads came before learning began.
 	c.run(t, "limabean network log scout").
-		says("github.com", "pypi.org", "files.pythonhosted.org", "registry.npmjs.org").omits("deb.debian.org")
-	learned := []string{"github.com", "npmjs.org", "pypi.org", "pythonhosted.org"}
+		says("github.com", "pypi.org", "files.pythonhosted.org", "www.npmjs.com").omits("apt.example.net")
+	learned := []string{"github.com", "npmjs.com", "pypi.org", "pythonhosted.org"}
 	c.run(t, "limabean network learn scout --done").says(learned...)
 
 	t.Run("allowlist", func(t *testing.T) {

@@ -65,7 +65,7 @@ func (g guest) allowlistWorkflow(t *testing.T) {
 func (g guest) defaults(t *testing.T) {
 	// The image lacks gh, so the first boot installed it, before the policy applied.
 	g.user(t, "gh --version && command -v git curl make gcc python3 pip3 node npm docker").exits(0).says("gh version")
-	g.cannotReach(t, "deb.debian.org")
+	g.cannotReach(t, "apt.example.net")
 	g.user(t, "findmnt -n -t 9p,virtiofs,fuse.sshfs -o TARGET; env | grep -i -e _proxy=. -e ssh_auth_sock || true").
 		prints("/mnt/host/limabean")
 	g.user(t, `mkdir -p ~/tool && cd ~/tool && echo '{"name":"tool","version":"1.0.0","bin":"tool.sh"}' >package.json &&
@@ -225,7 +225,7 @@ func (g guest) restart(t *testing.T) {
 	g.user(t, "true").exits(5).says("stopped")
 	g.run(t, "limabean network rm agent python").says("next start")
 	var checks []func()
-	for _, name := range []string{"unlisted.example.net", "files.pythonhosted.org", "deb.debian.org"} {
+	for _, name := range []string{"unlisted.example.net", "files.pythonhosted.org", "apt.example.net"} {
 		checks = append(checks, g.unheard(t, name))
 	}
 	// The host has been upgraded meanwhile: its guest binary differs.

@@ -63,7 +63,7 @@ func (g guest) provisionedOnce(t *testing.T) {
 	g.bootedCleanly(t)
 	g.hasPolicy(t, api.LockHeld, projectDomains...)
 	g.isLocked(t)
-	g.reaches(t, "registry.npmjs.org")
+	g.reaches(t, "www.npmjs.com")
 	g.cannotReach(t, "unlisted.example.net")
 }
 

@@ -20,7 +20,7 @@ mmdebstrap --mode=root --variant=apt --include="$system $clients $toolchain" \
 	--essential-hook='chroot "$1" dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs' \
 	--essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"' \
 	--essential-hook='cd "$1/var/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download gh' \
-	bookworm "$root" "deb ${DEBIAN_MIRROR:-http://deb.debian.org/debian} bookworm main"
+	bookworm "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
 
 rm "$root/usr/sbin/update-initramfs"
 chroot "$root" dpkg-divert --quiet --local --rename --remove /usr/sbin/update-initramfs
@@ -46,7 +46,7 @@ cloud_final_modules: [scripts-per-boot]
 ssh_genkeytypes: [ed25519]
 system_info: {network: {renderers: [netplan]}}
 CFG
-echo 'deb [trusted=yes] http://deb.debian.org/debian ./' >"$root/etc/apt/sources.list"
+echo 'deb [trusted=yes] http://apt.example.net/debian ./' >"$root/etc/apt/sources.list"
 echo '/dev/vda / ext4 defaults 0 0' >"$root/etc/fstab"
 chroot "$root" systemctl --quiet enable systemd-networkd systemd-resolved
 chroot "$root" systemctl --quiet mask cloud-config.service apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer \
