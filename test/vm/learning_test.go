@@ -9,9 +9,18 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
+// interruptedUp presses Ctrl-C as soon as the VM runs.
+const interruptedUp = `limabean up scout --learn & up=$!
+	for i in $(seq 300); do limactl list --format '{{.Status}}' 2>&1 | grep -qx Running && break; sleep 1; done
+	kill -INT $up; wait $up`
+
 // TestLearning takes a VM from learning to an allowlist, and then locks it while it runs.
 func TestLearning(t *testing.T) {
 	c := newComputer(t)
+	c.try(t, interruptedUp).exits(130)
+	c.run(t, "limactl list scout --format '{{.Status}}'").prints("Stopped")
+	c.try(t, "limabean ssh scout true").exits(5).says("limabean up scout")
+
 	c.run(t, "limabean up scout --learn")
 	g := c.guest(t, "scout")
 	g.user(t, "git clone -q https://github.com/app.git ~/app").exits(0)
