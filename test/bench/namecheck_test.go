@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -52,6 +53,12 @@ listen check
 	server original 0.0.0.0 source 192.168.5.16
 `
 
+// haproxyTuning gives HAProxy what the name check does for itself: large pipes,
+// splicing in both directions, and a handshake that ends with the first data.
+var haproxyTuning = strings.NewReplacer(
+	"global\n", "global\n\ttune.pipesize 262144\n",
+	"option splice-auto", "option splice-request\n\toption splice-response\n\toption tcp-smart-connect")
+
 // haproxyFirewall sends the guest's connections to HAProxy, whose own have
 // another source address.
 const haproxyFirewall = `table inet filter {
@@ -70,14 +77,16 @@ const haproxyFirewall = `table inet filter {
 	}
 }`
 
-func throughHAProxy(t *testing.T, l *lab.Lab) {
-	l.Guest.MustRun("ip", "address", "add", "192.168.5.16/24", "dev", "eth0")
-	l.Guest.Nft(haproxyFirewall)
-	startDaemon(t, l.Guest, "haproxy", "-db", "-q", "-f", writeFile(t, haproxyConfig))
-	lab.Eventually(t, "HAProxy to listen", func() bool {
-		conn, err := l.Guest.Dial("tcp", netip.MustParseAddrPort("127.0.0.2:54"))
-		return err == nil && conn.Close() == nil
-	})
+func throughHAProxy(config string) func(*testing.T, *lab.Lab) {
+	return func(t *testing.T, l *lab.Lab) {
+		l.Guest.MustRun("ip", "address", "add", "192.168.5.16/24", "dev", "eth0")
+		l.Guest.Nft(haproxyFirewall)
+		startDaemon(t, l.Guest, "haproxy", "-db", "-q", "-f", writeFile(t, config))
+		lab.Eventually(t, "HAProxy to listen", func() bool {
+			conn, err := l.Guest.Dial("tcp", netip.MustParseAddrPort("127.0.0.2:54"))
+			return err == nil && conn.Close() == nil
+		})
+	}
 }
 
 func throughLimabean(policy string) func(*testing.T, *lab.Lab) {
@@ -175,11 +184,13 @@ func (send traffic) report(t *testing.T, work, unit string) {
 	}
 	m := compare(t,
 		through("limabean", throughLimabean("locked\n"+allowlist(1)), true),
-		through("HAProxy", throughHAProxy, true),
+		through("HAProxy", throughHAProxy(haproxyConfig), true),
+		through("HAProxy, tuned", throughHAProxy(haproxyTuning.Replace(haproxyConfig)), true),
 		through("no check", throughLimabean(allowlist(1)), false))
 	report(
 		row{work, m[0][0], "HAProxy", m[1][0], unit, atLeast(1)},
-		row{work, m[0][0], "no check", m[2][0], unit, target{}})
+		row{work, m[0][0], "HAProxy, tuned", m[2][0], unit, target{}},
+		row{work, m[0][0], "no check", m[3][0], unit, target{}})
 }
 
 // gigabits calls move for one round, and returns the Gbit/s that it moved.
