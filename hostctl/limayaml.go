@@ -26,10 +26,14 @@ const bootMark = "# limabean:"
 // before anything of the user's starts. The find stops cloud-init from writing
 // ssh keys through a link as root. The remount is for the boot that adopts a VM:
 // its old fstab gave the policy folder a cache, which would hide every change.
+//
+// It holds back sysinit.target too: once D-Bus's socket listens, networkd and
+// resolved connect, and give up for good if D-Bus itself is held for long.
 const bootScript = bootMark + ` holds back the user's jobs until the host's policy is in force.
 find '{{.Home}}/.ssh' -maxdepth 1 -type l \( -name .ssh -o -name 'authorized_keys*' \) -delete 2>/dev/null
 systemd-run --unit=limabean-boot --no-block --service-type=oneshot -p DefaultDependencies=no \
-  -p 'After=cloud-init.service cloud-init-network.service' -p Before=basic.target -p StandardError=journal+console \
+  -p 'After=cloud-init.service cloud-init-network.service' -p 'Before=sysinit.target basic.target' \
+  -p StandardError=journal+console --description='Hold back the boot for the limabean policy' \
   /bin/sh -c 'findmnt -t 9p -no OPTIONS /mnt/host/limabean | grep -qE "cache|loose|mmap" && umount /mnt/host/limabean && mount /mnt/host/limabean
     findmnt -t 9p,virtiofs /mnt/host/limabean && /mnt/host/limabean/limabean-network boot {{.User}} || /usr/local/bin/limabean-network boot {{.User}}'
 `

@@ -97,6 +97,9 @@ func (g *guest) enforce(ctx context.Context) error {
 	if err := g.retireOldService(ctx); err != nil {
 		return err
 	}
+	if err := g.nameSelf(); err != nil {
+		g.log.Print(err)
+	}
 	if err := g.installService(ctx); err != nil {
 		return err
 	}

@@ -28,9 +28,6 @@ func (g *guest) configureDNS(ctx context.Context) error {
 	if !g.Exists(resolvedServers) {
 		return nil
 	}
-	if err := g.nameSelf(); err != nil {
-		return err
-	}
 	if err := g.writeResolvConf(); err != nil {
 		return err
 	}
@@ -38,7 +35,8 @@ func (g *guest) configureDNS(ctx context.Context) error {
 	if err != nil || !changed {
 		return err
 	}
-	return g.Systemctl(ctx, "try-restart", resolvedUnit)
+	// As it stops it may wait for D-Bus, which at boot is waiting for us.
+	return g.Systemctl(ctx, "try-restart", "--no-block", resolvedUnit)
 }
 
 // writeResolvConf keeps the network's search domains.
@@ -57,8 +55,8 @@ func (g *guest) writeResolvConf() error {
 	return err
 }
 
-// nameSelf puts the guest's own name, which systemd-resolved used to answer
-// for, in /etc/hosts. sudo looks it up on every call.
+// nameSelf puts the guest's own name, which no allowlist has, in /etc/hosts.
+// sudo looks it up on every call.
 func (g *guest) nameSelf() error {
 	name, err := os.Hostname()
 	if err != nil {
