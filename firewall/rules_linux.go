@@ -20,6 +20,8 @@ const (
 	flagInbound  = 1 << 28 // opened from outside
 	flagUpstream = 1 << 29 // the service's own query
 
+	zoneSteered = 0x4c42 // the conntrack zone of the guest's lookups over UDP
+
 	labelRefused = "refused"
 	labelSeen    = "seen"
 
@@ -71,8 +73,17 @@ func (l *layout) prepare() *chain {
 	}
 	// Lookups made on loopback need no NAT, and a flood of them would fill conntrack.
 	service := netip.PrefixFrom(Loopback4, 32)
-	c.rule(Within(Dest, service), Within(Source, local4), UDP, DPort.Is(Port(DNSPort)...), NoTrack)
-	c.rule(Within(Source, service), Within(Dest, local4), UDP, SPort.Is(Port(DNSPort)...), NoTrack)
+	c.rule(Within(Dest, service), Within(Source, local4), UDP, DPort.Is(Port(DNSPort)...), NoTrack, Accept)
+	c.rule(Within(Source, service), Within(Dest, local4), UDP, SPort.Is(Port(DNSPort)...), NoTrack, Accept)
+	// A program's query to the upstream can have the very addresses and ports of
+	// one of the service's. A zone keeps either from inheriting the other's NAT.
+	c.rule(L4Proto.IsNot(unix.IPPROTO_UDP), Accept)
+	c.rule(Mark.Is(Native(markUpstream)...), Accept)
+	c.rule(UDP, DPort.Is(Port(DNSPort)...), Oif.IsNot(Native(loopback)...), Oif.NotIn(l.name(setBridges)), Zone(zoneSteered))
+	for _, own := range []netip.Prefix{service, local6} {
+		c.rule(Within(Dest, own), UDP, DPort.Is(Port(DNSPort)...), Zone(zoneSteered))
+		c.rule(Within(Source, own), UDP, SPort.Is(Port(DNSPort)...), Zone(zoneSteered))
+	}
 	return c
 }
 

@@ -81,3 +81,19 @@ func TestAnotherUsersMarkGetsNoExemption(t *testing.T) {
 		t.Errorf("packets left the guest: %v", seen)
 	}
 }
+
+// With few ports to choose from, the service and a program that asks the
+// upstream itself soon use the same one. Neither may inherit the other's flow.
+func TestProgramsAndTheServiceMayShareAPortToTheUpstream(t *testing.T) {
+	w := start(t, allowOne)
+	w.Guest.Sysctl("net/ipv4/ip_local_port_range", "40000 40007")
+	for n := range 40 {
+		reply, err := w.Guest.Exchange("udp", w.Upstream.Addr, lab.Question(poolName(n), dns.TypeA))
+		if err != nil || len(lab.Addresses(reply)) == 0 {
+			t.Fatalf("lookup %d: %v, %v", n, reply, err)
+		}
+	}
+	if got := w.service.Status().Counters.Lookups; got != 40 {
+		t.Errorf("the service counted %d lookups, want 40", got)
+	}
+}

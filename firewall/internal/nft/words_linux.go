@@ -195,6 +195,14 @@ func Flag(bits uint32) Word {
 	return CtMark.bitwise(Native(^bits), Native(bits)).then(&expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1})
 }
 
+// Zone has conntrack look for the packet's flow in a zone of its own.
+func Zone(id uint16) Word {
+	return Word{
+		&expr.Immediate{Register: 1, Data: binary.NativeEndian.AppendUint16(nil, id)},
+		&expr.Ct{Key: expr.CtKeyZONE, SourceRegister: true, Register: 1},
+	}
+}
+
 // Log reports the packet to the PacketLog, at once.
 func Log(label string) Word {
 	return Word{&expr.Log{
