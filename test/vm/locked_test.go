@@ -203,10 +203,14 @@ func (g guest) doctor(t *testing.T) {
 // they can. The job tries sudo, Docker, an address and two names.
 const earlyJobs = `cat >~/job <<'EOF'
 #!/bin/sh
-exec >"$HOME/$1.tmp" 2>&1
-sudo -n touch /run/by-sudo & curl -sSk https://%s & curl -sS https://files.pythonhosted.org &
-curl -sS --unix-socket /run/docker.sock http://docker/_ping &
-curl -sS https://github.com; wait
+cd "$(mktemp -d "$HOME/job.XXXXXX")" || exit
+# Each has a file of its own: curl writes an error a byte at a time.
+sudo -n touch /run/by-sudo >1 2>&1 &
+curl -sSk https://%s >2 2>&1 &
+curl -sS https://files.pythonhosted.org >3 2>&1 &
+curl -sS --unix-socket /run/docker.sock http://docker/_ping >4 2>&1 &
+curl -sS https://github.com >5 2>&1; wait
+cat 1 2 3 4 5 >"$HOME/$1.tmp"
 mv "$HOME/$1.tmp" "$HOME/$1.log"
 EOF
 chmod +x ~/job && echo '@reboot ~/job cron' | crontab - &&
