@@ -1,4 +1,5 @@
-// Package api is the status socket: its JSON types, the guest's server, and a
+// Package api is all that host and guest agree on: paths, addresses, the files
+// that one writes for the other, and the status API with its server and a
 // client that trusts nothing the guest says. docs/service.md lists the calls.
 package api
 
@@ -8,9 +9,6 @@ import (
 
 	"github.com/limabean/limabean/policy"
 )
-
-// SocketName is the socket's name in the service's run folder.
-const SocketName = "status.sock"
 
 // Lock is the state of the lock, as root's audit found it.
 type Lock string

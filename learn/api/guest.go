@@ -1,0 +1,80 @@
+package api
+
+import "net/netip"
+
+// The files of the folder that the host shares with a VM, which the guest
+// mounts read-only at SharedDir.
+const (
+	SharedDir  = "/mnt/host/limabean"
+	PolicyName = "network.conf"
+	SetupName  = "setup.json"
+	BinaryName = "limabean-network"
+)
+
+// Paths in the guest.
+const (
+	// Binary is root's copy of the guest binary.
+	Binary = "/usr/local/bin/" + BinaryName
+	// RunDir and StateDir are the service's folders for one boot and for all boots.
+	RunDir   = "/run/limabean-network"
+	StateDir = "/var/lib/limabean-network"
+	// SocketName is the status socket's name in a service's run folder.
+	SocketName = "status.sock"
+	Socket     = RunDir + "/" + SocketName
+
+	// RootDir is root's folder for one boot. Everyone may read it.
+	RootDir = "/run/limabean"
+	// BootFile holds a Boot.
+	BootFile = RootDir + "/boot.json"
+	// PrivateDir is the part of RootDir that only root can enter.
+	PrivateDir = RootDir + "/private"
+	// ScriptsDir and FilesDir are where Lima puts a template's scripts and
+	// files, for the first boot to run and to copy into place.
+	ScriptsDir = PrivateDir + "/scripts"
+	FilesDir   = PrivateDir + "/files"
+	// DecoyHome is what Lima's boot scripts are told is the user's home. They
+	// follow symlinks as root, so they must not work in the real one.
+	DecoyHome = PrivateDir + "/home"
+)
+
+// The addresses of the guest's network.
+var (
+	// HostAddr is the guest's router and DNS server, and host.lima.internal.
+	HostAddr  = netip.MustParseAddr("192.168.5.2")
+	GuestAddr = netip.MustParseAddr("192.168.5.15")
+	Subnet    = netip.MustParsePrefix("192.168.5.0/24")
+)
+
+// FormatVersion is the Version of a Setup and of a Boot.
+const FormatVersion = 1
+
+// Setup is setup.json: what the host asks of the guest at boot, besides the policy.
+type Setup struct {
+	Version int `json:"version"`
+	// Provision is false for an adopted VM, whose network must never be opened.
+	Provision bool   `json:"provision"`
+	GitName   string `json:"git_name"`
+	GitEmail  string `json:"git_email"`
+	NoPush    bool   `json:"no_push"`
+}
+
+// Boot is boot.json: the guest's account of how its boot is going. The host
+// reads it through the user's shell, so it can explain a wait or a failure but
+// never prove that a policy is in force.
+type Boot struct {
+	Version int       `json:"version"`
+	State   BootState `json:"state"`
+	Step    string    `json:"step,omitempty"`
+	Error   string    `json:"error,omitempty"`
+	Output  string    `json:"output,omitempty"` // the end of a failed step's output
+}
+
+// BootState is how far a boot has come.
+type BootState string
+
+// The states of a boot.
+const (
+	BootRunning BootState = "running"
+	BootDone    BootState = "done"
+	BootFailed  BootState = "failed"
+)
