@@ -4,7 +4,96 @@ run:
   build-tags: [vm, soak, bench]
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
+  settings:
+    # The import table of docs/architecture.md. Each rule denies the whole module and then allows parts of
+    # it. A name that ends in $ is one package; any other includes the packages below it.
+    depguard:
+      rules:
+        policy:
+          list-mode: lax
+          files: ["${base-path}/policy/*.go"]
+          deny: &module
+            - pkg: github.com/limabean/limabean
+              desc: see the import table in docs/architecture.md
+          allow:
+            - github.com/limabean/limabean/policy$
+        resolver:
+          list-mode: lax
+          files: ["${base-path}/resolver/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/resolver
+        learn:
+          list-mode: lax
+          files: ["${base-path}/learn/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/learn
+            - github.com/limabean/limabean/policy$
+        nftables:
+          list-mode: lax
+          files: ["${base-path}/firewall/*.go"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/firewall$
+            - github.com/limabean/limabean/firewall/internal/
+            - github.com/limabean/limabean/policy$
+        enforcers-shared:
+          list-mode: lax
+          files: ["${base-path}/firewall/internal/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/firewall/internal/
+            - github.com/limabean/limabean/policy$
+        gateway:
+          list-mode: lax
+          files: ["${base-path}/firewall/gateway/**"]
+          deny:
+            - pkg: github.com/limabean/limabean
+              desc: see the import table in docs/architecture.md
+            - pkg: github.com/limabean/limabean/firewall/internal/nft
+              desc: the gateway runs on macOS too
+          allow:
+            - github.com/limabean/limabean/firewall/gateway
+            - github.com/limabean/limabean/firewall/internal/
+            - github.com/limabean/limabean/policy$
+        service:
+          list-mode: lax
+          files: ["${base-path}/cmd/internal/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/cmd/internal/
+            - github.com/limabean/limabean/learn
+            - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/resolver
+        guest-program:
+          list-mode: lax
+          files: ["${base-path}/cmd/limabean-network/**"]
+          deny:
+            - pkg: github.com/limabean/limabean/firewall/gateway
+              desc: the gateway runs on the host
+            - pkg: github.com/limabean/limabean/hostctl
+              desc: what host and guest share is in learn/api
+        gateway-program:
+          list-mode: lax
+          files: ["${base-path}/cmd/limabean-gateway/**"]
+          deny:
+            - pkg: github.com/google/nftables
+              desc: the gateway runs on macOS too
+            - pkg: github.com/limabean/limabean/firewall$
+              desc: the gateway runs on macOS too
+            - pkg: github.com/limabean/limabean/hostctl
+              desc: what the CLI and the gateway share is in learn/api
+        hostctl:
+          list-mode: lax
+          files: ["${base-path}/hostctl/**", "${base-path}/cmd/limabean/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/hostctl
+            - github.com/limabean/limabean/learn
+            - github.com/limabean/limabean/policy$
   exclusions:
     presets: [std-error-handling]
 formatters:
