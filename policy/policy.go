@@ -3,6 +3,7 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -30,6 +31,7 @@ type Policy struct {
 	prefixes     map[netip.Prefix]node
 	lengths      []int // of the keys of prefixes, longest first
 	addressRules []Rule
+	asAllowlist  func() *Policy
 }
 
 // At compiles the rules that have not expired at now. host holds the gateway's
@@ -41,6 +43,12 @@ func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 		prefixes: map[netip.Prefix]node{},
 	}
 	p.file.text = ""
+	p.asAllowlist = sync.OnceValue(func() *Policy {
+		f := p.file
+		f.switches &= locked
+		f.allows = true
+		return f.At(p.now, p.host...)
+	})
 	for _, h := range host {
 		if h.Addr().Is4In6() {
 			h = netip.PrefixFrom(h.Addr().Unmap(), h.Bits()-96)
@@ -78,10 +86,7 @@ func (p *Policy) AsAllowlist() *Policy {
 	if p.mode == Allowlist && !p.file.Offline() {
 		return p
 	}
-	f := p.file
-	f.switches &= locked
-	f.allows = true
-	return f.At(p.now, p.host...)
+	return p.asAllowlist()
 }
 
 func (p *Policy) index(r *Rule) {

@@ -22,6 +22,10 @@ const (
 	PrivateAddress  Reason = "private address"
 	ReservedAddress Reason = "reserved address"
 	HostAddress     Reason = "host address"
+	NoLookup        Reason = "no allowed lookup gave this address"
+	NotTCP          Reason = "only TCP can be checked while locked"
+	NotWeb          Reason = "not TLS or HTTP"
+	ServiceDNS      Reason = "the service answers port 53"
 )
 
 // Verdict is a decision and its cause. A deny rule that matches beats every
@@ -41,6 +45,17 @@ type Ports struct {
 
 // Empty reports whether no port is allowed.
 func (ps Ports) Empty() bool { return !ps.All && len(ps.Named) == 0 }
+
+// Admission returns what an address that is admitted on ps has on one port.
+func (ps Ports) Admission(port uint16) Admission {
+	if _, named := slices.BinarySearch(ps.Named, port); named {
+		return AdmittedOnThisPort
+	}
+	if _, excepted := slices.BinarySearch(ps.Except, port); ps.All && !excepted {
+		return AdmittedAnyPort
+	}
+	return AdmittedElsewhere
+}
 
 // Lookup decides whether n may resolve, which it may if some port is allowed.
 // It doesn't allocate.
@@ -89,10 +104,15 @@ func (p *Policy) Ports(n Name) Ports {
 	return c.ports(c)
 }
 
-// Admits decides whether a may stay in an answer for the allowed name n. That
-// is not leave to open a: loopback addresses stay, and so do those that an
-// address rule covers on just one port. [Policy.Grants] says what to open.
-func (p *Policy) Admits(n Name, a netip.Addr) Verdict {
+// Admits is the former name of [Policy.Answer].
+//
+// Deprecated: Use Answer.
+func (p *Policy) Admits(n Name, a netip.Addr) Verdict { return p.Answer(n, a) }
+
+// Answer decides whether a may stay in an answer for the allowed name n. That
+// does not by itself allow the address: loopback addresses stay, and so do those
+// that an address rule covers on just one port. [Policy.Grants] says what to admit.
+func (p *Policy) Answer(n Name, a netip.Addr) Verdict {
 	if p.mode != Allowlist {
 		return p.unlimited()
 	}

@@ -88,7 +88,7 @@ func TestAddressesInAnswers(t *testing.T) {
 	} {
 		for address := range strings.FieldsSeq(c.addresses) {
 			a := netip.MustParseAddr(address)
-			if v, grants := p.Admits(c.name, a), fmt.Sprint(p.Grants(c.name, a)); v.Allowed != c.stays || v.Reason != c.reason || grants != c.grants {
+			if v, grants := p.Answer(c.name, a), fmt.Sprint(p.Grants(c.name, a)); v.Allowed != c.stays || v.Reason != c.reason || grants != c.grants {
 				t.Errorf("%s at %s: got %+v, granting %s", c.name, a, v, grants)
 			}
 		}
@@ -209,7 +209,7 @@ func TestVerdictsDoNotAllocate(t *testing.T) {
 		p.Ports("x.a.com")
 		for _, a := range []netip.Addr{public, private} {
 			p.Address(a, 443)
-			p.Admits("x.a.com", a)
+			p.Answer("x.a.com", a)
 			p.Grants("x.a.com", a)
 		}
 	})
