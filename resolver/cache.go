@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -29,12 +27,12 @@ type cache struct {
 }
 
 type cacheEntry struct {
-	answer
+	Answer
 	expires time.Time
 }
 
 // get returns the answer to q with the TTL that it has left.
-func (c *cache) get(q question, now time.Time) (answer, bool) {
+func (c *cache) get(q question, now time.Time) (Answer, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e, young := c.young[q]
@@ -42,26 +40,26 @@ func (c *cache) get(q question, now time.Time) (answer, bool) {
 		e = c.old[q]
 	}
 	if e == nil {
-		return answer{}, false
+		return Answer{}, false
 	}
 	left := e.expires.Sub(now)
 	if left <= 0 {
-		return answer{}, false
+		return Answer{}, false
 	}
 	if !young {
 		c.insert(q, e)
 	}
-	a := e.answer
-	a.ttl = min(a.ttl, uint32(left/time.Second))
+	a := e.Answer
+	a.TTL = min(a.TTL, uint32(left/time.Second))
 	return a, true
 }
 
 // put keeps a, if it has records and a TTL.
-func (c *cache) put(q question, a answer, now time.Time) {
-	if a.ttl == 0 || a.len() == 0 {
+func (c *cache) put(q question, a Answer, now time.Time) {
+	if a.TTL == 0 || a.len() == 0 {
 		return
 	}
-	e := &cacheEntry{a, now.Add(time.Duration(a.ttl) * time.Second)}
+	e := &cacheEntry{a, now.Add(time.Duration(a.TTL) * time.Second)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.insert(q, e)
@@ -92,8 +90,8 @@ func (e *cacheEntry) size(q question) int {
 		rounding = 32 // what an allocation may hold beyond its contents
 	)
 	size := mapSlot + int(unsafe.Sizeof(*e)) + len(q.name) + rounding
-	size += cap(e.addrs)*int(unsafe.Sizeof(e.addrs[0])) + cap(e.rdata)*int(unsafe.Sizeof(e.rdata[0]))
-	for _, data := range e.rdata {
+	size += cap(e.Addrs)*int(unsafe.Sizeof(e.Addrs[0])) + cap(e.Data)*int(unsafe.Sizeof(e.Data[0]))
+	for _, data := range e.Data {
 		size += cap(data) + rounding
 	}
 	return size

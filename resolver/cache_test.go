@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -59,18 +57,18 @@ func TestCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 	for _, tc := range []struct {
 		name, prefix string
 		count        int
-		answer       func() answer
+		answer       func() Answer
 	}{
-		{"small answers", "", 60_000, func() answer { return answer{addrs: make([]netip.Addr, 1)} }},
-		{"long names", strings.Repeat(`\000`, 240), 20_000, func() answer { return answer{addrs: make([]netip.Addr, 1)} }},
-		{"large answers", "", 1000, func() answer { return answer{rdata: [][]byte{make([]byte, 60_000)}} }},
+		{"small answers", "", 60_000, func() Answer { return Answer{Addrs: make([]netip.Addr, 1)} }},
+		{"long names", strings.Repeat(`\000`, 240), 20_000, func() Answer { return Answer{Addrs: make([]netip.Addr, 1)} }},
+		{"large answers", "", 1000, func() Answer { return Answer{Data: [][]byte{make([]byte, 60_000)}} }},
 	} {
 		c, now, before := new(cache), time.Now(), heap()
 		used := question{"used.test", dns.TypeA}
-		c.put(used, answer{ttl: 60, addrs: make([]netip.Addr, 1)}, now)
+		c.put(used, Answer{TTL: 60, Addrs: make([]netip.Addr, 1)}, now)
 		for i := range tc.count {
 			a := tc.answer()
-			a.ttl = 60
+			a.TTL = 60
 			c.put(question{policy.Name(fmt.Sprint(tc.prefix, i, ".a.test")), dns.TypeA}, a, now)
 			if _, ok := c.get(used, now); !ok {
 				t.Fatalf("%s: a name in use was pushed out by entry %d", tc.name, i)

@@ -1,5 +1,4 @@
-// Package resolver answers the guest's DNS queries as a policy allows. It runs
-// on Linux.
+// Package resolver answers the guest's DNS queries as a policy allows.
 //
 // Every lookup goes one way: the policy decides, the cache or an upstream
 // server answers, the Admitter lets the addresses through, the Recorder is

@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -7,8 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
-	"syscall"
 	"time"
 
 	"github.com/miekg/dns"
@@ -24,25 +20,25 @@ const (
 // An exchange is one question put to one server, with a random ID and from a
 // random port of its own (RFC 5452 section 9.2).
 type exchange struct {
-	upstream *upstream
+	upstream *servers
 	index    int // of the server
 	question question
 	socket   *socket
 	query    []byte // in socket's memory
 }
 
-// send starts an exchange. The caller returns its socket to the pool.
-func (u *upstream) send(index int, q question) (exchange, error) {
-	s, err := u.sockets.get(u.servers[index])
+// send starts an exchange. The caller returns its socket to the dialer.
+func (u *servers) send(ctx context.Context, index int, q question) (exchange, error) {
+	s, err := u.dialer.get(ctx, u.addrs[index])
 	if err != nil {
 		return exchange{}, err
 	}
 	query, err := appendQuery(s.out[:0], randomID(), q, maxUDPSize)
 	if err == nil {
-		err = s.send(query)
+		_, err = s.Write(query)
 	}
 	if err != nil {
-		u.sockets.put(s)
+		u.dialer.put(s)
 		return exchange{}, err
 	}
 	return exchange{upstream: u, index: index, question: q, socket: s, query: query}, nil
@@ -54,14 +50,15 @@ func randomID() uint16 {
 	return be.Uint16(id[:])
 }
 
-// poll listens for one turn. Packets that are no response to the query are
+// poll reads for pollTime. Packets that are no response to the query are
 // ignored. If the error is os.ErrDeadlineExceeded, a response may still come.
 func (e *exchange) poll(ctx context.Context, now, deadline time.Time) (response, error) {
-	if err := e.socket.setDeadline(now.Add(turn)); err != nil {
+	if err := e.socket.SetReadDeadline(now.Add(pollTime)); err != nil {
 		return response{}, err
 	}
 	for {
-		packet, err := e.socket.receive()
+		n, err := e.socket.Read(e.socket.in[:])
+		packet := e.socket.in[:n]
 		switch {
 		case err != nil:
 			return response{}, err
@@ -72,7 +69,7 @@ func (e *exchange) poll(ctx context.Context, now, deadline time.Time) (response,
 		}
 		resp, err := e.overTCP(ctx, deadline)
 		if err != nil {
-			// Not wrapped: a time-out here is final.
+			// Not wrapped: a timeout here is final.
 			return response{}, errors.New("over TCP: " + err.Error())
 		}
 		return resp, nil
@@ -84,13 +81,12 @@ func (e *exchange) poll(ctx context.Context, now, deadline time.Time) (response,
 func (e *exchange) overTCP(ctx context.Context, deadline time.Time) (response, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(tcpTimeout, time.Until(deadline)))
 	defer cancel()
-	pool := e.upstream.sockets
-	if err := pool.tcp.Acquire(ctx, 1); err != nil {
+	d := e.upstream.dialer
+	if err := d.tcp.Acquire(ctx, 1); err != nil {
 		return response{}, err
 	}
-	defer pool.tcp.Release(1)
-	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error { return pool.prepare(raw) }}
-	tcp, err := dialer.DialContext(ctx, "tcp", e.upstream.servers[e.index].String())
+	defer d.tcp.Release(1)
+	tcp, err := d.DialContext(ctx, "tcp", e.upstream.addrs[e.index].String())
 	if err != nil {
 		return response{}, err
 	}

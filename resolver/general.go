@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -67,12 +65,12 @@ func nameOf(fqdn string) policy.Name {
 }
 
 // appendGeneral is appendReply for a request that readGeneral read.
-func (req *request) appendGeneral(dst []byte, a answer) []byte {
-	m := new(dns.Msg).SetRcode(req.msg, a.rcode)
+func (req *request) appendGeneral(dst []byte, a Answer) []byte {
+	m := new(dns.Msg).SetRcode(req.msg, a.Rcode)
 	m.RecursionAvailable = true
 	for i := range a.len() {
 		m.Answer = append(m.Answer, &dns.RFC3597{
-			Hdr:   dns.RR_Header{Name: m.Question[0].Name, Rrtype: req.qtype, Class: dns.ClassINET, Ttl: a.ttl},
+			Hdr:   dns.RR_Header{Name: m.Question[0].Name, Rrtype: req.qtype, Class: dns.ClassINET, Ttl: a.TTL},
 			Rdata: hex.EncodeToString(a.data(i, new([16]byte))),
 		})
 	}
@@ -98,7 +96,7 @@ func (req *request) appendGeneral(dst []byte, a answer) []byte {
 
 // A response is what one upstream message says about a question.
 type response struct {
-	answer
+	Answer
 	// alias is set if the CNAME chain ends at a name that the message says
 	// nothing about.
 	alias policy.Name
@@ -108,7 +106,7 @@ type response struct {
 // result doesn't refer to packet.
 func readResponse(q question, query, packet []byte) (response, error) {
 	if a, ok := readPlainResponse(packet, len(query)-optSize); ok {
-		return response{answer: a}, nil
+		return response{Answer: a}, nil
 	}
 	return readGeneralResponse(q, packet)
 }
@@ -121,7 +119,7 @@ func readGeneralResponse(q question, packet []byte) (response, error) {
 		return response{}, fmt.Errorf("malformed response: %w", err)
 	}
 	if m.Rcode == dns.RcodeNameError {
-		return response{answer: answer{rcode: m.Rcode}}, nil
+		return response{Answer: Answer{Rcode: m.Rcode}}, nil
 	}
 	if m.Rcode != dns.RcodeSuccess {
 		return response{}, fmt.Errorf("response code %d %s", m.Rcode, dns.RcodeToString[m.Rcode])
@@ -134,7 +132,7 @@ func readGeneralResponse(q question, packet []byte) (response, error) {
 		}
 	}
 
-	resp := response{answer: answer{ttl: maxCacheTTL}}
+	resp := response{Answer: Answer{TTL: maxCacheTTL}}
 	end := q
 	for hops := 0; len(sets[end]) == 0; hops++ {
 		aliases := sets[question{end.name, dns.TypeCNAME}]
@@ -159,7 +157,7 @@ func readGeneralResponse(q question, packet []byte) (response, error) {
 func isSOA(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA }
 
 // addRecords adds the data of a record set to a, without repeats.
-func (a *answer) addRecords(set []dns.RR) error {
+func (a *Answer) addRecords(set []dns.RR) error {
 	seen := make(map[string]bool, len(set))
 	total := 0
 	for _, rr := range set {
@@ -180,18 +178,18 @@ func (a *answer) addRecords(set []dns.RR) error {
 		}
 		seen[string(data)] = true
 		if addrSize(h.Rrtype) == 0 {
-			a.rdata = append(a.rdata, data)
+			a.Data = append(a.Data, data)
 		} else if addr, ok := netip.AddrFromSlice(data); ok {
-			a.addrs = append(a.addrs, addr)
+			a.Addrs = append(a.Addrs, addr)
 		}
 	}
 	return nil
 }
 
 // limitTTL lowers a's TTL to that of a record it depends on.
-func (a *answer) limitTTL(ttl uint32) {
+func (a *Answer) limitTTL(ttl uint32) {
 	if ttl > math.MaxInt32 { // RFC 2181 section 8
 		ttl = 0
 	}
-	a.ttl = min(a.ttl, ttl)
+	a.TTL = min(a.TTL, ttl)
 }

@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -14,14 +12,14 @@ import (
 )
 
 var (
-	localhost4   = answer{addrs: []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}}
-	localhost6   = answer{addrs: []netip.Addr{netip.IPv6Loopback()}}
-	localhostPTR = answer{rdata: [][]byte{[]byte("\x09localhost\x00")}}
+	localhost4   = Answer{Addrs: []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}}
+	localhost6   = Answer{Addrs: []netip.Addr{netip.IPv6Loopback()}}
+	localhostPTR = Answer{Data: [][]byte{[]byte("\x09localhost\x00")}}
 )
 
 // specialUse answers the names that never go upstream, whatever the policy
 // (RFC 6761 section 6).
-func specialUse(q question) (answer, bool) {
+func specialUse(q question) (Answer, bool) {
 	switch {
 	case q.name.Under("localhost"):
 		switch q.qtype {
@@ -30,30 +28,30 @@ func specialUse(q question) (answer, bool) {
 		case dns.TypeAAAA:
 			return localhost6, true
 		}
-		return answer{}, true
+		return Answer{}, true
 	case q.name.Under("invalid"):
-		return answer{rcode: dns.RcodeNameError}, true
+		return Answer{Rcode: dns.RcodeNameError}, true
 	case q.name.Under("arpa"):
 		return localReverse(q)
 	}
-	return answer{}, false
+	return Answer{}, false
 }
 
 // localReverse answers reverse lookups of addresses that mean nothing on the
 // internet (RFC 6303). Other reverse names are up to the policy.
-func localReverse(q question) (answer, bool) {
+func localReverse(q question) (Answer, bool) {
 	addr, ok := reverseAddr(q.name)
 	switch {
 	case !ok:
-		return answer{}, false
+		return Answer{}, false
 	case addr.IsLoopback() && q.qtype == dns.TypePTR:
 		return localhostPTR, true
 	case addr.IsLoopback():
-		return answer{}, true
+		return Answer{}, true
 	case policy.IsPrivate(addr) || !addr.IsGlobalUnicast():
-		return answer{rcode: dns.RcodeNameError}, true
+		return Answer{Rcode: dns.RcodeNameError}, true
 	}
-	return answer{}, false
+	return Answer{}, false
 }
 
 // reverseAddr returns the address that a complete reverse name stands for.
@@ -85,14 +83,14 @@ func reverseAddr(name policy.Name) (netip.Addr, bool) {
 
 // withheldType answers the types that don't go upstream even for an allowed
 // name.
-func withheldType(qtype uint16) (answer, bool) {
+func withheldType(qtype uint16) (Answer, bool) {
 	switch qtype {
 	case dns.TypeHTTPS, dns.TypeSVCB, dns.TypeANY:
 		// These can carry addresses, aliases and ECH keys past the checks.
 		// Given nothing, clients ask for A and AAAA.
-		return answer{}, true
+		return Answer{}, true
 	case dns.TypeNone, dns.TypeOPT, dns.TypeTKEY, dns.TypeTSIG, dns.TypeIXFR, dns.TypeAXFR, dns.TypeMAILB, dns.TypeMAILA:
-		return answer{rcode: dns.RcodeNotImplemented}, true
+		return Answer{Rcode: dns.RcodeNotImplemented}, true
 	}
-	return answer{}, false
+	return Answer{}, false
 }

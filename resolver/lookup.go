@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -32,55 +30,39 @@ type question struct {
 	qtype uint16
 }
 
-// An answer is what a reply says. Its records have the question's name and
-// type. Its slices are shared and never changed.
-type answer struct {
-	rcode int
-	ttl   uint32
-	addrs []netip.Addr // for A and AAAA
-	rdata [][]byte     // for other types: each record's data in wire form
-}
-
-func (a answer) len() int { return len(a.addrs) + len(a.rdata) }
-
-// negative reports whether a says that the name or the type doesn't exist.
-func (a answer) negative() bool {
-	return a.rcode == dns.RcodeNameError || a.rcode == dns.RcodeSuccess && a.len() == 0
-}
-
 // A pending lookup has to wait for upstream or the kernel. It holds a place in
 // a limiter until finish is called.
 type pending struct {
 	request
-	cached answer // empty if upstream has to be asked
+	cached Answer // empty if upstream has to be asked
 	place  place
 }
 
 // begin takes a request as far as it can go without waiting. It returns either
 // the answer, or a pending lookup that no longer refers to the packet.
-func (r *Resolver) begin(req *request, now time.Time) (answer, *pending) {
+func (r *Resolver) begin(req *request, now time.Time) (Answer, *pending) {
 	if req.invalid != 0 {
-		return answer{rcode: req.invalid}, nil
+		return Answer{Rcode: req.invalid}, nil
 	}
 	p := r.policy.Load()
 	verdict := p.Lookup(req.name)
 	if a, ok := specialUse(req.question); ok {
-		r.record(req, Lookup{Allowed: verdict.Allowed || a.rcode == dns.RcodeSuccess, Reason: reasonLocal})
+		r.record(req, Lookup{Allowed: verdict.Allowed || a.Rcode == dns.RcodeSuccess, Reason: reasonLocal})
 		return a, nil
 	}
 	if !verdict.Allowed {
 		return r.refuse(req, verdict.Reason), nil
 	}
-	if a, ok := withheldType(req.qtype); ok {
+	if a, ok := withheldType(req.qtype); ok || r.ipv4Only && req.qtype == dns.TypeAAAA {
 		r.record(req, Lookup{Allowed: true, Reason: verdict.Reason})
 		return a, nil
 	}
 
 	limit := &r.fetching
-	cached, ok := r.upstream.Load().cache.get(req.question, now)
+	cached, ok := r.known(req.question, now)
 	if ok {
 		a, outcome := screen(p, req.question, verdict, cached)
-		if len(a.addrs) == 0 || r.admitter.Renew(req.name, a.addrs) {
+		if len(a.Addrs) == 0 || r.admitter.Renew(req.name, a.Addrs) {
 			r.record(req, outcome)
 			return a, nil
 		}
@@ -90,11 +72,23 @@ func (r *Resolver) begin(req *request, now time.Time) (answer, *pending) {
 	if !ok {
 		return r.fail(req, reasonBusy), nil
 	}
-	return answer{}, &pending{request: req.detach(), cached: cached, place: place}
+	return Answer{}, &pending{request: req.detach(), cached: cached, place: place}
+}
+
+// known returns the answer to q from Config.Hosts or the cache.
+func (r *Resolver) known(q question, now time.Time) (a Answer, ok bool) {
+	addr, ok := r.hosts[q.name]
+	if !ok {
+		return r.upstream.Load().cache.get(q, now)
+	}
+	if addr.BitLen() == 8*addrSize(q.qtype) {
+		a.Addrs = []netip.Addr{addr}
+	}
+	return a, true
 }
 
 // finish does the waiting that begin left.
-func (r *Resolver) finish(ctx context.Context, l *pending) answer {
+func (r *Resolver) finish(ctx context.Context, l *pending) Answer {
 	defer l.place.leave()
 	a := l.cached
 	if a.len() == 0 {
@@ -109,7 +103,7 @@ func (r *Resolver) finish(ctx context.Context, l *pending) answer {
 
 // admit judges upstream's answer by the policy now in force, and returns what
 // is left of it once its addresses are in the kernel.
-func (r *Resolver) admit(req *request, found answer) answer {
+func (r *Resolver) admit(req *request, found Answer) Answer {
 	for {
 		p := r.policy.Load()
 		verdict := p.Lookup(req.name)
@@ -117,10 +111,10 @@ func (r *Resolver) admit(req *request, found answer) answer {
 			return r.refuse(req, verdict.Reason)
 		}
 		a, outcome := screen(p, req.question, verdict, found)
-		ok := len(a.addrs) == 0 || r.admitter.Renew(req.name, a.addrs)
+		ok := len(a.Addrs) == 0 || r.admitter.Renew(req.name, a.Addrs)
 		if !ok {
 			var err error
-			if ok, err = r.admitter.Admit(req.name, a.addrs); err != nil {
+			if ok, err = r.admitter.Admit(req.name, a.Addrs); err != nil {
 				r.warn(req.name, err)
 				return r.fail(req, reasonFirewall)
 			}
@@ -139,30 +133,30 @@ func (r *Resolver) admit(req *request, found answer) answer {
 // screen turns upstream's answer for an allowed name into the client's, without
 // the addresses that p doesn't admit. If that leaves none, the lookup counts as
 // blocked, but gets an empty NOERROR: the other family may still be usable.
-func screen(p *policy.Policy, q question, verdict policy.Verdict, a answer) (answer, Lookup) {
-	a.ttl = min(a.ttl, maxClientTTL)
+func screen(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Answer, Lookup) {
+	a.TTL = min(a.TTL, maxClientTTL)
 	if q.qtype == dns.TypeCNAME {
 		// A stub that cached the alias would ask for its target next time.
-		a.ttl = 0
+		a.TTL = 0
 	}
-	refused := func(addr netip.Addr) bool { return !p.Admits(q.name, addr).Allowed }
-	if first := slices.IndexFunc(a.addrs, refused); first >= 0 {
-		reason := p.Admits(q.name, a.addrs[first]).Reason
-		if a.addrs = slices.DeleteFunc(slices.Clone(a.addrs), refused); len(a.addrs) == 0 {
+	refused := func(addr netip.Addr) bool { return !p.Answer(q.name, addr).Allowed }
+	if first := slices.IndexFunc(a.Addrs, refused); first >= 0 {
+		reason := p.Answer(q.name, a.Addrs[first]).Reason
+		if a.Addrs = slices.DeleteFunc(slices.Clone(a.Addrs), refused); len(a.Addrs) == 0 {
 			return a, Lookup{Reason: reason}
 		}
 	}
-	return a, Lookup{Allowed: true, Reason: verdict.Reason, Addrs: a.addrs}
+	return a, Lookup{Allowed: true, Reason: verdict.Reason, Addrs: a.Addrs}
 }
 
-func (r *Resolver) refuse(req *request, reason policy.Reason) answer {
+func (r *Resolver) refuse(req *request, reason policy.Reason) Answer {
 	r.record(req, Lookup{Reason: reason})
-	return answer{rcode: dns.RcodeNameError}
+	return Answer{Rcode: dns.RcodeNameError}
 }
 
-func (r *Resolver) fail(req *request, reason policy.Reason) answer {
+func (r *Resolver) fail(req *request, reason policy.Reason) Answer {
 	r.record(req, Lookup{Allowed: true, Failed: true, Reason: reason})
-	return answer{rcode: dns.RcodeServerFailure}
+	return Answer{Rcode: dns.RcodeServerFailure}
 }
 
 func (r *Resolver) record(req *request, outcome Lookup) {

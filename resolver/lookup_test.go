@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -51,7 +49,7 @@ func TestUnlistedNamesNeverLeave(t *testing.T) {
 func TestNewResolverRefusesEverything(t *testing.T) {
 	r := New(Config{Recorder: new(world)})
 	a, _ := r.begin(&request{question: question{"ntp.ubuntu.com", dns.TypeA}}, time.Now())
-	if a.rcode != dns.RcodeNameError {
+	if a.Rcode != dns.RcodeNameError {
 		t.Errorf("got %+v, want NXDOMAIN", a)
 	}
 }

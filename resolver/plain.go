@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -94,10 +92,10 @@ func isPlainTail(tail []byte, count uint16) bool {
 }
 
 // appendPlain is appendReply for a request that readPlain read.
-func (req *request) appendPlain(dst []byte, a answer) []byte {
+func (req *request) appendPlain(dst []byte, a Answer) []byte {
 	h := header{questions: 1}
 	h.flags = be.Uint16(req.head[2:])&(flagRecursionDesired|flagCheckingDisabled) |
-		flagResponse | flagRecursionAvailable | uint16(a.rcode)
+		flagResponse | flagRecursionAvailable | uint16(a.Rcode)
 	start := len(dst)
 	end := start + req.maxReply()
 	if req.edns {
@@ -112,7 +110,7 @@ func (req *request) appendPlain(dst []byte, a answer) []byte {
 			h.flags |= flagTruncated
 			break
 		}
-		dst = appendRecord(be.AppendUint16(dst, questionName), req.qtype, dns.ClassINET, a.ttl, data)
+		dst = appendRecord(be.AppendUint16(dst, questionName), req.qtype, dns.ClassINET, a.TTL, data)
 		h.answers++
 	}
 	if a.negative() {
@@ -128,12 +126,12 @@ func (req *request) appendPlain(dst []byte, a answer) []byte {
 }
 
 // data returns the data of the i'th record, in scratch if it is an address.
-func (a answer) data(i int, scratch *[16]byte) []byte {
-	if len(a.addrs) == 0 {
-		return a.rdata[i]
+func (a Answer) data(i int, scratch *[16]byte) []byte {
+	if len(a.Addrs) == 0 {
+		return a.Data[i]
 	}
-	*scratch = a.addrs[i].As16()
-	return scratch[16-a.addrs[i].BitLen()/8:]
+	*scratch = a.Addrs[i].As16()
+	return scratch[16-a.Addrs[i].BitLen()/8:]
 }
 
 // appendRecord appends the part of a record that follows its name.
@@ -197,14 +195,14 @@ func isResponseTo(query, packet []byte) bool {
 
 // readPlainResponse reads a response that holds nothing but addresses of the
 // question's own name, as Lima's do. The question ends at offset end.
-func readPlainResponse(packet []byte, end int) (answer, bool) {
+func readPlainResponse(packet []byte, end int) (Answer, bool) {
 	h, qtype := readHeader(packet), be.Uint16(packet[end-4:])
 	size := addrSize(qtype)
 	if size == 0 || h.flags&maskRcode != dns.RcodeSuccess || h.authorities != 0 || len(packet) > maxUDPSize {
-		return answer{}, false
+		return Answer{}, false
 	}
 	name, rest := packet[headerSize:end-4], packet[end:]
-	a := answer{ttl: maxCacheTTL}
+	a := Answer{TTL: maxCacheTTL}
 	for range h.answers {
 		switch {
 		case len(rest) >= 2 && be.Uint16(rest) == questionName:
@@ -212,14 +210,14 @@ func readPlainResponse(packet []byte, end int) (answer, bool) {
 		case bytes.HasPrefix(rest, name):
 			rest = rest[len(name):]
 		default:
-			return answer{}, false
+			return Answer{}, false
 		}
 		if len(rest) < recordFields+size || !bytes.Equal(rest[:4], packet[end-4:end]) || int(be.Uint16(rest[8:])) != size {
-			return answer{}, false
+			return Answer{}, false
 		}
 		a.limitTTL(be.Uint32(rest[4:]))
-		if addr, _ := netip.AddrFromSlice(rest[recordFields:][:size]); !slices.Contains(a.addrs, addr) {
-			a.addrs = append(a.addrs, addr)
+		if addr, _ := netip.AddrFromSlice(rest[recordFields:][:size]); !slices.Contains(a.Addrs, addr) {
+			a.Addrs = append(a.Addrs, addr)
 		}
 		rest = rest[recordFields+size:]
 	}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -34,7 +32,7 @@ func FuzzQuery(f *testing.F) {
 	r.SetPolicy(compile(allowA))
 	for q, records := range cachedAnswers {
 		resp := must(readGeneralResponse(q, must(replyTo(query(string(q.name), q.qtype), records...).Pack())))
-		r.upstream.Load().cache.put(q, resp.answer, w.now())
+		r.upstream.Load().cache.put(q, resp.Answer, w.now())
 		questions = append(questions, q)
 	}
 	for _, q := range questions {
@@ -123,7 +121,7 @@ func TestCommonMessagesArePlain(t *testing.T) {
 		reply := replyTo(m, address, "@ A 198.51.100.2")
 		reply.Compress = compress
 		a, ok := readPlainResponse(must(reply.Pack()), m.Len())
-		if !ok || a.ttl != 60 || len(a.addrs) != 2 || a.addrs[1] != netip.MustParseAddr("198.51.100.2") {
+		if !ok || a.TTL != 60 || len(a.Addrs) != 2 || a.Addrs[1] != netip.MustParseAddr("198.51.100.2") {
 			t.Errorf("got %+v, %v for %v", a, ok, reply)
 		}
 	}

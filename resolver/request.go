@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -57,7 +55,7 @@ func (req *request) detach() request {
 
 // appendReply appends the reply that says a. It may overwrite the packet that
 // req was read from.
-func (req *request) appendReply(dst []byte, a answer) []byte {
+func (req *request) appendReply(dst []byte, a Answer) []byte {
 	if req.msg != nil {
 		return req.appendGeneral(dst, a)
 	}

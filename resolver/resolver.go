@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -9,7 +7,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/limabean/limabean/policy"
 )
@@ -49,6 +46,12 @@ type Config struct {
 	Recorder Recorder
 	// Control prepares each upstream socket before its first packet.
 	Control func(fd uintptr) error
+	// IPv4Only gives every AAAA query for an allowed name an empty answer,
+	// for a guest that has no IPv6.
+	IPv4Only bool
+	// Hosts gives names a fixed address, in place of upstream's answer. The
+	// policy still decides on both.
+	Hosts map[policy.Name]netip.Addr
 	// Now is the clock by which cached answers expire.
 	Now func() time.Time
 	Log *zap.Logger
@@ -59,12 +62,14 @@ type Config struct {
 type Resolver struct {
 	admitter Admitter
 	recorder Recorder
+	ipv4Only bool
+	hosts    map[policy.Name]netip.Addr
 	now      func() time.Time
 	log      *zap.Logger
 
 	policy   atomic.Pointer[policy.Policy]
-	upstream atomic.Pointer[upstream]
-	sockets  socketPool
+	upstream atomic.Pointer[cachedUpstream]
+	dialer   *dialer
 	conns    connTable
 
 	// Lookups wait for upstream and for the kernel under separate limits, so
@@ -76,15 +81,15 @@ type Resolver struct {
 
 // New returns a Resolver that refuses every name until it is given a policy.
 func New(cfg Config) *Resolver {
-	r := &Resolver{admitter: cfg.Admitter, recorder: cfg.Recorder, now: cfg.Now, log: cfg.Log}
+	r := &Resolver{admitter: cfg.Admitter, recorder: cfg.Recorder, ipv4Only: cfg.IPv4Only, hosts: cfg.Hosts, now: cfg.Now, log: cfg.Log}
 	if r.now == nil {
 		r.now = time.Now
 	}
 	if r.log == nil {
 		r.log = zap.NewNop()
 	}
-	r.sockets = socketPool{control: cfg.Control, tcp: semaphore.NewWeighted(maxTCPExchanges)}
-	r.upstream.Store(&upstream{sockets: &r.sockets})
+	r.dialer = newDialer(cfg.Control)
+	r.SetUpstream(&servers{})
 
 	closed := policy.New()
 	closed.SetOffline()
@@ -98,19 +103,24 @@ func (r *Resolver) SetPolicy(p *policy.Policy) {
 	r.policy.Store(p)
 }
 
-// SetUpstreams sets the servers to ask, in order of preference. A change
-// empties the cache, since another network may have other answers. With no
-// servers, allowed names get SERVFAIL.
-func (r *Resolver) SetUpstreams(servers []netip.AddrPort) {
-	if !slices.Equal(servers, r.upstream.Load().servers) {
-		r.upstream.Store(&upstream{servers: slices.Clone(servers), sockets: &r.sockets})
+// SetUpstream makes u the source of answers, and empties the cache.
+func (r *Resolver) SetUpstream(u Upstream) {
+	r.upstream.Store(&cachedUpstream{Upstream: u})
+}
+
+// SetUpstreams makes DNS servers the source of answers, in order of preference.
+// A change empties the cache, since another network may have other answers.
+// With no servers, allowed names get SERVFAIL.
+func (r *Resolver) SetUpstreams(addrs []netip.AddrPort) {
+	if old, ok := r.upstream.Load().Upstream.(*servers); !ok || !slices.Equal(addrs, old.addrs) {
+		r.SetUpstream(&servers{addrs: slices.Clone(addrs), dialer: r.dialer})
 	}
 }
 
-// Close releases the idle upstream sockets. Call it once ServeUDP and ServeTCP
-// have returned.
+// Close releases the idle upstream sockets. Call it once ServePacket and
+// ServeTCP have returned.
 func (r *Resolver) Close() {
-	r.sockets.close()
+	r.dialer.close()
 }
 
 // warn logs why a lookup failed, at most once a minute: failures come in

@@ -1,5 +1,3 @@
-//go:build linux
-
 package resolver
 
 import (
@@ -9,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -76,10 +73,7 @@ func (c *tcpConn) serve(ctx context.Context) {
 	var lookups sync.WaitGroup
 	defer lookups.Wait()
 
-	var client netip.Addr
-	if peer, ok := c.conn.RemoteAddr().(*net.TCPAddr); ok {
-		client = peer.AddrPort().Addr().Unmap().WithZone("")
-	}
+	client := clientOf(c.conn.RemoteAddr())
 	for {
 		packet, err := c.read()
 		req := request{client: client, tcp: true}
@@ -116,7 +110,7 @@ func (c *tcpConn) read() ([]byte, error) {
 
 // reply sends a and gives back the lookup's token. It closes a connection that
 // doesn't take it.
-func (c *tcpConn) reply(req *request, a answer) {
+func (c *tcpConn) reply(req *request, a Answer) {
 	defer func() { <-c.waiting }()
 	c.writing.Lock()
 	defer c.writing.Unlock()

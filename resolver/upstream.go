@@ -1,173 +1,109 @@
-//go:build linux
-
 package resolver
 
 import (
 	"context"
 	"errors"
-	"fmt"
+	"net"
 	"net/netip"
-	"os"
 	"slices"
-	"sync"
-	"sync/atomic"
+	"strings"
 	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/limabean/limabean/policy"
 )
 
 const (
 	// lookupTimeout ends a lookup before the 5 s that clients wait.
 	lookupTimeout = 3 * time.Second
-	// patience is how long a server has before the next one is asked too.
-	patience = 400 * time.Millisecond
-	// resendAfter is the wait between queries once every server has had one.
-	resendAfter = time.Second
-	// turn is how long one of several exchanges is listened to at a time.
-	turn = 100 * time.Millisecond
-	// benchTime is how long servers that were passed over are asked last.
-	benchTime = time.Minute
-	// maxChases bounds the queries for CNAME targets in one lookup.
-	maxChases = 8
+	// systemTTL stands in for the TTL, which the system's resolver doesn't give.
+	systemTTL = 5
 )
 
-var (
-	errNoServers = errors.New("no upstream DNS server is configured")
-	errTimeout   = errors.New("no upstream DNS server answered in time")
-)
-
-// An upstream is one list of servers, with what they have answered.
-type upstream struct {
-	servers []netip.AddrPort
-	sockets *socketPool
-	cache   cache
-	standIn atomic.Pointer[standIn]
-
-	mu      sync.Mutex
-	flights map[question]*flight
+// An Upstream finds the records of a name that the policy has allowed.
+type Upstream interface {
+	// Resolve is called concurrently. It returns within a few seconds, and
+	// soon after ctx ends. An error gives the client SERVFAIL.
+	Resolve(ctx context.Context, name policy.Name, qtype uint16) (Answer, error)
 }
 
-// A standIn is a server that answered when those before it didn't.
-type standIn struct {
-	index int
-	until time.Time
+// An Answer is what a reply says. Its records have the question's name and
+// type. Its slices are shared and never changed.
+type Answer struct {
+	Rcode int
+	TTL   uint32
+	Addrs []netip.Addr // for A and AAAA, of that family
+	Data  [][]byte     // for other types: each record's data in wire form
 }
 
-// A flight is a question that is being asked. Its result is set before done.
-type flight struct {
-	done   sync.WaitGroup
-	answer answer
-	err    error
+func (a Answer) len() int { return len(a.Addrs) + len(a.Data) }
+
+// negative reports whether a says that the name or the type doesn't exist.
+func (a Answer) negative() bool {
+	return a.Rcode == dns.RcodeNameError || a.Rcode == dns.RcodeSuccess && a.len() == 0
 }
 
-// lookup asks the servers, and caches what they say. Callers with the same
-// question share one query, so that repeating it doesn't improve a forger's
-// odds (RFC 5452 section 5).
-func (u *upstream) lookup(ctx context.Context, q question, now func() time.Time) (answer, error) {
-	f, first := u.join(q)
-	if first {
-		if f.answer, f.err = u.resolve(ctx, q); f.err == nil {
-			u.cache.put(q, f.answer, now())
-		}
-		u.mu.Lock()
-		delete(u.flights, q)
-		u.mu.Unlock()
-		f.done.Done()
-	}
-	f.done.Wait()
-	return f.answer, f.err
+// A cachedUpstream is an Upstream with what it has answered.
+type cachedUpstream struct {
+	Upstream
+	cache    cache
+	inFlight singleflight.Group
 }
 
-// join returns the flight for q, and whether the caller has to carry it out.
-func (u *upstream) join(q question) (f *flight, first bool) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if f := u.flights[q]; f != nil {
-		return f, false
-	}
-	if u.flights == nil {
-		u.flights = make(map[question]*flight)
-	}
-	f = new(flight)
-	f.done.Add(1)
-	u.flights[q] = f
-	return f, true
-}
-
-// resolve answers q, following a CNAME chain that a server left unfinished.
-func (u *upstream) resolve(ctx context.Context, q question) (answer, error) {
-	deadline := time.Now().Add(lookupTimeout)
-	ttl := uint32(maxCacheTTL)
-	for range 1 + maxChases {
-		resp, err := u.ask(ctx, q, deadline)
-		if err != nil {
-			return answer{}, err
-		}
-		resp.limitTTL(ttl)
-		if resp.alias == "" {
-			return resp.answer, nil
-		}
-		q.name, ttl = resp.alias, resp.ttl
-	}
-	return answer{}, errAliasLoop
-}
-
-// ask returns the first usable response to q. It starts with one server, and
-// asks the next whenever all have failed or patience runs out. Slow exchanges
-// are still listened to after that, in turns. A repeat is a new exchange, in
-// case the first one's port was at fault.
-func (u *upstream) ask(ctx context.Context, q question, deadline time.Time) (response, error) {
-	open := make([]exchange, 0, 2)
-	defer func() {
-		for _, e := range open {
-			u.sockets.put(e.socket)
-		}
-	}()
-	var (
-		now    = time.Now()
-		first  = u.first(now)
-		asked  int
-		next   time.Time // when to start another exchange
-		failed = errNoServers
-	)
-	for ; now.Before(deadline) && ctx.Err() == nil; now = time.Now() {
-		if len(open) == 0 && asked >= len(u.servers) {
-			return response{}, failed
-		}
-		if len(open) == 0 || now.After(next) {
-			index := (first + asked) % len(u.servers)
-			if asked++; asked < len(u.servers) {
-				next = now.Add(patience)
-			} else {
-				next = now.Add(resendAfter)
-			}
-			e, err := u.send(index, q)
-			if err != nil {
-				failed = fmt.Errorf("%v: %w", u.servers[index], err)
-				continue
-			}
-			open = slices.Insert(open, 0, e)
-		}
-		e := open[0]
-		resp, err := e.poll(ctx, now, deadline)
+// lookup asks upstream, and caches the answer. Callers with the same question
+// share one query, so that repeating it doesn't improve a forger's odds
+// (RFC 5452 section 5).
+func (u *cachedUpstream) lookup(ctx context.Context, q question, now func() time.Time) (Answer, error) {
+	key := string([]byte{byte(q.qtype >> 8), byte(q.qtype)}) + string(q.name)
+	a, err, _ := u.inFlight.Do(key, func() (any, error) {
+		a, err := u.Resolve(ctx, q.name, q.qtype)
 		if err == nil {
-			if e.index != first {
-				u.standIn.Store(&standIn{e.index, now.Add(benchTime)})
-			}
-			return resp, nil
+			u.cache.put(q, a, now())
 		}
-		if open = slices.Delete(open, 0, 1); errors.Is(err, os.ErrDeadlineExceeded) {
-			open = append(open, e)
-		} else {
-			failed = fmt.Errorf("%v: %w", u.servers[e.index], err)
-			u.sockets.put(e.socket)
-		}
-	}
-	return response{}, errTimeout
+		return a, err
+	})
+	return a.(Answer), err
 }
 
-// first returns the index of the server to start with.
-func (u *upstream) first(now time.Time) int {
-	if s := u.standIn.Load(); s != nil && now.Before(s.until) {
-		return s.index
+// System returns an Upstream that asks r, usually net.DefaultResolver, and so
+// knows the names of the computer's VPN and hosts file. It finds only
+// addresses: other types get an empty answer.
+func System(r *net.Resolver) Upstream { return system{r} }
+
+type system struct{ resolver *net.Resolver }
+
+func (s system) Resolve(ctx context.Context, name policy.Name, qtype uint16) (Answer, error) {
+	network := "ip4"
+	if qtype == dns.TypeAAAA {
+		network = "ip6"
+	} else if qtype != dns.TypeA {
+		return Answer{}, nil
 	}
-	return 0
+	if name == "" || strings.Contains(string(name), `\`) {
+		// Systems read escapes differently, so they might ask for another name.
+		return Answer{Rcode: dns.RcodeNameError}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	// The final dot keeps the computer's search domains from being tried.
+	found, err := s.resolver.LookupNetIP(ctx, network, string(name)+".")
+	dnsErr, _ := errors.AsType[*net.DNSError](err)
+	_, otherFamily := errors.AsType[*net.AddrError](err)
+	switch notFound := dnsErr != nil && dnsErr.IsNotFound; {
+	case notFound && qtype == dns.TypeA:
+		return Answer{Rcode: dns.RcodeNameError}, nil
+	case notFound || otherFamily:
+		// The error doesn't tell a missing name from a missing type, and
+		// musl gives up on a name if either family gets NXDOMAIN.
+		return Answer{}, nil
+	}
+	a := Answer{TTL: systemTTL}
+	for _, addr := range found {
+		if addr = addr.Unmap().WithZone(""); addr.BitLen() == 8*addrSize(qtype) && !slices.Contains(a.Addrs, addr) {
+			a.Addrs = append(a.Addrs, addr)
+		}
+	}
+	return a, err
 }

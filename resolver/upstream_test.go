@@ -1,18 +1,21 @@
-//go:build linux
-
 package resolver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // lies answers with a forged address, in a message that edit has changed.
@@ -191,7 +194,7 @@ func TestEverySocketIsPrepared(t *testing.T) {
 	defer r.Close()
 	r.SetUpstreams([]netip.AddrPort{up.addr})
 	lookup := func() error {
-		_, err := r.upstream.Load().resolve(t.Context(), question{"a.test", dns.TypeA})
+		_, err := r.upstream.Load().Resolve(t.Context(), "a.test", dns.TypeA)
 		return err
 	}
 
@@ -207,29 +210,58 @@ func TestEverySocketIsPrepared(t *testing.T) {
 	}
 }
 
-func TestUsedSocketCarriesNothingOver(t *testing.T) {
-	peer := must(net.ListenPacket("udp", "127.0.0.1:0")).(*net.UDPConn)
-	defer peer.Close()
-	var pool socketPool
-	defer pool.close()
-	s := must(pool.get(peer.LocalAddr().(*net.UDPAddr).AddrPort()))
-	if err := s.send([]byte("query")); err != nil {
-		t.Fatal(err)
-	}
-	_, from, err := peer.ReadFromUDP(make([]byte, 16))
-	if err != nil {
-		t.Fatal(err)
-	}
-	must(peer.WriteToUDP([]byte("late"), from))
-	pool.put(s)
+// anyPacketConn hides that a socket is a *net.UDPConn.
+type anyPacketConn struct{ net.PacketConn }
 
-	s = must(pool.get(peer.LocalAddr().(*net.UDPAddr).AddrPort()))
-	defer pool.put(s)
-	if err := s.setDeadline(time.Now().Add(50 * time.Millisecond)); err != nil {
-		t.Fatal(err)
+func TestSystemUpstreamForAnIPv4Guest(t *testing.T) {
+	up := newServer(t, func(w dns.ResponseWriter, m *dns.Msg) {
+		reply := replyTo(m)
+		switch q := m.Question[0]; {
+		case q.Name == "missing.a.test.":
+			reply.Rcode = dns.RcodeNameError
+		case q.Name == "broken.a.test.":
+			reply.Rcode = dns.RcodeServerFailure
+		case q.Qtype == dns.TypeA:
+			reply = replyTo(m, address, address)
+		case q.Name == "a.test.":
+			reply = replyTo(m, "@ AAAA 2001:db8::1")
+		}
+		reply.RecursionAvailable = true
+		_ = w.WriteMsg(reply)
+	})
+	for ipv4Only, wantAAAA := range map[bool]string{false: "NOERROR 2001:db8::1", true: "NOERROR"} {
+		w := &world{admitted: map[string]bool{}}
+		hosts := map[policy.Name]netip.Addr{"fixed.a.test": netip.MustParseAddr("198.51.100.9"), "b.test": netip.MustParseAddr("198.51.100.9")}
+		r := &rig{Resolver: New(Config{Admitter: w, Recorder: w, IPv4Only: ipv4Only, Hosts: hosts}), world: w, t: t}
+		r.SetPolicy(compile(allowA))
+		r.SetUpstream(System(&net.Resolver{PreferGo: true, Dial: func(_ context.Context, network, _ string) (net.Conn, error) {
+			return net.Dial(network, up.addr.String())
+		}}))
+		conn := must(net.ListenPacket("udp", "127.0.0.1:0"))
+		r.addr = conn.LocalAddr().String()
+		var serving sync.WaitGroup
+		serving.Go(func() { _ = r.ServePacket(t.Context(), anyPacketConn{conn}) })
+		t.Cleanup(serving.Wait)
+
+		r.want("a.test", dns.TypeA, resolved)
+		r.want("a.test", dns.TypeAAAA, wantAAAA)
+		r.want("a.test", dns.TypeMX, "NOERROR")
+		r.want("v4.a.test", dns.TypeAAAA, "NOERROR")
+		r.want("missing.a.test", dns.TypeA, "NXDOMAIN")
+		r.want(`x\.y.a.test`, dns.TypeA, "NXDOMAIN")
+		r.want("broken.a.test", dns.TypeA, "SERVFAIL")
+		r.want("fixed.a.test", dns.TypeA, "NOERROR 198.51.100.9")
+		r.want("fixed.a.test", dns.TypeAAAA, "NOERROR")
+		r.want("b.test", dns.TypeA, "NXDOMAIN")
+		r.want("b.test", dns.TypeAAAA, "NXDOMAIN")
+		if got := r.open(); !strings.Contains(got, "a.test 198.51.100.1") || !strings.Contains(got, "fixed.a.test 198.51.100.9") {
+			t.Errorf("admitted %q", got)
+		}
 	}
-	if packet, err := s.receive(); err == nil {
-		t.Errorf("the next borrower received %q", packet)
+	for _, m := range up.asked() {
+		if name := m.Question[0].Name; !strings.HasSuffix(name, "a.test.") || strings.HasPrefix(name, "fixed.") {
+			t.Errorf("%s went upstream", name)
+		}
 	}
 }
 
