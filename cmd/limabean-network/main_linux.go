@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/client"
-	"github.com/limabean/limabean/cmd/limabean-network/internal/service"
+	"github.com/limabean/limabean/cmd/limabean-network/internal/serve"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/system"
 )
 
@@ -26,7 +27,7 @@ func main() {
 		SilenceErrors:    true,
 		PersistentPreRun: func(*cobra.Command, []string) { exitCode = 1 },
 	}
-	root.AddCommand(service.Command(version, service.SystemClock()))
+	root.AddCommand(serve.Command(version, service.SystemClock()))
 	root.AddCommand(client.Commands()...)
 	root.AddCommand(system.Commands(version)...)
 	if err := root.Execute(); err != nil {

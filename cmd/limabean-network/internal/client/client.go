@@ -14,8 +14,6 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-const defaultRunDir = "/run/limabean-network"
-
 // Commands returns the status, log and reload commands.
 func Commands() []*cobra.Command {
 	return []*cobra.Command{statusCommand(), logCommand(), reloadCommand()}
@@ -23,7 +21,7 @@ func Commands() []*cobra.Command {
 
 // withClient completes cmd, whose run talks to the service in --run-dir.
 func withClient(cmd *cobra.Command, run func(*api.Client) error) *cobra.Command {
-	runDir := cmd.Flags().String("run-dir", defaultRunDir, "the service's run folder")
+	runDir := cmd.Flags().String("run-dir", api.RunDir, "the service's run folder")
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(*cobra.Command, []string) error {
 		cmd.SilenceUsage = true

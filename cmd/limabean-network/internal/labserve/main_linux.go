@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/goleak"
 
-	"github.com/limabean/limabean/cmd/limabean-network/internal/service"
+	"github.com/limabean/limabean/cmd/internal/service"
+	"github.com/limabean/limabean/cmd/limabean-network/internal/serve"
 )
 
 type steppedClock struct {
@@ -38,7 +39,7 @@ func (c steppedClock) offset(field int) time.Duration {
 
 func main() {
 	root := &cobra.Command{Use: "labserve", SilenceUsage: true}
-	root.AddCommand(service.Command("lab", steppedClock{service.SystemClock(), os.Getenv("LABSERVE_CLOCK")}))
+	root.AddCommand(serve.Command("lab", steppedClock{service.SystemClock(), os.Getenv("LABSERVE_CLOCK")}))
 	if root.Execute() != nil {
 		os.Exit(1)
 	}

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package lock takes away the user's ways to root, gives them back, and audits
-// them. Root does all three; the service only reads the result, with Report.
+// them. Root does all three; the service only reads the result, with a Reporter.
 package lock
 
 import (
@@ -88,7 +88,7 @@ func check(name, good string, fault error) api.Check {
 }
 
 func (l *Lock) readState() (state, error) {
-	s := state{Version: machine.FormatVersion}
+	s := state{Version: api.FormatVersion}
 	if err := l.m.ReadJSON(stateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,11 +16,11 @@ import (
 )
 
 const (
-	recordFile = machine.RunDir + "/audit.json"
+	recordFile = api.RootDir + "/audit.json"
 	// requestFile is in the service's own folder. systemd watches it for root.
-	requestFile = "/run/limabean-network/audit.request"
+	requestFile = api.RunDir + "/audit.request"
 
-	// refreshAfter is the age at which Report asks for a new audit.
+	// refreshAfter is the age at which a Reporter asks for a new audit.
 	refreshAfter = 2 * time.Second
 	// staleAfter is the age at which an audit proves nothing. A timer audits
 	// every minute, so only a fault lets one get this old.
@@ -48,9 +49,9 @@ func LastRecord(m *machine.Machine) (r Record, err error) {
 	return r, err
 }
 
-// Publish audits the lock if r.Locked, and stores r with the result for Report.
+// Publish audits the lock if r.Locked, and stores r with the result for a Reporter.
 func (l *Lock) Publish(r Record) error {
-	r.Version, r.Time, r.Uptime = machine.FormatVersion, time.Now(), uptime()
+	r.Version, r.Time, r.Uptime = api.FormatVersion, time.Now(), uptime()
 	r.Checks, r.Complete = nil, true
 	if r.Locked {
 		r.Checks, r.Complete = l.Audit()
@@ -58,11 +59,18 @@ func (l *Lock) Publish(r Record) error {
 	return l.m.WriteJSON(recordFile, r)
 }
 
-// Report returns the lock's state as root last found it, given whether the
-// policy in force asks for the lock, and the time of that audit. If the audit
-// is not fresh it asks root for another, without waiting. It needs no privilege.
-func Report(asked bool) (state api.Lock, problem string, checks []api.Check, at time.Time) {
-	return report(machine.Local(), asked, uptime())
+// Reporter returns the function that puts the lock's state, as root last found
+// it, in the status of the service that runs in runDir. If the audit is not
+// fresh, the function asks root for another without waiting. It needs no privilege.
+func Reporter(runDir string) func(*api.Status) {
+	return func(s *api.Status) {
+		if filepath.Clean(runDir) == api.RunDir {
+			s.Lock, s.LockError, s.Audit, s.AuditTime = report(machine.Local(), s.Locked, uptime())
+		} else {
+			// Root audits only for the VM's own service, and no other may touch its folders.
+			s.Lock, s.LockError = Record{}.state(s.Locked, 0)
+		}
+	}
 }
 
 func report(m *machine.Machine, asked bool, now time.Duration) (api.Lock, string, []api.Check, time.Time) {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
 )
 
 // The last matching rule wins in sudo, and /etc/sudoers includes every other
@@ -19,7 +20,7 @@ const sudoers = "/etc/sudoers"
 // sudoRules names the user by number, which needs no quoting. With arguments
 // in a rule, sudo accepts exactly those.
 func (l *Lock) sudoRules() string {
-	return fmt.Sprintf("#%[1]d ALL=(ALL:ALL) !ALL\n#%[1]d ALL=(root) NOPASSWD:NOSETENV: %[2]s apply\n", l.user.UID, machine.Binary)
+	return fmt.Sprintf("#%[1]d ALL=(ALL:ALL) !ALL\n#%[1]d ALL=(root) NOPASSWD:NOSETENV: %[2]s apply\n", l.user.UID, api.Binary)
 }
 
 func (l *Lock) denySudo() error { return l.m.SetBlock(sudoers, l.sudoRules(), 0o440) }

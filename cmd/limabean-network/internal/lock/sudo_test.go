@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine/machinetest"
+	"github.com/limabean/limabean/learn/api"
 )
 
 // TestRealSudo asks sudo, in a mount namespace where the guest's files stand in
@@ -22,8 +22,8 @@ func TestRealSudo(t *testing.T) {
 	g.Put("/etc/sudoers.d/90-cloud-init-users", "agent ALL=(ALL) NOPASSWD:ALL\n")
 	g.Put("/etc/sudoers.d/zzzz-last", "ALL ALL=(ALL:ALL) NOPASSWD:ALL\n")
 	g.Put(sudoers, "Defaults !fqdn\n"+machinetest.Sudoers+"agent ALL=(ALL) NOPASSWD:/bin/sh")
-	g.Put(machine.Binary, "")
-	g.Must(os.Chmod(g.Path(machine.Binary), 0o755))
+	g.Put(api.Binary, "")
+	g.Must(os.Chmod(g.Path(api.Binary), 0o755))
 
 	allowed := func(command string) bool {
 		t.Helper()
@@ -44,14 +44,14 @@ exec sudo --list --other-user agent "$@"`
 	}
 	g.Must(l.Engage(t.Context()))
 	for command, want := range map[string]bool{
-		machine.Binary + " apply":                 true,
-		machine.Binary + " apply --help":          false,
-		machine.Binary + " boot agent":            false,
-		machine.Binary:                            false,
-		"/bin/sh":                                 false,
-		"--user agent /bin/sh":                    false,
-		"--group docker /bin/sh":                  false,
-		"--group sudo " + machine.Binary + " run": false,
+		api.Binary + " apply":                 true,
+		api.Binary + " apply --help":          false,
+		api.Binary + " boot agent":            false,
+		api.Binary:                            false,
+		"/bin/sh":                             false,
+		"--user agent /bin/sh":                false,
+		"--group docker /bin/sh":              false,
+		"--group sudo " + api.Binary + " run": false,
 	} {
 		if got := allowed(command); got != want {
 			t.Errorf("locked, sudo %s: allowed = %v", command, got)

@@ -12,15 +12,14 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/limabean/limabean/learn/api"
 )
 
 const (
 	blockStart = "# BEGIN limabean; edits up to END are overwritten\n"
 	blockEnd   = "# END limabean\n"
 )
-
-// FormatVersion is the "version" of the JSON files that ReadJSON accepts.
-const FormatVersion = 1
 
 // Exists reports whether anything, even a dangling symlink, is at path.
 func (m *Machine) Exists(path string) bool {
@@ -118,7 +117,7 @@ func WithBlock(text, body string) string {
 	return text + "\n" + blockStart + body + blockEnd
 }
 
-// ReadJSON decodes a file of FormatVersion into v. The error for a missing
+// ReadJSON decodes a file of api.FormatVersion into v. The error for a missing
 // file is fs.ErrNotExist.
 func (m *Machine) ReadJSON(path string, v any) error {
 	data, err := os.ReadFile(m.Path(path))
@@ -129,8 +128,8 @@ func (m *Machine) ReadJSON(path string, v any) error {
 	if err := json.Unmarshal(data, &header); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if header.Version != FormatVersion {
-		return fmt.Errorf("%s: format %d, but this release reads format %d", path, header.Version, FormatVersion)
+	if header.Version != api.FormatVersion {
+		return fmt.Errorf("%s: format %d, but this release reads format %d", path, header.Version, api.FormatVersion)
 	}
 	if err := json.Unmarshal(data, v); err != nil {
 		return fmt.Errorf("%s: %w", path, err)

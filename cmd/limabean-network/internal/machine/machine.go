@@ -17,15 +17,6 @@ import (
 
 // Places that the lock and the system set-up both rely on.
 const (
-	// Binary is the root-owned copy of the guest binary.
-	Binary = "/usr/local/bin/limabean-network"
-	// RunDir is root's folder for the current boot. Everyone may read it.
-	RunDir = "/run/limabean"
-	// PrivateDir is the part of RunDir that only root can enter.
-	PrivateDir = RunDir + "/private"
-	// DecoyHome is what Lima's boot scripts are told is the user's home. They
-	// follow symlinks as root, so they must not work in the real one.
-	DecoyHome = PrivateDir + "/home"
 	// StateDir is root's folder for what outlasts a boot.
 	StateDir = "/var/lib/limabean"
 	// UnitDir holds the administrator's systemd units.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
 )
 
 // What the dnsmasq-based limabean left in a guest. Some of these names are also
@@ -40,7 +41,7 @@ func (g *guest) retireOldService(ctx context.Context) error {
 	// A file with our name in it doesn't show that the old release is here:
 	// the person may have written it. The old script or unit does.
 	if !slices.ContainsFunc(slices.Concat(unitFiles, otherFiles), func(path string) bool {
-		return slices.Contains([]string{serviceUnit, filepath.Base(machine.Binary)}, filepath.Base(path))
+		return slices.Contains([]string{serviceUnit, filepath.Base(api.Binary)}, filepath.Base(path))
 	}) {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
 )
 
 // boot runs while systemd holds back sshd, cron, Docker and the user's own
@@ -41,7 +42,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err != nil {
 		return err
 	}
-	var want setup
+	var want api.Setup
 	if err := g.ReadJSON(setupFile, &want); err != nil && !s.Ready {
 		return err
 	}
@@ -67,7 +68,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 			g.log.Print(err)
 		}
 	}
-	return g.report(progress{State: stateDone})
+	return g.report(api.Boot{State: api.BootDone})
 }
 
 // scheduleProvision has provision run once Lima's own boot scripts have. It is
@@ -81,14 +82,14 @@ func (g *guest) scheduleProvision(ctx context.Context, user machine.User) error 
 			return err
 		}
 	}
-	if err := g.report(progress{State: stateRunning, Step: "Lima's boot scripts"}); err != nil {
+	if err := g.report(api.Boot{State: api.BootRunning, Step: "Lima's boot scripts"}); err != nil {
 		return err
 	}
 	return g.Run(ctx, "systemd-run", "--unit=limabean-provision", "--no-block",
 		"--property=After=cloud-final.service",
 		"--property=KillMode=process", // A script may leave a daemon behind.
 		"--property=TasksMax=infinity",
-		machine.Binary, "provision")
+		api.Binary, "provision")
 }
 
 // enforce installs and starts the service, and returns nil once the host's

@@ -36,8 +36,8 @@ type testVM struct {
 
 func newTestVM(t *testing.T, setup, policy string) *testVM {
 	vm := &testVM{Guest: machinetest.New(t)}
-	vm.root = &guest{Machine: vm.Machine, service: vm, log: log.New(t.Output(), "", 0), self: vm.Path(hostDir + "/limabean-network"), retry: time.Millisecond}
-	vm.Put(hostDir+"/limabean-network", "\x7fELF one")
+	vm.root = &guest{Machine: vm.Machine, service: vm, log: log.New(t.Output(), "", 0), self: vm.Path(api.SharedDir + "/limabean-network"), retry: time.Millisecond}
+	vm.Put(api.SharedDir+"/limabean-network", "\x7fELF one")
 	vm.Put(setupFile, setup)
 	vm.Put(policyFile, policy)
 	vm.Put(resolvedServers, "nameserver 192.168.5.3\nsearch corp.example\n")
@@ -94,7 +94,7 @@ func (vm *testVM) lockHolds() bool {
 
 func TestAdoptedVMIsLimitedBeforeItsFirstJob(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, lockedPolicy)
-	vm.Put(scriptsDir+"/000.system", "exit 1")
+	vm.Put(api.ScriptsDir+"/000.system", "exit 1")
 	vm.boot(t)
 	if !vm.lockHolds() || vm.digest == "" || vm.Ran("systemd-run") {
 		t.Errorf("lock holds: %v, digest %q, after %q", vm.lockHolds(), vm.digest, vm.Calls)
@@ -121,10 +121,10 @@ func TestServiceRestartsOnlyForANewBinary(t *testing.T) {
 	if vm.Ran("systemctl restart") || vm.Ran("systemctl try-restart") || vm.Ran("systemctl daemon-reload") {
 		t.Errorf("with nothing changed, it ran %q", vm.Calls)
 	}
-	vm.Put(hostDir+"/limabean-network", "\x7fELF two")
+	vm.Put(api.SharedDir+"/limabean-network", "\x7fELF two")
 	vm.boot(t)
-	if vm.Text(machine.Binary) != "\x7fELF two" || !vm.Ran("systemctl restart "+serviceUnit) {
-		t.Errorf("the binary is %q after %q", vm.Text(machine.Binary), vm.Calls)
+	if vm.Text(api.Binary) != "\x7fELF two" || !vm.Ran("systemctl restart "+serviceUnit) {
+		t.Errorf("the binary is %q after %q", vm.Text(api.Binary), vm.Calls)
 	}
 }
 

@@ -11,32 +11,20 @@ import (
 	"slices"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
 )
 
 const (
-	progressFile = machine.RunDir + "/boot.json"
 	provisionLog = "/var/log/limabean-provision.log"
 	// outputLimit is how much of a failed step's output the host is given.
 	outputLimit = 16 << 10
-
-	stateRunning = "running"
-	stateDone    = "done"
-	stateFailed  = "failed"
 )
 
-// progress tells the host how the first boot is going. The host learns of
-// success from the service, which starts only when every step has succeeded.
-type progress struct {
-	Version int    `json:"version"`
-	State   string `json:"state"`
-	Step    string `json:"step,omitempty"`
-	Error   string `json:"error,omitempty"`
-	Output  string `json:"output,omitempty"`
-}
-
-func (g *guest) report(p progress) error {
-	p.Version = machine.FormatVersion
-	return g.WriteJSON(progressFile, p)
+// report tells the host how the boot is going. The host learns of success from
+// the service, which starts only when every step has succeeded.
+func (g *guest) report(p api.Boot) error {
+	p.Version = api.FormatVersion
+	return g.WriteJSON(api.BootFile, p)
 }
 
 // A step is a part of the first boot. Its name is shown to the person, and
@@ -69,14 +57,14 @@ func (g *guest) provision(ctx context.Context) error {
 		err = p.runSteps(ctx)
 	}
 	if err != nil {
-		failure := progress{State: stateFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
+		failure := api.Boot{State: api.BootFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
 		return errors.Join(fmt.Errorf("%s: %w", p.current, err), g.report(failure))
 	}
-	return g.report(progress{State: stateDone})
+	return g.report(api.Boot{State: api.BootDone})
 }
 
 func (p *provisioner) runSteps(ctx context.Context) error {
-	var want setup
+	var want api.Setup
 	s, stateErr := p.readState()
 	user, userErr := p.guest.user()
 	if err := errors.Join(stateErr, userErr, p.ReadJSON(setupFile, &want)); err != nil {
@@ -104,7 +92,7 @@ func (p *provisioner) runSteps(ctx context.Context) error {
 
 // steps puts the toolchain after the template's system scripts, so that what
 // those install, such as a newer Node, is neither shadowed nor in conflict.
-func (p *provisioner) steps(want setup) []step {
+func (p *provisioner) steps(want api.Setup) []step {
 	return slices.Concat(
 		[]step{{"files", p.prepareFiles}},
 		p.scripts("system"),
@@ -120,7 +108,7 @@ func (p *provisioner) runStep(ctx context.Context, s step) error {
 	if err == nil {
 		p.start, err = p.output.Seek(0, io.SeekEnd)
 	}
-	if err := errors.Join(err, p.report(progress{State: stateRunning, Step: s.name})); err != nil {
+	if err := errors.Join(err, p.report(api.Boot{State: api.BootRunning, Step: s.name})); err != nil {
 		return err
 	}
 	return s.run(ctx)

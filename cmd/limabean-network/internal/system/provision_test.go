@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/limabean/limabean/learn/api"
 )
 
 // standIns makes PATH a folder with the given shell scripts, and a few of the
@@ -30,8 +32,8 @@ func wholeToolchain() map[string]string {
 	return scripts
 }
 
-func (vm *testVM) progress() (p progress) {
-	vm.Must(vm.ReadJSON(progressFile, &p))
+func (vm *testVM) progress() (p api.Boot) {
+	vm.Must(vm.ReadJSON(api.BootFile, &p))
 	return p
 }
 
@@ -45,17 +47,17 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 	vm := newTestVM(t, newVM, lockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	trace := " >>" + vm.Path("/trace") + "\n"
-	vm.Put(scriptsDir+"/000.system", `echo "one $PARAM_colour $LIMA_CIDATA_HOME"`+trace+"echo earlier output")
-	vm.Put(scriptsDir+"/001.system", "echo no such package >&2\nfalse\necho carried on"+trace)
+	vm.Put(api.ScriptsDir+"/000.system", `echo "one $PARAM_colour $LIMA_CIDATA_HOME"`+trace+"echo earlier output")
+	vm.Put(api.ScriptsDir+"/001.system", "echo no such package >&2\nfalse\necho carried on"+trace)
 
 	vm.boot(t)
-	if !vm.Ran("systemd-run --unit=limabean-provision") || vm.progress().State != stateRunning {
+	if !vm.Ran("systemd-run --unit=limabean-provision") || vm.progress().State != api.BootRunning {
 		t.Fatalf("progress is %+v after %q", vm.progress(), vm.Calls)
 	}
 	if err := vm.root.provision(t.Context()); err == nil {
 		t.Fatal("a failed script was not an error")
 	}
-	want := progress{Version: 1, State: stateFailed, Step: "system script 2", Error: "exit status 1", Output: "no such package\n"}
+	want := api.Boot{Version: 1, State: api.BootFailed, Step: "system script 2", Error: "exit status 1", Output: "no such package\n"}
 	if got := vm.progress(); got != want {
 		t.Errorf("progress is %+v, want %+v", got, want)
 	}
@@ -63,13 +65,13 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 		t.Error("the policy was applied to an unfinished VM")
 	}
 
-	vm.Put(scriptsDir+"/001.system", "#!/bin/sh\nfalse\necho two"+trace)
+	vm.Put(api.ScriptsDir+"/001.system", "#!/bin/sh\nfalse\necho two"+trace)
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
 	if got := vm.Text("/trace"); got != "one deep blue /home/agent.guest\ntwo\n" {
 		t.Errorf("the scripts wrote %q", got)
 	}
-	if !vm.lockHolds() || vm.digest == "" || vm.progress().State != stateDone {
+	if !vm.lockHolds() || vm.digest == "" || vm.progress().State != api.BootDone {
 		t.Errorf("lock holds: %v, digest %q, progress %+v", vm.lockHolds(), vm.digest, vm.progress())
 	}
 	if npmrc := vm.User.Home + "/.npmrc"; !strings.Contains(vm.Text(npmrc), "prefix=${HOME}/.local\n") || vm.owner(npmrc) != vm.User.UID {
@@ -85,7 +87,7 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 func TestOnlyTheEndOfLongOutputIsReported(t *testing.T) {
 	vm := newTestVM(t, newVM, lockedPolicy)
 	vm.standIns(t, wholeToolchain())
-	vm.Put(scriptsDir+"/000.system", "seq 100000; exit 3")
+	vm.Put(api.ScriptsDir+"/000.system", "seq 100000; exit 3")
 	vm.boot(t)
 	err := vm.root.provision(t.Context())
 	if out := vm.progress().Output; err == nil || len(out) != outputLimit || !strings.HasSuffix(out, "\n100000\n") {
@@ -112,8 +114,8 @@ func TestTemplateFilesReachTheirOwner(t *testing.T) {
 	vm := newTestVM(t, newVM, unlockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	file := vm.User.Home + "/.config/my tool/settings"
-	vm.Put(filesDir+file, "text")
-	vm.Must(os.Chown(vm.Path(filesDir+file), vm.User.UID, vm.User.GID))
+	vm.Put(api.FilesDir+file, "text")
+	vm.Must(os.Chown(vm.Path(api.FilesDir+file), vm.User.UID, vm.User.GID))
 	vm.Must(os.Chown(vm.Path(vm.User.Home), 0, 0))
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))

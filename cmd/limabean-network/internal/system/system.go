@@ -28,11 +28,9 @@ import (
 )
 
 const (
-	hostDir      = "/mnt/host/limabean"
-	policyFile   = hostDir + "/network.conf"
-	setupFile    = hostDir + "/setup.json"
-	statusSocket = "/run/limabean-network/status.sock"
-	stateFile    = machine.StateDir + "/system.json"
+	policyFile = api.SharedDir + "/" + api.PolicyName
+	setupFile  = api.SharedDir + "/" + api.SetupName
+	stateFile  = machine.StateDir + "/system.json"
 )
 
 //go:embed files
@@ -45,15 +43,6 @@ func embedded(name string) string {
 		panic(err)
 	}
 	return string(data)
-}
-
-// setup is what the host asks for, besides the policy.
-type setup struct {
-	// Provision is false for an adopted VM, whose network must never be opened.
-	Provision bool   `json:"provision"`
-	GitName   string `json:"git_name"`
-	GitEmail  string `json:"git_email"`
-	NoPush    bool   `json:"no_push"`
 }
 
 // state is what the guest remembers between boots.
@@ -86,7 +75,7 @@ type guest struct {
 func localGuest(stderr io.Writer) *guest {
 	return &guest{
 		Machine: machine.Local(),
-		service: api.NewClient(statusSocket),
+		service: api.NewClient(api.Socket),
 		log:     log.New(stderr, "limabean: ", 0),
 		self:    "/proc/self/exe",
 		retry:   5 * time.Second,
@@ -94,7 +83,7 @@ func localGuest(stderr io.Writer) *guest {
 }
 
 func (g *guest) readState() (state, error) {
-	s := state{Version: machine.FormatVersion}
+	s := state{Version: api.FormatVersion}
 	if err := g.ReadJSON(stateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
@@ -116,9 +105,9 @@ func (g *guest) user() (machine.User, error) {
 // makeDirs creates root's folders for this boot.
 func (g *guest) makeDirs() error {
 	return errors.Join(
-		os.MkdirAll(g.Path(machine.RunDir), 0o755),
-		os.MkdirAll(g.Path(machine.DecoyHome), 0o700),
-		os.Chmod(g.Path(machine.PrivateDir), 0o700),
+		os.MkdirAll(g.Path(api.RootDir), 0o755),
+		os.MkdirAll(g.Path(api.DecoyHome), 0o700),
+		os.Chmod(g.Path(api.PrivateDir), 0o700),
 	)
 }
 
@@ -128,7 +117,7 @@ func (g *guest) exclusively(f func() error) error {
 	if err := g.makeDirs(); err != nil {
 		return err
 	}
-	file := flock.New(g.Path(machine.PrivateDir + "/apply.lock"))
+	file := flock.New(g.Path(api.PrivateDir + "/apply.lock"))
 	if err := file.Lock(); err != nil {
 		return err
 	}

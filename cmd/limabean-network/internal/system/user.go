@@ -8,13 +8,14 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
 )
 
 const noPushHelper = "/usr/local/bin/git-remote-nopush"
 
 // configureUser sets up what the user works with. It runs once, so the user
 // may change any of it later.
-func (g *guest) configureUser(ctx context.Context, u machine.User, want setup) error {
+func (g *guest) configureUser(ctx context.Context, u machine.User, want api.Setup) error {
 	err := errors.Join(g.configurePath(), g.SetBlock("/etc/gitconfig", gitConfig(want), 0o644))
 	if err != nil || !want.NoPush {
 		return err
@@ -44,7 +45,7 @@ var gitEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 // gitConfig returns the settings for /etc/gitconfig. Every URL starts with the
 // empty string, so each push goes to noPushHelper, and fetches are untouched.
-func gitConfig(want setup) string {
+func gitConfig(want api.Setup) string {
 	var text string
 	if want.GitName != "" {
 		text += "[user]\n\tname = \"" + gitEscaper.Replace(want.GitName) + "\"\n"

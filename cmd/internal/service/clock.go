@@ -22,7 +22,7 @@ type systemClock struct {
 // sleep, so that waking up ends no address's lifetime.
 func SystemClock() Clock {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
+	_ = unix.ClockGettime(uptimeClock, &now) // It fails only for an unknown clock.
 	return systemClock{time.Now(), time.Duration(now.Nano())}
 }
 
@@ -33,7 +33,7 @@ func (c systemClock) Uptime() time.Duration { return c.uptime + time.Since(c.sta
 // clock forwards, and keeps running by uptime when the wall clock is set back.
 type ratchet struct {
 	Time   time.Time     `json:"time"`
-	Uptime time.Duration `json:"uptime"` // when it was Time
+	Uptime time.Duration `json:"uptime"` // the uptime at Time
 	// Passed is the latest `until` that has ended. Not even a restart goes back before it.
 	Passed time.Time `json:"passed"`
 }
@@ -46,7 +46,7 @@ func (r *ratchet) advance(c Clock) time.Time {
 	return r.Time
 }
 
-// restart forgets a wall clock that once ran ahead, and takes a time that is known to have come.
+// restart forgets a wall clock that once ran ahead, and takes a timestamp that is known to be in the past.
 func (r *ratchet) restart(c Clock, known time.Time) {
 	r.Time, r.Uptime = known, c.Uptime()
 }

@@ -2,7 +2,9 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"go.uber.org/zap"
@@ -10,9 +12,6 @@ import (
 
 	"github.com/limabean/limabean/policy"
 )
-
-// pollEvery is how often the policy file is looked at. Its mount sends no events.
-const pollEvery = 250 * time.Millisecond
 
 // A stamp changes when a file does. It is zero for a file that can't be reached.
 type stamp struct {
@@ -32,29 +31,49 @@ func stampOf(path string) stamp {
 // written is when the host, by its own clock, wrote the file.
 func (s stamp) written() time.Time { return time.Unix(s.modified.Unix()) }
 
-// followFile reloads the policy file once it has changed and come to rest.
-func (s *service) followFile(ctx context.Context) error {
+// readFirstPolicy takes the host's file or, failing that, the last good one.
+func (s *Service) readFirstPolicy() error {
+	var savedErr error
+	s.file, s.time, savedErr = loadPolicy(s.cfg.StateDir)
+	file, at, err := readWhole(s.cfg.PolicyFile, s.file, pause)
+	s.lastRead = at
+	switch {
+	case err == nil:
+		s.setFile(file, at)
+	case errors.Is(savedErr, fs.ErrNotExist):
+		return fmt.Errorf("%w; there is no saved policy either, so nothing was changed", err)
+	case savedErr != nil:
+		return fmt.Errorf("%w; the saved policy is no use either (%w), so nothing was changed", err, savedErr)
+	default:
+		s.fromSaved.Store(true)
+		s.SetFault(faultFile, err)
+	}
+	return nil
+}
+
+// followFile reloads the policy file once it has changed and then stayed the same for one poll.
+func (s *Service) followFile(ctx context.Context) error {
 	var last stamp
-	return every(ctx, pollEvery, func() {
-		now := stampOf(s.opts.policy)
+	return Poll(ctx, func() {
+		now := stampOf(s.cfg.PolicyFile)
 		s.mu.Lock()
-		due := now == last && (now != s.read || s.faults.has(faultFile) && now.size < 1<<16)
+		due := now == last && (now != s.lastRead || s.faults.current()[faultFile] != nil && now.size < 1<<16)
 		s.mu.Unlock()
 		if last = now; due {
-			_ = s.reloadFile(ctx) // status has the error
+			_ = s.reloadFile(ctx) // Status has the error.
 		}
 	})
 }
 
 // Reload returns once the policy file is in force.
-func (s *service) Reload(ctx context.Context) error {
+func (s *Service) Reload(ctx context.Context) error {
 	err := s.reloadFile(ctx)
 	s.expire()
-	s.firewall.Sweep()
+	s.enforcer.Sweep()
 	return err
 }
 
-func (s *service) reloadFile(ctx context.Context) error {
+func (s *Service) reloadFile(ctx context.Context) error {
 	// One reader at a time, and without s.mu, so that a hung mount stalls nothing else.
 	select {
 	case s.reading <- struct{}{}:
@@ -65,30 +84,30 @@ func (s *service) reloadFile(ctx context.Context) error {
 	s.mu.Lock()
 	current := s.file
 	s.mu.Unlock()
-	file, at, err := readWhole(s.opts.policy, current, pause)
+	file, at, err := readWhole(s.cfg.PolicyFile, current, pause)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.read = at
-	if s.faults.set(faultFile, err); err != nil {
+	s.lastRead = at
+	if s.SetFault(faultFile, err); err != nil {
 		return err
 	}
 	s.fromSaved.Store(false)
-	if s.take(file, at) {
+	if s.setFile(file, at) {
 		s.reloads.Add(1)
-		s.log.Info("policy changed", zap.String("mode", string(file.Mode())), zap.Bool("locked", file.Locked()), zap.String("digest", file.Digest()))
+		s.cfg.Log.Info("policy changed", zap.String("mode", string(file.Mode())), zap.Bool("locked", file.Locked()), zap.String("digest", file.Digest()))
 		return s.enforce()
 	}
-	return s.firewall.Status().Fault
+	return s.enforcer.State().Fault
 }
 
-// take makes file the policy, and reports whether it means anything new. The caller holds s.mu.
-func (s *service) take(file *policy.File, at stamp) bool {
+// setFile makes file the policy, and reports whether it means anything new. The caller holds s.mu.
+func (s *Service) setFile(file *policy.File, at stamp) bool {
 	if s.file != nil && file.Digest() == s.file.Digest() {
 		return false
 	}
 	s.file, s.unsaved = file, true
-	s.time.restart(s.clock, at.written())
+	s.time.restart(s.cfg.Clock, at.written())
 	return true
 }
 
@@ -109,20 +128,8 @@ func readWhole(path string, current *policy.File, wait func()) (*policy.File, st
 	return nil, stamp{}, fmt.Errorf("%s keeps changing while it is read", path)
 }
 
-func pause() { time.Sleep(pollEvery) }
+func pause() { time.Sleep(pollInterval) }
 
 func loosens(from, to *policy.File) bool {
 	return from.Locked() && !to.Locked() || from.Mode() == policy.Allowlist && to.Mode() == policy.Open
-}
-
-// every calls step at each tick until ctx ends.
-func every(ctx context.Context, tick time.Duration, step func()) error {
-	for ticker := time.NewTicker(tick); ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-			step()
-		}
-	}
 }

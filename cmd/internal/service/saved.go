@@ -23,6 +23,15 @@ type saved struct {
 	Policy  string  `json:"policy"`
 }
 
+// save writes the policy to the state folder if it isn't there yet. The caller holds s.mu.
+func (s *Service) save() {
+	if s.unsaved {
+		err := savePolicy(s.cfg.StateDir, s.file, s.time)
+		s.unsaved = err != nil
+		s.SetFault(faultSave, err)
+	}
+}
+
 func savePolicy(dir string, file *policy.File, clock ratchet) error {
 	data, err := json.Marshal(saved{savedVersion, clock, string(file.Bytes())})
 	if err == nil {

@@ -10,16 +10,6 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// The service as a whole is tested in test/e2e, in namespaces of its own.
-
-type setClock struct {
-	now    time.Time
-	uptime time.Duration
-}
-
-func (c *setClock) Now() time.Time        { return c.now }
-func (c *setClock) Uptime() time.Duration { return c.uptime }
-
 var noon = time.Date(2027, 1, 5, 12, 0, 0, 0, time.UTC)
 
 func TestTimeForRulesNeverRunsBackwards(t *testing.T) {
@@ -37,7 +27,7 @@ func TestTimeForRulesNeverRunsBackwards(t *testing.T) {
 		{"clock corrected", time.Hour, time.Second, 1000 * time.Hour, false},
 		{"the host writes a file, with the clock back again", -24 * time.Hour, time.Second, 2 * time.Hour, true},
 	} {
-		c.now, c.uptime = noon.Add(step.wall), step.uptime
+		c.set(noon.Add(step.wall), step.uptime)
 		if step.newFile {
 			r.restart(c, noon.Add(2*time.Hour))
 		}
@@ -111,7 +101,7 @@ func TestUpstreamFlag(t *testing.T) {
 		"192.0.2.1": "192.0.2.1:53", "192.0.2.1:5353": "192.0.2.1:5353", "2001:db8::1": "[2001:db8::1]:53",
 		"[::ffff:192.0.2.1]:54": "192.0.2.1:54", "dns.test": "", "192.0.2.1:0": "", "": "",
 	} {
-		if got, err := parseServer(text); (err != nil) != (want == "") || err == nil && got.String() != want {
+		if got, err := ParseUpstreams([]string{text}); (err != nil) != (want == "") || err == nil && got[0].String() != want {
 			t.Errorf("%q gave %v, %v; want %q", text, got, err, want)
 		}
 	}

@@ -1,0 +1,7 @@
+//go:build !darwin
+
+package service
+
+import "golang.org/x/sys/unix"
+
+const uptimeClock = unix.CLOCK_MONOTONIC

@@ -1,0 +1,121 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/limabean/limabean/learn"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+// The service's own parts that can fail without stopping it.
+const (
+	faultFile = "file"
+	faultSave = "save"
+)
+
+// faults holds each part's current error.
+type faults struct {
+	log  *zap.Logger
+	mu   sync.Mutex
+	errs map[string]error
+}
+
+// SetFault puts a part's error in the status, and logs it once. nil clears it.
+func (s *Service) SetFault(part string, err error) {
+	f := &s.faults
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err != nil && oneLine(err) != oneLine(f.errs[part]) {
+		f.log.Error(oneLine(err))
+	}
+	f.errs[part] = err
+}
+
+func (f *faults) current() map[string]error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return maps.Clone(f.errs)
+}
+
+func oneLine(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.ReplaceAll(err.Error(), "\n", "; ")
+}
+
+// compiled is a policy with what status says of its file.
+type compiled struct {
+	policy  *policy.Policy
+	offline bool
+}
+
+// policyInForce returns the latest policy that both the enforcer and the resolver have taken.
+func (s *Service) policyInForce(state State) *compiled {
+	if latest := s.latest.Load(); latest.policy == state.Policy {
+		s.inForce.Store(latest)
+	}
+	return s.inForce.Load()
+}
+
+// Status never waits for the policy file or the kernel.
+func (s *Service) Status() api.Status {
+	state := s.enforcer.State()
+	inForce, faults := s.policyInForce(state), s.faults.current()
+	var errs []error
+	for _, part := range slices.Sorted(maps.Keys(faults)) {
+		errs = append(errs, faults[part])
+	}
+	p := inForce.policy
+	status := api.Status{
+		Version: s.cfg.Version, Mode: p.Mode(), Offline: inForce.offline, Locked: p.Locked(), Lock: api.LockOff,
+		Rules: p.Len(), Digest: p.Digest(), Saved: s.fromSaved.Load(),
+		Upstreams: state.Upstreams, Listeners: state.Listeners, Table: "intact", Counters: s.recorder.Counters(),
+		Error: oneLine(errors.Join(append(errs, state.Fault, state.Unsaved, s.recorder.Err())...)),
+	}
+	if state.Fault != nil {
+		status.Table = oneLine(state.Fault)
+	}
+	status.Counters.Addresses, status.Counters.Repairs, status.Counters.Reloads = uint64(state.Addresses), state.Repairs, s.reloads.Load()
+	if s.cfg.Lock != nil {
+		s.cfg.Lock(&status)
+	}
+	return status
+}
+
+// backend is what the status socket serves.
+type backend struct {
+	*Service
+	*learn.Recorder
+}
+
+// serveStatus makes the socket under another name first, so that it appears with its final mode.
+func (s *Service) serveStatus(ctx context.Context, path string) error {
+	temporary := filepath.Join(filepath.Dir(path), ".sock")
+	_ = os.Remove(temporary) // If it stays, Listen says so.
+	l, err := net.Listen("unix", temporary)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	if err := errors.Join(os.Chmod(temporary, s.cfg.SocketMode), os.Rename(temporary, path)); err != nil {
+		return err
+	}
+	status := s.Status()
+	s.cfg.Log.Info("serving", zap.String("mode", string(status.Mode)), zap.Int("rules", status.Rules), zap.Strings("listeners", status.Listeners))
+	if s.cfg.Ready != nil {
+		s.cfg.Ready()
+	}
+	return api.Serve(ctx, l, backend{s, s.recorder})
+}
