@@ -1,0 +1,218 @@
+package inspect
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+var crlf = []byte("\r\n")
+
+// headLen returns the length of the head that b begins, or 0 if its empty line
+// hasn't come.
+func headLen(b []byte) int {
+	n := 0
+	for line := range bytes.Lines(b) {
+		n += len(line)
+		if string(line) == "\r\n" || string(line) == "\n" {
+			return n
+		}
+	}
+	return 0
+}
+
+var readers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
+
+// parse runs one of net/http's parsers on a head. The result's Body is unusable.
+func parse[T any](head []byte, read func(*bufio.Reader) (T, error)) (T, error) {
+	r := readers.Get().(*bufio.Reader)
+	defer readers.Put(r)
+	r.Reset(bytes.NewReader(head))
+	return read(r)
+}
+
+func parseResponse(head []byte) (*http.Response, error) {
+	return parse(head, func(r *bufio.Reader) (*http.Response, error) { return http.ReadResponse(r, nil) })
+}
+
+// A request is a head that has passed.
+type request struct {
+	exchange
+	size     int // of the head; 0 if it isn't all there
+	body     body
+	expects  bool // has an Expect field
+	bodyless bool // its method gives a body no meaning
+}
+
+// checkRequest judges the request head that b begins. Its names are judged
+// before its form, since a blocked name is the more useful thing to be told.
+func checkRequest(s *Stream, b []byte) (request, *Refusal) {
+	line, _, whole := bytes.Cut(b, []byte("\n"))
+	if !whole {
+		return request{}, nil
+	}
+	if refusal := checkVersion(bytes.TrimSuffix(line, []byte("\r"))); refusal != nil {
+		return request{}, refusal
+	}
+	head := b[:headLen(b)]
+	if len(head) == 0 {
+		return request{}, nil
+	}
+	req, err := parse(head, http.ReadRequest)
+	if err != nil {
+		return request{}, badHTTP("the head is invalid or ambiguous")
+	}
+	fields := scanFields(head[len(line)+1:])
+	if refusal := checkHosts(s, req, fields); refusal != nil {
+		return request{}, refusal
+	}
+	switch {
+	case fields.fault != "":
+		return request{}, badHTTP(fields.fault)
+	case !bytes.HasSuffix(line, []byte("\r")):
+		return request{}, badHTTP(faultLineEnd)
+	case miscased(req.Method, http.MethodHead), miscased(req.Method, http.MethodConnect):
+		return request{}, badHTTP("servers differ on whether this method's response has a body")
+	case fields.framings > 1, fields.coded && len(req.TransferEncoding) == 0:
+		return request{}, badHTTP(faultLength)
+	}
+	return request{
+		exchange: exchange{
+			head:    req.Method == http.MethodHead,
+			connect: req.Method == http.MethodConnect,
+			upgrade: req.Header.Get("Upgrade") != "",
+			h2c:     carriesHosts(req.Header),
+		},
+		size:     len(head),
+		body:     body{chunked: fields.coded, left: max(req.ContentLength, 0)},
+		expects:  req.Header["Expect"] != nil,
+		bodyless: !takesBody(req.Method),
+	}, nil
+}
+
+func miscased(method, standard string) bool {
+	return method != standard && strings.EqualFold(method, standard)
+}
+
+func takesBody(method string) bool {
+	return method == http.MethodPost || method == http.MethodPut || method == http.MethodPatch
+}
+
+// checkVersion needs only the request line, which is all that HTTP/0.9 sends.
+func checkVersion(line []byte) *Refusal {
+	switch string(line[bytes.LastIndexByte(line, ' ')+1:]) {
+	case "HTTP/1.1", "HTTP/1.0":
+		return nil
+	case "HTTP/2.0":
+		return &Refusal{Reason: Cleartext, Detail: "use HTTP/1.1, or HTTPS"}
+	}
+	return badHTTP("not an HTTP/1.0 or HTTP/1.1 request line")
+}
+
+// checkHosts judges both the target's host and the Host field, since servers
+// differ on which one counts.
+func checkHosts(s *Stream, req *http.Request, f fields) *Refusal {
+	target := req.RequestURI
+	scheme, rest, _ := strings.Cut(target, "://")
+	switch {
+	case req.Method == http.MethodConnect:
+		host, port := splitAuthority(target)
+		if port == 0 {
+			return badHTTP("CONNECT needs a host and a port")
+		}
+		if refusal := cmp.Or(s.check(host, port), s.check(host, s.port)); refusal != nil || !f.hasHost {
+			return refusal
+		}
+	case strings.HasPrefix(target, "/"), target == "*":
+	case strings.EqualFold(scheme, "http"), strings.EqualFold(scheme, "https"):
+		if end := strings.IndexAny(rest, "/?"); end >= 0 {
+			rest = rest[:end]
+		}
+		host, _ := splitAuthority(rest)
+		if refusal := s.check(host, s.port); refusal != nil || !f.hasHost {
+			return refusal
+		}
+	default:
+		return badHTTP("the target is neither a path nor an http URL")
+	}
+	host, _ := splitAuthority(f.host)
+	return s.check(host, s.port)
+}
+
+// splitAuthority takes off a valid port. Anything else, such as a user name,
+// stays in host, where it makes an invalid name.
+func splitAuthority(authority string) (host string, port uint16) {
+	host, digits, _ := strings.Cut(authority, ":")
+	n, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil && digits != "" {
+		return authority, 0
+	}
+	return host, uint16(n)
+}
+
+// carriesHosts reports whether an Upgrade field offers a protocol in which the
+// client could go on to name other hosts.
+func carriesHosts(h http.Header) bool {
+	for _, value := range h["Upgrade"] {
+		for offer := range strings.SplitSeq(strings.ToLower(value), ",") {
+			name, _, _ := strings.Cut(strings.TrimSpace(offer), "/")
+			if strings.Contains(offer, "h2") || name == "http" || name == "tls" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+const (
+	faultLineEnd = "a line does not end in CRLF"
+	faultLength  = "the body's length is ambiguous"
+)
+
+// fields is what net/http forgives in a head, or drops from it.
+type fields struct {
+	host     string
+	hasHost  bool
+	framings int    // Content-Length and Transfer-Encoding fields
+	coded    bool   // one is Transfer-Encoding
+	fault    string // why servers could read them differently, if so
+}
+
+// scanFields reads whole field lines.
+func scanFields(lines []byte) (f fields) {
+	for line := range strings.Lines(string(lines)) {
+		if !strings.HasSuffix(line, "\r\n") {
+			f.fault = faultLineEnd
+		}
+		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+		if line == "" {
+			break
+		}
+		name, value, ok := strings.Cut(line, ":")
+		if !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			f.fault = "a field is folded or invalid"
+		}
+		value = strings.Trim(value, " \t")
+		switch strings.ToLower(name) {
+		case "host":
+			f.host, f.hasHost = value, true
+		case "transfer-encoding":
+			f.framings++
+			f.coded = true
+		case "content-length":
+			f.framings++
+			if value == "" || len(value) > 1 && value[0] == '0' { // octal, to some
+				f.fault = faultLength
+			}
+		case "content_length", "transfer_encoding":
+			f.fault = faultLength
+		}
+	}
+	return f
+}

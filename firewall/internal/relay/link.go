@@ -1,0 +1,340 @@
+package relay
+
+import (
+	"bytes"
+	"container/list"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/limabean/limabean/firewall/internal/inspect"
+	"github.com/limabean/limabean/policy"
+)
+
+// probeEvery is how often a link looks for a failure that no read or write has met.
+const probeEvery = 10 * time.Second
+
+// A link is a client's connection together with its server's.
+type link struct {
+	Request
+	relay    *Relay
+	ctx      context.Context // ends when the link is closed
+	cancel   context.CancelFunc
+	up, down flow           // from the client, and to it
+	workers  sync.WaitGroup // the goroutine of down
+
+	held int // bytes counted in relay.held; guarded by relay.mu
+
+	// mu guards Server and what follows. It is never held while a peer is awaited.
+	mu          sync.Mutex
+	changed     sync.Cond
+	stream      *inspect.Stream
+	checked     bool
+	intercepted policy.Name
+	refusal     *inspect.Refusal // once set, nothing more of the client's is cleared
+	explained   bool             // the server has been dropped, and the refusal sent
+	failed      bool             // one end is gone, and what it sent first is being delivered
+	closed      bool
+	probe       *time.Timer
+	timeout     *time.Timer   // set while the link is in relay.waiting
+	waiting     *list.Element // its place there
+}
+
+func newLink(ctx context.Context, r *Relay, req Request) *link {
+	l := &link{Request: req, relay: r}
+	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	l.changed.L = &l.mu
+	return l
+}
+
+// run serves the link until both directions have ended.
+func (l *link) run() {
+	if reason := l.open(); reason != "" {
+		l.report(&inspect.Refusal{Reason: reason})
+		l.reset()
+		return
+	}
+	if l.up.dst != nil || !l.checked || !inspect.WebPort(l.Dest.Port()) {
+		l.down.started = true
+		l.workers.Go(func() { // The server may be the first to speak.
+			if l.connect() {
+				l.runDown()
+			}
+		})
+	}
+	switch err := l.pump(&l.up); {
+	case errors.Is(err, errIntercepted):
+		l.intercept()
+	case !l.finish(&l.up, err):
+		// Closing on unread bytes would reset the connection, and could cost
+		// the client the explanation.
+		l.explain()
+		_, _ = io.Copy(io.Discard, l.Client)
+	}
+	l.workers.Wait()
+	l.close(false)
+}
+
+// open registers the link and decides on its destination. It returns the
+// reason if it is refused.
+func (l *link) open() policy.Reason {
+	if !l.relay.add(l) {
+		return reasonBusy
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		l.relay.remove(l)
+	}
+	d := l.relay.decide(l.Dest, "", l.Dest.Port())
+	switch l.checked = d.Inspect; {
+	case !d.Allowed:
+		return reasonNotAdmitted
+	case l.checked:
+		l.stream = inspect.NewStream(l.Dest.Port(), l.judge)
+	default:
+		l.stream = inspect.NewUnchecked(l.Dest.Port(), l.judge, l.relay.config.Intercepts != nil)
+	}
+	l.up.src, l.up.dst, l.down.dst = l.Client, l.Server, l.Client
+	l.probe = time.AfterFunc(probeEvery, l.checkEnds)
+	l.updateTimeout()
+	return ""
+}
+
+// judge gives the verdict on a name that the client used. The caller holds l.mu.
+func (l *link) judge(name policy.Name, port uint16) policy.Verdict {
+	v := l.relay.decide(l.Dest, name, port).Verdict
+	if intercepts := l.relay.config.Intercepts; v.Allowed && intercepts != nil && name != l.intercepted && intercepts(name) {
+		if len(l.stream.Names()) > 0 {
+			return policy.Verdict{Reason: reasonShared}
+		}
+		l.intercepted = name
+	}
+	return v
+}
+
+// stillAllowed reports whether the policy in force allows the link to go on.
+func (l *link) stillAllowed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stream == nil {
+		return true // It has yet to ask, and will get this policy's answer.
+	}
+	for _, name := range l.stream.Names() {
+		if !l.relay.decide(l.Dest, name, l.Dest.Port()).Allowed {
+			return false
+		}
+	}
+	d := l.relay.decide(l.Dest, "", l.Dest.Port())
+	return d.Allowed && (l.checked || !d.Inspect)
+}
+
+// connect dials the server unless the link came with one, and reports whether
+// the link goes on.
+func (l *link) connect() bool {
+	server := l.Server
+	if server != nil {
+		l.down.src = server
+		return true
+	}
+	server, err := l.Dial(l.ctx)
+	l.mu.Lock()
+	wanted := !l.closed && !l.explained
+	if err == nil && wanted {
+		l.Server, l.down.src = server, server
+		l.updateTimeout()
+		l.changed.Broadcast()
+	}
+	l.mu.Unlock()
+	switch {
+	case err == nil && !wanted:
+		server.Reset()
+	case err != nil && wanted:
+		l.reset()
+	}
+	return err == nil && wanted
+}
+
+// awaitServer sets l.up.dst, dialling if nobody has, and reports whether the
+// link goes on. Only the goroutine of l.up calls it.
+func (l *link) awaitServer() bool {
+	if !l.down.started {
+		l.down.started = true
+		if !l.connect() {
+			return false
+		}
+		l.workers.Go(l.runDown)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.Server == nil && !l.closed {
+		l.changed.Wait()
+	}
+	l.up.dst = l.Server
+	return !l.closed
+}
+
+func (l *link) runDown() {
+	if err := l.pump(&l.down); !errors.Is(err, errIntercepted) {
+		l.finish(&l.down, err)
+		l.explain()
+	}
+}
+
+// intercept stops the flow from the server, and hands both ends to the hook.
+func (l *link) intercept() {
+	if !l.awaitServer() {
+		return
+	}
+	_ = l.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed link.
+	l.workers.Wait()
+	_ = l.Server.SetReadDeadline(time.Time{})
+	l.relay.config.Intercept(l.ctx, Takeover{
+		Name: l.intercepted, TLS: inspect.IsHandshake(l.up.held), Dest: l.Dest,
+		Client: replayConn{l.Client, bytes.NewReader(l.up.held)}, Server: l.Server,
+	})
+}
+
+// A replayConn reads the bytes that the relay took from a connection, then the rest.
+type replayConn struct {
+	Conn
+	taken *bytes.Reader
+}
+
+func (c replayConn) Read(b []byte) (int, error) {
+	if c.taken.Len() > 0 {
+		return c.taken.Read(b)
+	}
+	return c.Conn.Read(b)
+}
+
+// finish passes on the end of a flow, which err caused. It reports false if
+// the flow ended because of a refusal.
+func (l *link) finish(f *flow, err error) bool {
+	orderly := errors.Is(err, io.EOF)
+	if orderly && f.dst == nil && (!l.down.started || !l.awaitServer()) {
+		l.close(false) // The client left without a word.
+		return true
+	}
+	l.mu.Lock()
+	other := l.opposite(f)
+	f.done = true
+	l.changed.Broadcast()
+	if l.closed || l.explained || errors.Is(err, errStopped) {
+		l.mu.Unlock()
+		return false
+	}
+	// A write may have consumed the error of a reset, and then a read sees an
+	// ordinary end. It must not be passed on as one.
+	srcFailed := !errors.Is(err, errWrite) && (!orderly || !other.halfClosed && f.src.Broken())
+	f.halfClosed = orderly && !srcFailed
+	l.failed = l.failed || !f.halfClosed
+	last := other.done
+	l.updateTimeout()
+	l.mu.Unlock()
+
+	switch {
+	case srcFailed:
+		l.resetAfterFlush(f.dst)
+	case !orderly && last:
+		l.resetAfterFlush(f.src)
+	case orderly:
+		_ = f.dst.CloseWrite() // The opposite flow meets any error again.
+	}
+	return true
+}
+
+func (l *link) opposite(f *flow) *flow {
+	if f == &l.up {
+		return &l.down
+	}
+	return &l.up
+}
+
+// resetAfterFlush passes on a reset once the surviving end has all that was
+// sent to it. A reset discards unsent bytes, and they may explain it.
+func (l *link) resetAfterFlush(survivor Conn) {
+	for pause := time.Millisecond; survivor != nil && l.ctx.Err() == nil && !survivor.Broken() && survivor.Unsent() > 0; {
+		time.Sleep(pause)
+		pause = min(2*pause, 100*time.Millisecond)
+	}
+	l.reset()
+}
+
+// checkEnds notices an end that fails while nothing reads from it, because it
+// has sent its last byte or the other end is slow. It starts the timeout.
+func (l *link) checkEnds() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed || l.intercepted != "" {
+		return
+	}
+	// An end that has been half-closed also looks broken after an orderly close.
+	if !l.down.halfClosed && l.Client.Broken() || !l.up.halfClosed && l.Server != nil && l.Server.Broken() {
+		l.failed = true
+		l.updateTimeout()
+	}
+	l.probe.Reset(probeEvery)
+}
+
+// updateTimeout runs the timeout while the link waits for something that should
+// come soon. An idle link has none. The caller holds l.mu.
+func (l *link) updateTimeout() {
+	waiting := !l.closed && (l.Server == nil || l.failed || l.refusal != nil || l.up.incomplete)
+	if waiting == (l.timeout != nil) {
+		return
+	}
+	r := l.relay
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if waiting {
+		l.timeout = time.AfterFunc(r.timeout, func() { l.abandon(reasonSlow) })
+		l.waiting = r.waiting.PushBack(l)
+	} else {
+		l.timeout.Stop()
+		l.timeout = nil
+		r.waiting.Remove(l.waiting)
+	}
+}
+
+// abandon ends a link that has waited too long or must make room. It reports
+// that unless the client was silent, the fault is the server's, or a refusal
+// has been reported already.
+func (l *link) abandon(reason policy.Reason) {
+	l.mu.Lock()
+	if !l.closed && l.refusal == nil && (l.up.incomplete || reason == reasonBusy) {
+		l.report(&inspect.Refusal{Reason: reason})
+	}
+	abort := !l.explained
+	l.mu.Unlock()
+	l.close(abort)
+}
+
+func (l *link) reset() { l.close(true) }
+
+// close ends both connections. An abort resets them, which also discards what
+// they have yet to send.
+func (l *link) close(abort bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
+	l.closed = true
+	l.updateTimeout()
+	l.relay.remove(l)
+	if l.probe != nil {
+		l.probe.Stop()
+	}
+	for _, c := range []Conn{l.Server, l.Client} {
+		if c != nil && abort {
+			c.Reset()
+		} else if c != nil {
+			c.Close()
+		}
+	}
+	l.cancel()
+	l.changed.Broadcast()
+}

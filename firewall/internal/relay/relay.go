@@ -1,0 +1,202 @@
+// Package relay carries TCP connections between clients and servers, so that an
+// address admitted for one name can't be used to reach another site on it.
+//
+// Package inspect says which bytes may pass, and Policy.Decide which names and
+// addresses. A connection has one goroutine for each direction, and holds a
+// buffer only while it has bytes to move.
+package relay
+
+import (
+	"container/list"
+	"context"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/limabean/limabean/policy"
+)
+
+// MaxConns is the default limit on connections.
+const MaxConns = 8192
+
+const (
+	maxHeld = 4 << 20          // bytes of unfinished hellos and heads, in all
+	timeout = 30 * time.Second // for a hello or head, a dial, or the last bytes to be read
+)
+
+// Reasons for a refusal that don't come from a connection's bytes.
+const (
+	reasonNotAdmitted policy.Reason = "not admitted"
+	reasonBusy        policy.Reason = "too many connections"
+	reasonSlow        policy.Reason = "no server name in time"
+	reasonShared      policy.Reason = "a secret's host needs its own connection"
+)
+
+// Config is what a Relay needs of its enforcer. The functions are called
+// concurrently. All but Intercept must neither block nor call the Relay.
+type Config struct {
+	// Flow returns what the enforcer knows of a destination, such as its
+	// admission. The relay adds the address, port and name for Policy.Decide.
+	Flow func(dest netip.AddrPort) policy.Flow
+	// Refused, if set, is told of each refusal before the client is.
+	Refused func(Refusal)
+	// Advice, if set, returns the text of a 403 that follows its first line.
+	Advice func(Refusal) string
+	// MaxConns, if set, replaces the default limit.
+	MaxConns int
+
+	// Intercepts, if set, picks the names whose connections go to Intercept.
+	// Such a name must be the first that its connection uses.
+	Intercepts func(policy.Name) bool
+	// Intercept serves a connection in the relay's place. Both ends are closed
+	// when it returns. If the policy cuts them before that, ctx ends too.
+	Intercept func(ctx context.Context, t Takeover)
+}
+
+// A Refusal describes a refused connection.
+type Refusal struct {
+	Name   policy.Name // "" unless the policy refused a name
+	Port   uint16      // the port that Name was refused for
+	Dest   netip.AddrPort
+	Client netip.Addr
+	Reason policy.Reason
+	Rule   *policy.Rule // the deciding rule, if any
+}
+
+// A Takeover is a connection whose first name has passed and is intercepted.
+// Client reads from the start of the hello or request, none of which has been
+// sent to Server. The relay checks no more names on it.
+type Takeover struct {
+	Name           policy.Name
+	TLS            bool // false for plain HTTP
+	Dest           netip.AddrPort
+	Client, Server net.Conn
+}
+
+// A Request is a connection to relay.
+type Request struct {
+	Client Conn
+	From   netip.Addr
+	Dest   netip.AddrPort
+	// Server is the connection to Dest. If it is nil, the relay calls Dial, and
+	// on a web port it does so only after the first name has passed.
+	Server Conn
+	Dial   func(ctx context.Context) (Conn, error)
+}
+
+// A Relay checks and carries connections. It refuses all of them until it has
+// a policy.
+type Relay struct {
+	config  Config
+	policy  atomic.Pointer[policy.Policy]
+	timeout time.Duration
+	maxHeld int
+
+	mu      sync.Mutex // guards what follows, and is taken after a link's own
+	links   map[*link]struct{}
+	waiting list.List // of the links that have a timeout running, oldest first
+	held    int
+}
+
+// New returns a Relay with no policy.
+func New(config Config) *Relay {
+	if config.MaxConns == 0 {
+		config.MaxConns = MaxConns
+	}
+	return &Relay{config: config, timeout: timeout, maxHeld: maxHeld, links: map[*link]struct{}{}}
+}
+
+// Serve relays one connection until it ends, and closes both of its ends. When
+// ctx ends, it resets them.
+func (r *Relay) Serve(ctx context.Context, req Request) {
+	l := newLink(ctx, r, req)
+	defer context.AfterFunc(ctx, l.reset)()
+	l.run()
+}
+
+// SetPolicy puts p in force. Before it returns, it resets the connections whose
+// address or names are no longer allowed, and the unchecked ones that would now
+// be checked. Config.Flow must already follow p.
+func (r *Relay) SetPolicy(p *policy.Policy) {
+	r.policy.Store(p)
+	r.mu.Lock()
+	links := slices.Collect(maps.Keys(r.links))
+	r.mu.Unlock()
+	for _, l := range links {
+		if !l.stillAllowed() {
+			l.reset()
+		}
+	}
+}
+
+// decide gives the verdict on a connection to dest or, if name is set, on its
+// use of that name and port.
+func (r *Relay) decide(dest netip.AddrPort, name policy.Name, port uint16) policy.Decision {
+	p := r.policy.Load()
+	if p == nil {
+		return policy.Decision{}
+	}
+	f := r.config.Flow(dest)
+	f.Addr, f.Name, f.Port = dest.Addr(), name, port
+	return p.Decide(f)
+}
+
+// add counts l among the connections, and reports whether there was room.
+func (r *Relay) add(l *link) bool {
+	return r.makeRoom(func(*link) bool { return true }, func() bool {
+		if len(r.links) >= r.config.MaxConns {
+			return false
+		}
+		r.links[l] = struct{}{}
+		return true
+	})
+}
+
+// hold counts n more held bytes for l, and reports whether there was room.
+func (r *Relay) hold(l *link, n int) bool {
+	return r.makeRoom(func(other *link) bool { return other != l && other.held > 0 }, func() bool {
+		if _, open := r.links[l]; !open {
+			return true
+		}
+		if r.held+n > r.maxHeld {
+			return false
+		}
+		r.held += n
+		l.held += n
+		return true
+	})
+}
+
+// makeRoom calls take until it succeeds. Between tries it drops the evictable
+// link that has waited longest, so that stalled clients don't shut others out.
+// Both functions are called with r.mu held.
+func (r *Relay) makeRoom(evictable func(*link) bool, take func() bool) bool {
+	for {
+		r.mu.Lock()
+		taken := take()
+		var oldest *link
+		for e := r.waiting.Front(); e != nil && !taken && oldest == nil; e = e.Next() {
+			if l := e.Value.(*link); evictable(l) {
+				oldest = l
+			}
+		}
+		r.mu.Unlock()
+		if oldest == nil {
+			return taken
+		}
+		oldest.abandon(reasonBusy)
+	}
+}
+
+// remove frees all that is counted for l.
+func (r *Relay) remove(l *link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.links, l)
+	r.held -= l.held
+	l.held = 0
+}

@@ -1,0 +1,179 @@
+package firewall
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/limabean/limabean/firewall/internal/inspect"
+	"github.com/limabean/limabean/firewall/internal/relay"
+	"github.com/limabean/limabean/policy"
+)
+
+// acceptPause is how long to stop accepting when descriptors run out.
+const acceptPause = 100 * time.Millisecond
+
+// keepAlive makes a socket, and those that it accepts, notice a peer that has vanished.
+func keepAlive(fd int) error {
+	return errors.Join(
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 60),
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1))
+}
+
+// A Refusal describes a connection that the name check refused.
+type Refusal struct {
+	Name   policy.Name // "" unless the policy refused a name
+	Port   uint16      // the port that Name was refused for
+	Dest   netip.AddrPort
+	Client netip.Addr
+	Reason policy.Reason
+	Rule   *policy.Rule // the deciding rule, if any
+}
+
+// A NameCheck relays the connections that the rules redirect to CheckPort, and
+// checks their TLS and HTTP names. It refuses all of them until it has a policy.
+type NameCheck struct {
+	firewall *Firewall
+	relay    *relay.Relay
+}
+
+// NameCheck returns a name check for the addresses that f admits. It tells
+// refused of each refusal, and advice gives the text of a 403 after its first
+// line. Both are called concurrently, and must not block.
+func (f *Firewall) NameCheck(refused func(Refusal), advice func(Refusal) string) *NameCheck {
+	config := relay.Config{
+		Flow:    f.checkedFlow,
+		Refused: func(r relay.Refusal) { refused(Refusal(r)) },
+		Advice:  func(r relay.Refusal) string { return advice(Refusal(r)) },
+	}
+	// A connection takes two descriptors. Half are left for the rest of the service.
+	var files unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
+		config.MaxConns = int(min(relay.MaxConns, files.Cur/4))
+	}
+	return &NameCheck{f, relay.New(config)}
+}
+
+// checkedFlow returns what f knows of a TCP connection to dest.
+func (f *Firewall) checkedFlow(dest netip.AddrPort) policy.Flow {
+	flow := policy.Flow{Admission: policy.NotAdmitted}
+	if f.Admitted(dest) {
+		flow.Admission = policy.AdmittedAnyPort
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	flow.CheckNames = f.policy != nil && f.policy.Locked()
+	return flow
+}
+
+// SetPolicy puts p in force, and resets the connections that it no longer
+// allows. Call it after Firewall.Enforce.
+func (c *NameCheck) SetPolicy(p *policy.Policy) { c.relay.SetPolicy(p) }
+
+// Serve relays the connections that are redirected to ln, and closes it. When
+// ctx ends, it resets them and returns nil. ln must be plain TCP (see
+// [net.ListenConfig.SetMultipathTCP]), and should have net's own keep-alive off.
+func (c *NameCheck) Serve(ctx context.Context, ln *net.TCPListener) error {
+	var conns sync.WaitGroup
+	defer conns.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer ln.Close()
+	context.AfterFunc(ctx, func() { ln.Close() })
+	if err := control(ln, keepAlive); err != nil {
+		return err
+	}
+	for warned := false; ; {
+		conn, err := ln.AcceptTCP()
+		switch {
+		case err == nil:
+			warned = false
+			conns.Go(func() { c.serveConn(ctx, conn) })
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			if !warned {
+				c.firewall.log.Warn("the name check can't accept connections", zap.Error(err))
+			}
+			warned = true
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (c *NameCheck) serveConn(ctx context.Context, conn *net.TCPConn) {
+	client := relay.TCP(conn)
+	from := addrPort(conn.RemoteAddr()).Addr()
+	dest, err := originalDestination(conn, from.Is6())
+	if err != nil || dest == addrPort(conn.LocalAddr()) {
+		client.Reset() // It was made to the listener itself, and has nowhere to go.
+		return
+	}
+	c.relay.Serve(ctx, relay.Request{Client: client, From: from, Dest: dest, Dial: func(ctx context.Context) (relay.Conn, error) {
+		return c.dial(ctx, dest)
+	}})
+}
+
+// dial connects to a server with a socket that the rules don't redirect.
+func (c *NameCheck) dial(ctx context.Context, dest netip.AddrPort) (relay.Conn, error) {
+	dialer := net.Dialer{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		closed := raw.Control(func(fd uintptr) {
+			if inspect.WebPort(dest.Port()) {
+				// The client's first bytes are ready, and can carry the handshake's last ACK.
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1)
+			}
+			err = errors.Join(keepAlive(int(fd)), MarkChecked(fd))
+		})
+		return errors.Join(closed, err)
+	}}
+	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, dest)
+	if err != nil {
+		c.firewall.log.Debug("the name check can't dial", zap.Stringer("address", dest), zap.Error(err))
+		return nil, err
+	}
+	return relay.TCP(conn), nil
+}
+
+// originalDestination asks conntrack where a redirected connection was going.
+// x/sys has no call for the option, so this borrows calls for structures that
+// begin with enough room for a socket address.
+func originalDestination(conn *net.TCPConn, v6 bool) (dest netip.AddrPort, err error) {
+	err = control(conn, func(fd int) error {
+		if v6 {
+			info, err := unix.GetsockoptIPv6MTUInfo(fd, unix.SOL_IPV6, unix.SO_ORIGINAL_DST)
+			port := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, info.Addr.Port))
+			dest = netip.AddrPortFrom(netip.AddrFrom16(info.Addr.Addr), port)
+			return err
+		}
+		req, err := unix.GetsockoptIPv6Mreq(fd, unix.SOL_IP, unix.SO_ORIGINAL_DST)
+		sa := req.Multiaddr // family, port, address
+		dest = netip.AddrPortFrom(netip.AddrFrom4([4]byte(sa[4:8])), binary.BigEndian.Uint16(sa[2:]))
+		return err
+	})
+	return dest, err
+}
+
+func control(conn syscall.Conn, f func(fd int) error) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = f(int(fd)) })
+	return errors.Join(closed, err)
+}
+
+// addrPort drops the zone of a TCP address, and unmaps an IPv4 one.
+func addrPort(addr net.Addr) netip.AddrPort {
+	a := addr.(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+}
