@@ -84,11 +84,11 @@ func (f *Firewall) surveyForwarded() error {
 		inside := func(addr netip.Addr) bool {
 			return slices.ContainsFunc(f.network.Subnets, func(p netip.Prefix) bool { return p.Contains(addr) })
 		}
-		if flow.TCP && flow.To != flow.Answerer && inside(flow.Answerer.Addr()) && !inside(flow.From.Addr()) {
-			f.earlier.add(setEarlier, flow.From.Addr(), flow.From.Port(), flow.Answerer.Port())
+		if flow.TCP && flow.To != flow.NATTo && inside(flow.NATTo.Addr()) && !inside(flow.From.Addr()) {
+			f.earlier.add(setEarlier, flow.From.Addr(), flow.From.Port(), flow.NATTo.Port())
 		}
-		if !flow.TCP && inside(flow.From.Addr()) && !inside(flow.Answerer.Addr()) {
-			f.seedPorts = append(f.seedPorts, nft.Port(flow.Asker.Port()))
+		if !flow.TCP && inside(flow.From.Addr()) && !inside(flow.NATTo.Addr()) {
+			f.seedPorts = append(f.seedPorts, nft.Port(flow.NATFrom.Port()))
 		}
 	})
 }

@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/firewall/internal/ledger"
 	"github.com/limabean/limabean/firewall/internal/nft"
 	"github.com/limabean/limabean/policy"
 )
@@ -18,41 +17,35 @@ type Connection struct {
 	Reason  policy.Reason
 }
 
-// The reasons for a refusal that aren't the policy's own.
-const (
-	reasonNoLookup policy.Reason = "no allowed lookup gave this address"
-	reasonNotTCP   policy.Reason = "only TCP can be checked while locked"
-	reasonBypass   policy.Reason = "bypassed the service"
-)
+// reasonBypass explains the refusal of a packet that NAT should have brought to the service.
+const reasonBypass policy.Reason = "bypassed the service"
 
-// explain reports a logged packet, with the reason for its fate.
+var protocols = map[uint8]policy.Protocol{
+	unix.IPPROTO_TCP: policy.TCP, unix.IPPROTO_UDP: policy.UDP, unix.IPPROTO_ICMP: policy.ICMP, unix.IPPROTO_ICMPV6: policy.ICMP,
+}
+
+// explain reports a logged packet, with the reason for its verdict.
 func (f *Firewall) explain(packet nft.Packet) {
 	addr := packet.To.Addr()
 	if addr.IsMulticast() || addr == netip.AddrFrom4([4]byte{255, 255, 255, 255}) {
-		return // the system's own chatter, which no rule would allow
+		return // The system sends these by itself, and no rule would allow them.
+	}
+	protocol, known := protocols[packet.Protocol]
+	if !known {
+		protocol = policy.OtherProtocol
 	}
 	f.mu.Lock()
 	p := f.policy
-	ports, lookedUp := f.ledger.Ports(addr)
 	f.mu.Unlock()
-
-	c := Connection{Client: packet.From, Dest: packet.To, Allowed: packet.Label == labelSeen}
-	switch verdict := p.Address(addr, packet.To.Port()); {
-	case c.Allowed && lookedUp:
-		return
+	flow := f.flow(p, protocol, packet.To)
+	d := p.Decide(flow)
+	c := Connection{Client: packet.From, Dest: packet.To, Allowed: packet.Label == labelSeen, Reason: d.Reason}
+	switch {
+	case c.Allowed && flow.Admission != policy.NotAdmitted:
+		return // Its lookup has been recorded.
 	case c.Allowed:
 		c.Reason = policy.WhileLearning
-	case !verdict.Allowed && (verdict.Rule != nil || !lookedUp && verdict.Reason != policy.NotListed):
-		c.Reason = verdict.Reason
-	case packet.To.Port() == DNSPort:
-		c.Reason = reasonBypass
-	case !lookedUp:
-		c.Reason = reasonNoLookup
-	case !ledger.Covers(ports, packet.To.Port()):
-		c.Reason = policy.PortNotAllowed
-	case packet.Protocol != unix.IPPROTO_TCP:
-		c.Reason = reasonNotTCP
-	default:
+	case d.Allowed || d.Reason == policy.ServiceDNS:
 		c.Reason = reasonBypass
 	}
 	f.report(c)

@@ -63,38 +63,32 @@ type Network struct {
 
 // A Firewall is safe for concurrent use once Enforce has been called.
 type Firewall struct {
-	uptime  func() time.Duration
+	ledger  *ledger.Ledger
 	report  func(Connection)
 	log     *zap.Logger
 	packets *nft.PacketLog
 	repairs atomic.Uint64
 
-	// write makes one writer of all who change the kernel or the ledger's
+	// write is held by whoever changes the kernel or the ledger's
 	// contents. It is taken before mu, and guards the fields up to mu.
 	write     sync.Mutex
 	conn      *nft.Conn // nil after a failed write
 	reader    *nft.Reader
-	journal   *ledger.Journal
 	network   Network
 	layout    *layout  // the generation in force; nil if the table isn't as we left it
-	earlier   contents // see survey
-	seedPorts [][]byte
-	sum       [32]byte // of the table's outline as written
-	foreign   uint32   // foreignChanges when the table was last known intact
-	unsure    bool     // sum can't be trusted
-	inUse     map[netip.Addr]bool
-	scanned   time.Duration // when inUse was
+	earlier   contents // the inbound connections that survey found
+	seedPorts [][]byte // the UDP client ports that survey found
+	sum       [32]byte // the checksum of the table's outline as written
+	foreign   uint32   // foreignChanges when the table was last known to be intact
+	sumStale  bool     // whether sum may include somebody else's edit
 
-	// mu is never held while waiting for the kernel. The ledger's contents,
-	// policy and fault change only under both locks, and may be read under either.
-	// The ledger's order of use changes under mu alone.
+	// mu is never held while waiting for the kernel. The fields after waiting
+	// change only under both locks, and may be read under either.
 	mu      sync.Mutex
-	ledger  *ledger.Ledger
 	waiting *batch
 	policy  *policy.Policy
 	inForce *policy.Policy
 	fault   error // why the kernel may not match the ledger
-	unsaved error // why the journal doesn't
 }
 
 // Open prepares a Firewall, with the addresses that an earlier one left in
@@ -104,7 +98,7 @@ func Open(cfg Config) (*Firewall, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Firewall{uptime: cfg.Uptime, report: cfg.Report, log: cfg.Log}
+	f := &Firewall{report: cfg.Report, log: cfg.Log}
 	if f.packets, err = nft.OpenPacketLog(); errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("%w: this takes CAP_NET_ADMIN, and no other limabean-network serving in this network namespace", err)
 	} else if err != nil {
@@ -114,8 +108,10 @@ func Open(cfg Config) (*Firewall, error) {
 		f.packets.Close()
 		return nil, err
 	}
-	f.journal = ledger.NewJournal(filepath.Join(cfg.StateDir, "addresses"), strings.TrimSpace(string(boot)))
-	f.ledger = f.journal.Load(f.uptime())
+	f.ledger = ledger.Open(ledger.Config{
+		Path: filepath.Join(cfg.StateDir, "addresses"), Boot: strings.TrimSpace(string(boot)),
+		Uptime: cfg.Uptime, InUse: f.inUse, Apply: f.apply,
+	})
 	return f, nil
 }
 
@@ -132,27 +128,10 @@ func (f *Firewall) Enforce(p *policy.Policy, n Network) error {
 	}
 	f.mu.Lock()
 	f.policy, f.network = p, n
-	dropped := f.ledger.Review(p)
 	f.mu.Unlock()
-	err := f.install()
-	if dropped || f.journal.Stale() {
-		f.save()
-	}
-	return err
-}
-
-// save rewrites the journal. The caller holds f.write.
-func (f *Firewall) save() {
-	f.mu.Lock()
-	snapshot := f.ledger.Snapshot()
-	f.mu.Unlock()
-	f.noteUnsaved(f.journal.Rewrite(snapshot))
-}
-
-func (f *Firewall) noteUnsaved(err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.unsaved = err
+	f.ledger.Review(p)
+	defer f.ledger.Save()
+	return f.install()
 }
 
 // Run keeps the table intact, expires addresses and reports connections, until ctx ends.
@@ -175,10 +154,9 @@ func (f *Firewall) Run(ctx context.Context) error {
 				f.Sweep()
 			case <-guard.C:
 				f.write.Lock()
-				if f.guard(); f.journal.Stale() {
-					f.save()
-				}
+				f.guard()
 				f.write.Unlock()
+				f.ledger.Save()
 			}
 		}
 	})
@@ -192,9 +170,9 @@ func (f *Firewall) Close() error {
 	f.packets.Close()
 	f.reader.Close()
 	if f.conn == nil {
-		return f.journal.Close()
+		return f.ledger.Close()
 	}
-	return errors.Join(f.conn.Close(), f.journal.Close())
+	return errors.Join(f.conn.Close(), f.ledger.Close())
 }
 
 // Status is a Firewall's state.
@@ -212,7 +190,7 @@ type Status struct {
 func (f *Firewall) Status() Status {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return Status{f.inForce, f.ledger.Len(), f.repairs.Load(), f.fault, f.unsaved}
+	return Status{f.inForce, f.ledger.Len(), f.repairs.Load(), f.fault, f.ledger.Unsaved()}
 }
 
 // MarkUpstream lets a socket of the service reach DNS servers.

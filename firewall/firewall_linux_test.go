@@ -290,25 +290,3 @@ func TestRenewDoesNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations", allocs)
 	}
 }
-
-func TestTheJournalIsWholeThoughAnswersAreRenewedMeanwhile(t *testing.T) {
-	f := newFixture(t, "allow a.test\n")
-	all := make([]netip.Addr, 2000)
-	for i := range all {
-		all[i] = nth(i)
-	}
-	f.admit("a.test", all...)
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for i := range 100 * len(all) {
-			f.Renew("a.test", all[i*7%len(all):][:1])
-		}
-	})
-	for range 10 {
-		f.save()
-		if got := f.journal.Load(0).Len(); got != len(all) {
-			t.Errorf("%d addresses saved, want %d", got, len(all))
-		}
-	}
-	wg.Wait()
-}

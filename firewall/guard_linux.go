@@ -24,8 +24,8 @@ func (f *Firewall) guard() {
 			f.log.Info("the table can be written again")
 		}
 	} else if damage := f.inspect(); damage != nil {
-		_ = f.repair(damage) // kept as the fault
-	} else if f.unsure {
+		_ = f.repair(damage) // An error is kept as the fault.
+	} else if f.sumStale {
 		_ = f.install()
 	}
 }
@@ -61,9 +61,7 @@ func (f *Firewall) inspect() error {
 	case now.Sum != f.sum:
 		return errors.New("its chains, rules or sets differ")
 	}
-	f.mu.Lock()
 	want := f.layout.contents(f.ledger, f.earlier)
-	f.mu.Unlock()
 	for base, set := range f.layout.definitions() {
 		got, err := f.reader.Keys(table.Name, set.Name)
 		if err != nil {

@@ -28,7 +28,6 @@ func (f *Firewall) install() error {
 		f.fault = fmt.Errorf("writing table inet %s: %w", table.Name, err)
 		return f.fault
 	}
-	f.ledger.Settle()
 	f.inForce = f.policy
 	return nil
 }
@@ -78,16 +77,13 @@ func (f *Firewall) replace(c *nft.Conn) error {
 	f.sum = now.Sum
 	f.foreign, err = f.foreignChanges()
 	// If somebody else wrote meanwhile, the sum may include their edit.
-	f.unsure = f.foreign != before
+	f.sumStale = f.foreign != before
 	return err
 }
 
 // stage writes a generation's sets and regular chains, which no packet reaches yet.
 func (f *Firewall) stage(c *nft.Conn, l *layout, chains []*chain) error {
-	f.mu.Lock()
 	keys := l.contents(f.ledger, f.earlier)
-	f.mu.Unlock()
-
 	c.AddTable(table)
 	ports := clientPorts()
 	if err := errors.Join(c.AddSet(ports, nil), c.AddKeys(ports, f.seedPorts)); err != nil {

@@ -52,7 +52,7 @@ func nat(name string, hook uint32) *chain {
 // chains returns the table's chains, each after those that it jumps to.
 func (l *layout) chains() []*chain {
 	return []*chain{
-		l.judge("to", Dest), l.judge("from", Source), l.divert(), l.leave(),
+		l.decide("to", Dest), l.decide("from", Source), l.divert(), l.leave(),
 		l.prepare(), l.steerOwn(), l.output(), l.depart(),
 		l.arrive(), l.steerContainers(), l.input(), l.forward(),
 	}
@@ -128,7 +128,7 @@ func (l *layout) divert() *chain {
 	return c
 }
 
-// output judges the guest's own packets, after NAT.
+// output filters the guest's own packets, after NAT.
 func (l *layout) output() *chain {
 	c := filter("output", unix.NF_INET_LOCAL_OUT, 0)
 	c.rule(Oif.Is(Native(loopback)...), Accept)
@@ -150,7 +150,7 @@ func (l *layout) forward() *chain {
 	return c
 }
 
-// leave has the last word on a packet from the guest or a container.
+// leave accepts or refuses a packet from the guest or a container.
 func (l *layout) leave() *chain {
 	c := &chain{name: l.name("leave")}
 	c.rule(Oif.In(l.name(setBridges)), Accept)
@@ -163,7 +163,7 @@ func (l *layout) leave() *chain {
 	c.rule(Jump(l.name("to")))
 	// A stray packet of a good connection mustn't reset it.
 	c.rule(Invalid, Drop)
-	c.rule(Resetting, Mark.Is(Native(markChecked)...), Accept) // the service, hanging up
+	c.rule(Resetting, Mark.Is(Native(markChecked)...), Accept) // The service is resetting a connection.
 	c.rule(Resetting, Drop)
 	c.rule(Log(labelRefused))
 	c.rule(TCP, Reset)
@@ -171,8 +171,9 @@ func (l *layout) leave() *chain {
 	return c
 }
 
-// judge accepts a packet if the policy allows its far end, and otherwise returns.
-func (l *layout) judge(name string, far Side) *chain {
+// decide is [policy.Policy.Decide] for the kernel. It accepts a packet if the
+// policy allows its far end, and otherwise returns.
+func (l *layout) decide(name string, far Side) *chain {
 	c := &chain{name: l.name(name)}
 	if l.policy.Mode() != policy.Allowlist {
 		l.addressRules(c, far, Return, Accept)
@@ -182,7 +183,7 @@ func (l *layout) judge(name string, far Side) *chain {
 		c.rule(Accept)
 		return c
 	}
-	// DNS that NAT didn't steer: a flow older than the table, or on a tuple that the service just used.
+	// NAT misses a DNS flow that is older than the table, or that reuses a tuple of the service's.
 	c.rule(l.tcpOrUDP(), PortOf(far).Is(Port(DNSPort)...), Return)
 	l.addressRules(c, far, Return, Accept)
 	if !l.policy.Checked() {
@@ -256,7 +257,7 @@ func (l *layout) arrive() *chain {
 	return c
 }
 
-// input keeps the outside from the service.
+// input drops packets from outside to the service.
 func (l *layout) input() *chain {
 	c := filter("input", unix.NF_INET_LOCAL_IN, 0)
 	c.rule(Iif.Is(Native(loopback)...), Accept)

@@ -11,6 +11,7 @@ import (
 type Args struct {
 	Targets []Target // in order, without repeats, presets as their domains
 	Presets []string // the presets among them
+	URLs    []Target // the targets that were given as URLs
 	Notes   []string // to show the user: URLs taken as hosts, and warnings
 }
 
@@ -52,9 +53,10 @@ func (r *argsReader) read(item string) error {
 		return err
 	}
 	if host != item {
+		r.URLs = append(r.URLs, t)
 		r.Notes = append(r.Notes, fmt.Sprintf("took the URL as its host, %s: a rule can't be limited to a path", t))
 	}
-	if w := t.warning(); r.add(t) && w != "" {
+	if w := t.Warning(); r.add(t) && w != "" {
 		r.Notes = append(r.Notes, w)
 	}
 	return nil

@@ -45,24 +45,24 @@ func withPort(rules map[uint16]*Rule, r *Rule) map[uint16]*Rule {
 // chain is the nodes that cover one name or address, most specific first.
 type chain []node
 
-// chainRoom keeps a chain of ordinary length on the caller's stack.
-type chainRoom [8]node
+// chainBuffer keeps a chain of ordinary length on the caller's stack.
+type chainBuffer [8]node
 
-func (p *Policy) nameChain(room *chainRoom, n Name) chain {
-	c := room[:0]
+func (p *Policy) nameChain(buf *chainBuffer, n Name) chain {
+	c := buf[:0]
 	for domain := n; domain != ""; domain = domain.parent() {
 		if found, ok := p.names[domain]; ok {
 			c = append(c, found)
 		}
 		if n == Host && p.mode == Allowlist {
-			break // only its own rules open the gateway, so only they count
+			break // A parent domain's rules don't open the host.
 		}
 	}
 	return c
 }
 
-func (p *Policy) addressChain(room *chainRoom, a netip.Addr) chain {
-	c := room[:0]
+func (p *Policy) addressChain(buf *chainBuffer, a netip.Addr) chain {
+	c := buf[:0]
 	for _, bits := range p.lengths {
 		if bits > a.BitLen() {
 			continue
@@ -96,7 +96,7 @@ func (c chain) decide(port uint16) Verdict {
 	for _, n := range c {
 		switch {
 		case n.allow == &clockRules[0] || n.allow == &clockRules[2]:
-			clock = true // but a wider rule of the file's explains it better
+			clock = true // A wider rule of the file's, if there is one, explains it better.
 		case n.allow != nil:
 			return listed(n.allow)
 		case n.ports == nil || len(n.ports.order) == 0:

@@ -100,8 +100,8 @@ func (p *Policy) Decide(f Flow) Decision {
 // addressVerdict applies the address rules. A rule with a port says nothing
 // about a protocol that has none.
 func (p *Policy) addressVerdict(f Flow) Verdict {
-	var room chainRoom
-	c := p.addressChain(&room, f.Addr)
+	var buf chainBuffer
+	c := p.addressChain(&buf, f.Addr)
 	if f.Protocol != TCP && f.Protocol != UDP {
 		for i := range c {
 			c[i].ports = nil

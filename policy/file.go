@@ -163,7 +163,7 @@ func (f *File) Warnings() []string {
 	for _, r := range f.rules {
 		switch {
 		case !r.Deny:
-			if w := r.warning(); w != "" {
+			if w := r.Warning(); w != "" {
 				warnings = append(warnings, w)
 			}
 		case f.Mode() != Allowlist && !r.holdsWhileOpen():

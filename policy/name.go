@@ -17,7 +17,7 @@ import (
 // and a Name is safe to print. The root is "".
 type Name string
 
-// Host is the guest's name for its gateway, which is the host's loopback.
+// Host is the guest's name for its router, which leads to the host's loopback.
 const Host Name = "host.lima.internal"
 
 // RFC 1035 section 2.3.4.

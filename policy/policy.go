@@ -34,7 +34,7 @@ type Policy struct {
 	asAllowlist  func() *Policy
 }
 
-// At compiles the rules that have not expired at now. host holds the gateway's
+// At compiles the rules that have not expired at now. host holds the host's
 // addresses, which [Host] stands for and which no DNS answer can open.
 func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 	p := &Policy{
@@ -130,6 +130,6 @@ func (p *Policy) Len() int { return p.live }
 func (p *Policy) NextExpiry() (time.Time, bool) { return p.expiry, !p.expiry.IsZero() }
 
 // AddressRules returns the address rules in force, with the rules for [Host]
-// turned into the gateway's addresses. They may overlap. While open or
+// turned into the host's addresses. They may overlap. While open or
 // learning, only deny rules are in force.
 func (p *Policy) AddressRules() []Rule { return slices.Clone(p.addressRules) }

@@ -64,8 +64,8 @@ func Preset(name string) ([]Name, bool) {
 	return slices.Clone(domains), ok
 }
 
-// warning says why t covers more than its author may think, or returns "".
-func (t Target) warning() string {
+// Warning says why t covers more than its author may think, or returns "".
+func (t Target) Warning() string {
 	switch {
 	case t.Prefix.IsValid() && t.Prefix.Bits() == 0:
 		return fmt.Sprintf("%s covers every address, the host's and the local network's included", t)

@@ -68,15 +68,15 @@ func (p *Policy) LookupBytes(n []byte) Verdict {
 
 // Connect decides by name whether port may be reached. Port 0 asks for any.
 func (p *Policy) Connect(n Name, port uint16) Verdict {
-	var room chainRoom
-	return p.decide(p.nameChain(&room, n), port)
+	var buf chainBuffer
+	return p.decide(p.nameChain(&buf, n), port)
 }
 
 // Address decides by address rules alone, those for [Host] included. Port 0 asks
 // for any. If Rule is nil under an Allowlist, a name may still open the address.
 func (p *Policy) Address(a netip.Addr, port uint16) Verdict {
-	var room chainRoom
-	return p.decide(p.addressChain(&room, a.Unmap()), port)
+	var buf chainBuffer
+	return p.decide(p.addressChain(&buf, a.Unmap()), port)
 }
 
 func (p *Policy) decide(c chain, port uint16) Verdict {
@@ -96,8 +96,8 @@ func (p *Policy) unlimited() Verdict {
 
 // Ports returns the ports that the rules for names allow n.
 func (p *Policy) Ports(n Name) Ports {
-	var room chainRoom
-	c := p.nameChain(&room, n)
+	var buf chainBuffer
+	c := p.nameChain(&buf, n)
 	if p.mode != Allowlist {
 		return Ports{All: c.denial(0) == nil}
 	}
@@ -119,11 +119,11 @@ func (p *Policy) Answer(n Name, a netip.Addr) Verdict {
 	if a = a.Unmap(); a.IsLoopback() || a.IsUnspecified() {
 		return Verdict{Allowed: true, Reason: Loopback}
 	}
-	var room chainRoom
-	if r := p.addressChain(&room, behindNAT64(a)).denial(0); r != nil {
+	var buf chainBuffer
+	if r := p.addressChain(&buf, behindNAT64(a)).denial(0); r != nil {
 		return Verdict{Reason: Denied, Rule: r}
 	}
-	c := p.addressChain(&room, a)
+	c := p.addressChain(&buf, a)
 	if r := c.denial(0); r != nil {
 		return Verdict{Reason: Denied, Rule: r}
 	}
@@ -139,22 +139,22 @@ func (p *Policy) Answer(n Name, a netip.Addr) Verdict {
 
 // Grants returns the ports that an answer for n opens at a. For a public
 // address they are Ports(n). A private one gets only the ports of n's own rules,
-// not a parent's; the gateway, loopback, reserved and denied addresses get none.
+// not a parent's; the host, loopback, reserved and denied addresses get none.
 // Address rules apply on top, and come first.
 func (p *Policy) Grants(n Name, a netip.Addr) Ports {
 	if p.mode != Allowlist {
 		return p.Ports(n)
 	}
 	a = a.Unmap()
-	var nameRoom, addressRoom chainRoom
-	allows := p.nameChain(&nameRoom, n)
+	var nameBuf, addressBuf chainBuffer
+	allows := p.nameChain(&nameBuf, n)
 	denies := allows
-	if p.addressChain(&addressRoom, a).denial(0) != nil {
+	if p.addressChain(&addressBuf, a).denial(0) != nil {
 		return Ports{}
 	}
 	if inner := behindNAT64(a); inner != a {
 		// The kernel won't match IPv4 rules against this address.
-		denies = append(denies, p.addressChain(&addressRoom, inner)...)
+		denies = append(denies, p.addressChain(&addressBuf, inner)...)
 	}
 	switch p.classify(a) {
 	case Listed:
@@ -187,22 +187,25 @@ var (
 		netip.MustParsePrefix("::/96"),     // IPv4-compatible, RFC 4291
 	}
 
-	// alsoPrivate is what netip's IsPrivate leaves out.
-	alsoPrivate = []netip.Prefix{
+	private = []netip.Prefix{
+		netip.MustParsePrefix("10.0.0.0/8"),     // RFC 1918
 		netip.MustParsePrefix("100.64.0.0/10"),  // shared address space, RFC 6598
+		netip.MustParsePrefix("172.16.0.0/12"),  // RFC 1918
+		netip.MustParsePrefix("192.168.0.0/16"), // RFC 1918
 		netip.MustParsePrefix("240.0.0.0/4"),    // never routed in public, RFC 1112
-		netip.MustParsePrefix("fec0::/10"),      // site-local, RFC 3879
 		netip.MustParsePrefix("64:ff9b:1::/48"), // local translation, RFC 8215
+		netip.MustParsePrefix("fc00::/7"),       // unique local, RFC 4193
+		netip.MustParsePrefix("fec0::/10"),      // site-local, RFC 3879
 	}
 )
 
 // IsPrivate reports whether a belongs to a private network, also when it is an
 // IPv4 address inside an IPv4-mapped or NAT64 one. Documentation and benchmark
 // ranges count as public.
-func IsPrivate(a netip.Addr) bool {
-	a = behindNAT64(a.Unmap().WithZone(""))
-	return a.IsPrivate() || within(alsoPrivate, a)
-}
+func IsPrivate(a netip.Addr) bool { return within(private, behindNAT64(a.Unmap().WithZone(""))) }
+
+// PrivateRanges returns the ranges that [IsPrivate] accepts.
+func PrivateRanges() []netip.Prefix { return slices.Clone(private) }
 
 // behindNAT64 returns the IPv4 address that a is translated to, or else a.
 func behindNAT64(a netip.Addr) netip.Addr {

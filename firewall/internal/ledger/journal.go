@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,34 +14,34 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// A Journal keeps a Ledger across restarts of the service. Its file is a
+// A journal keeps a Ledger across restarts of the service. Its file is a
 // header naming the boot, then a line for each answer: address, monotonic
 // nanoseconds and name. It is never synced: it means nothing to another boot.
-type Journal struct {
+type journal struct {
 	path, header string
-	file         *os.File // nil until Rewrite succeeds, and after a failed write
+	file         *os.File // nil until rewrite succeeds, and after a failed write
 	pending      []byte
 	size, limit  int64
+	outdated     bool
 }
 
-// NewJournal returns the journal at path for the boot with that ID.
-func NewJournal(path, boot string) *Journal {
-	return &Journal{path: path, header: "limabean addresses 1 " + boot + "\n"}
+func newJournal(path, boot string) *journal {
+	return &journal{path: path, header: "limabean addresses 1 " + boot + "\n"}
 }
 
-// Load returns the saved ledger, with no ports until it is reviewed.
+// load returns the saved table, with no ports until it is reviewed.
 // Whatever is missing, damaged or from another boot is left out.
-func (j *Journal) Load(now time.Duration) *Ledger {
+func (j *journal) load(now time.Duration) *table {
 	f, err := os.Open(j.path)
 	if err != nil {
-		return New()
+		return newTable()
 	}
 	defer f.Close()
 	return j.read(f, now)
 }
 
-func (j *Journal) read(from io.Reader, now time.Duration) *Ledger {
-	l, r := New(), bufio.NewReader(from)
+func (j *journal) read(from io.Reader, now time.Duration) *table {
+	l, r := newTable(), bufio.NewReader(from)
 	if header, _ := r.ReadSlice('\n'); string(header) != j.header {
 		return l
 	}
@@ -61,18 +60,18 @@ func (j *Journal) read(from io.Reader, now time.Duration) *Ledger {
 		if addrErr != nil || atErr != nil || addr != addr.Unmap().WithZone("") {
 			continue
 		}
-		l.Add(policy.Name(strings.Clone(fields[2])), addr, policy.Ports{}, min(now, time.Duration(at)+saveEvery))
-		l.Evict(nil)
+		l.add(policy.Name(strings.Clone(fields[2])), addr, policy.Ports{}, min(now, time.Duration(at)+saveEvery))
+		l.evict(nil)
 	}
 }
 
-// Note queues an answer for the next Flush.
-func (j *Journal) Note(name policy.Name, addr netip.Addr, at time.Duration) {
+// note queues an answer for the next flush.
+func (j *journal) note(name policy.Name, addr netip.Addr, at time.Duration) {
 	j.pending = appendLine(j.pending, name, addr, at)
 }
 
-// Flush writes the queued answers. After an error only Rewrite writes again.
-func (j *Journal) Flush() error {
+// flush writes the queued answers. After an error only rewrite writes again.
+func (j *journal) flush() error {
 	pending := j.pending
 	j.pending = j.pending[:0]
 	if j.file == nil || len(pending) == 0 {
@@ -81,33 +80,29 @@ func (j *Journal) Flush() error {
 	n, err := j.file.Write(pending)
 	j.size += int64(n)
 	if err != nil {
-		return errors.Join(err, j.Close())
+		return errors.Join(err, j.close())
 	}
 	return nil
 }
 
-// Stale reports whether the file is broken or has doubled since its last Rewrite.
-func (j *Journal) Stale() bool { return j.file == nil || j.size > j.limit }
+// outdate notes that the file lists addresses that a restart must not bring back.
+func (j *journal) outdate() { j.outdated = true }
 
-// A Snapshot is a Ledger's addresses in their order of use. It may be read
-// while the Ledger renews, but not while it changes in any other way.
-type Snapshot struct{ entries []*entry }
+func (j *journal) stale() bool { return j.file == nil || j.outdated }
 
-// Snapshot returns the ledger for Rewrite.
-func (l *Ledger) Snapshot() Snapshot {
-	return Snapshot{slices.AppendSeq(make([]*entry, 0, l.Len()), l.entries())}
-}
+// overgrown reports whether the file has doubled since its last rewrite.
+func (j *journal) overgrown() bool { return j.file != nil && j.size > j.limit }
 
-// Rewrite replaces the file with the contents of s.
-func (j *Journal) Rewrite(s Snapshot) error {
-	_ = j.Close()
+// rewrite replaces the file with a snapshot.
+func (j *journal) rewrite(entries []*entry) error {
+	_ = j.close()
 	f, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
 	w := bufio.NewWriter(f)
 	size, _ := w.WriteString(j.header) // Flush reports a write's error
-	for _, e := range s.entries {
+	for _, e := range entries {
 		for i := range e.leases {
 			n, _ := w.Write(appendLine(w.AvailableBuffer(), e.leases[i].name, e.addr, e.leases[i].saved))
 			size += n
@@ -119,12 +114,11 @@ func (j *Journal) Rewrite(s Snapshot) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("saving addresses: %w", err), f.Close(), os.Remove(f.Name()))
 	}
-	j.file, j.size, j.limit = f, int64(size), 2*int64(size)+4<<20
+	j.file, j.outdated, j.size, j.limit = f, false, int64(size), 2*int64(size)+4<<20
 	return nil
 }
 
-// Close closes the file.
-func (j *Journal) Close() error {
+func (j *journal) close() error {
 	f := j.file
 	if j.file = nil; f == nil {
 		return nil

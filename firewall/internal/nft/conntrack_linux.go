@@ -10,8 +10,8 @@ import (
 // A Flow is a connection that conntrack knows.
 type Flow struct {
 	TCP bool
-	// From and To are as the first packet had them. Asker and Answerer are the same after NAT.
-	From, To, Asker, Answerer netip.AddrPort
+	// From and To are as the first packet had them. NATFrom and NATTo are the same after NAT.
+	From, To, NATFrom, NATTo netip.AddrPort
 }
 
 const (
@@ -28,7 +28,7 @@ func (r *Reader) Flows(without uint32, each func(Flow)) error {
 		original := a.get(nl.CTA_TUPLE_ORIG)
 		flow := Flow{TCP: original.get(nl.CTA_TUPLE_PROTO).number(nl.CTA_PROTO_NUM) == unix.IPPROTO_TCP}
 		flow.From, flow.To = ends(original)
-		flow.Answerer, flow.Asker = ends(a.get(nl.CTA_TUPLE_REPLY))
+		flow.NATTo, flow.NATFrom = ends(a.get(nl.CTA_TUPLE_REPLY))
 		each(flow)
 	}, nl.NewRtAttr(nl.CTA_MARK, nl.BEUint32Attr(0)), nl.NewRtAttr(ctaMarkMask, nl.BEUint32Attr(without)))
 }
