@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -43,14 +44,16 @@ type Refusal struct {
 type NameCheck struct {
 	firewall *Firewall
 	relay    *relay.Relay
+	policy   atomic.Pointer[policy.Policy]
 }
 
 // NameCheck returns a name check for the addresses that f admits. It tells
 // refused of each refusal, and advice gives the text of a 403 after its first
 // line. Both are called concurrently, and must not block.
 func (f *Firewall) NameCheck(refused func(Refusal), advice func(Refusal) string) *NameCheck {
+	c := &NameCheck{firewall: f}
 	config := relay.Config{
-		Flow:    f.checkedFlow,
+		Flow:    func(dest netip.AddrPort) policy.Flow { return f.flow(c.policy.Load(), policy.TCP, dest) },
 		Refused: func(r relay.Refusal) { refused(Refusal(r)) },
 		Advice:  func(r relay.Refusal) string { return advice(Refusal(r)) },
 	}
@@ -59,24 +62,16 @@ func (f *Firewall) NameCheck(refused func(Refusal), advice func(Refusal) string)
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		config.MaxConns = int(min(relay.MaxConns, files.Cur/4))
 	}
-	return &NameCheck{f, relay.New(config)}
-}
-
-// checkedFlow returns what f knows of a TCP connection to dest.
-func (f *Firewall) checkedFlow(dest netip.AddrPort) policy.Flow {
-	flow := policy.Flow{Admission: policy.NotAdmitted}
-	if f.Admitted(dest) {
-		flow.Admission = policy.AdmittedAnyPort
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	flow.CheckNames = f.policy != nil && f.policy.Locked()
-	return flow
+	c.relay = relay.New(config)
+	return c
 }
 
 // SetPolicy puts p in force, and resets the connections that it no longer
 // allows. Call it after Firewall.Enforce.
-func (c *NameCheck) SetPolicy(p *policy.Policy) { c.relay.SetPolicy(p) }
+func (c *NameCheck) SetPolicy(p *policy.Policy) {
+	c.policy.Store(p)
+	c.relay.SetPolicy(p)
+}
 
 // Serve relays the connections that are redirected to ln, and closes it. When
 // ctx ends, it resets them and returns nil. ln must be plain TCP (see

@@ -142,13 +142,13 @@ func TestUpgrade(t *testing.T) {
 		r.client(goodGet+upgrade+evilGet).server(sized("HTTP/1.1 200 OK\r\n", switching)+okReply).
 			want(goodGet+upgrade, policy.NotListed)
 	})
-	everyWay(t, "a 101 inside an untilClose body", func(r *relay) {
+	everyWay(t, "a 101 inside an endless body", func(r *relay) {
 		r.client(goodGet+upgrade+evilGet).server("HTTP/1.1 200 OK\r\n\r\n"+switching).want(goodGet+upgrade, "")
 	})
 	t.Run("a 101 inside the body that a miscased HEAD might have", func(t *testing.T) {
 		newRelay(t, 80, 0).client("head"+goodGet[3:]+upgrade).want("", BadHTTP)
 	})
-	everyWay(t, "a 101 unexpected", func(r *relay) {
+	everyWay(t, "a 101 unasked", func(r *relay) {
 		r.client(goodGet).server(switching).client(evilGet).want(goodGet, policy.NotListed)
 	})
 	everyWay(t, "a 101 after nonsense", func(r *relay) {
