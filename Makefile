@@ -85,9 +85,9 @@ dist:
 
 .PHONY: test-vm
 
-# Real Lima VMs; see docs/testing-vm.md. RUN picks tests, as go test -run does.
+# Real Lima VMs; see docs/testing-vm.md. RUN picks tests, as go test -run does, and ARCH=arm64 the other guest.
 test-vm:
-	go test -C test/vm -tags vm -count=1 -v -parallel 2 -timeout 2h -run '$(RUN)' $(ARGS)
+	go test -C test/vm -tags vm -count=1 -v -parallel 2 -timeout 2h -run '$(RUN)' -arch $(or $(ARCH),amd64) $(ARGS)
 
 .PHONY: bench
 

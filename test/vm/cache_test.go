@@ -5,12 +5,14 @@ package vm
 import (
 	"crypto/sha256"
 	_ "embed"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"runtime"
 	"syscall"
 
 	"github.com/gofrs/flock"
@@ -60,22 +62,23 @@ func cached(name string, build func(dir string) error) (string, error) {
 
 // cachedLima returns an installation of Lima.
 func cachedLima() (string, error) {
-	return cached("lima-"+limaVersion, func(dir string) error {
-		install := loud("go", "install", "-ldflags", "-X "+limaModule+"/pkg/version.Version="+limaVersion,
-			limaModule+"/cmd/limactl@"+limaVersion, limaModule+"/cmd/lima-guestagent@"+limaVersion)
-		install.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+dir+"/bin")
-		if err := install.Run(); err != nil {
+	return cached("lima-"+limaVersion+platform().cacheSuffix, func(dir string) error {
+		download, err := exec.Command("go", "mod", "download", "-json", limaModule+"@"+limaVersion).Output()
+		var source struct{ Dir string }
+		if err := errors.Join(err, json.Unmarshal(download, &source)); err != nil {
 			return err
 		}
-		source, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", limaModule+"@"+limaVersion).Output()
-		if err != nil {
-			return err
+		build := func(program, goarch, output string) error {
+			cmd := loud("go", "build", "-C", source.Dir, "-o", output,
+				"-ldflags", "-X "+limaModule+"/pkg/version.Version="+limaVersion, "./cmd/"+program)
+			cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+goarch)
+			return cmd.Run()
 		}
-		images := os.DirFS(strings.TrimSpace(string(source)) + "/templates/_images")
-		if err := os.CopyFS(dir+"/share/lima/templates/_images", images); err != nil {
-			return err
-		}
-		return os.Rename(dir+"/bin/lima-guestagent", dir+"/share/lima/lima-guestagent.Linux-x86_64")
+		return errors.Join(
+			os.CopyFS(dir+"/share/lima/templates/_images", os.DirFS(source.Dir+"/templates/_images")),
+			build("limactl", runtime.GOARCH, dir+"/bin/limactl"),
+			build("lima-guestagent", *archFlag, dir+"/share/lima/lima-guestagent.Linux-"+platform().limaArch),
+		)
 	})
 }
 
@@ -83,10 +86,17 @@ func cachedLima() (string, error) {
 // script makes a new one.
 func cachedImage() (string, error) {
 	sum := sha256.Sum256([]byte(imageRecipe))
-	return cached(fmt.Sprintf("image-%x", sum[:6]), func(dir string) error {
-		build := loud("sh", "-c", imageRecipe, "image.sh", dir)
+	return cached(fmt.Sprintf("image-%x%s", sum[:6], platform().cacheSuffix), func(dir string) error {
+		build := loud("sh", "-c", imageRecipe, "image.sh", dir, *archFlag)
 		// However the build ends, the chroot's mounts go with it.
 		build.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+		if foreign() {
+			// The emulator is registered in a user namespace, and not for the whole machine.
+			ids := []syscall.SysProcIDMap{{Size: 1 << 16}}
+			build.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID
+			build.SysProcAttr.UidMappings, build.SysProcAttr.GidMappings = ids, ids
+			build.SysProcAttr.GidMappingsEnableSetgroups = true
+		}
 		return build.Run()
 	})
 }

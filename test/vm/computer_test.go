@@ -20,29 +20,6 @@ const (
 	tools    = "/run/tools" // bin, lima, limabean, image and templates
 )
 
-// quickToEmulate are kernel options. Above all, without random addresses QEMU
-// translates a program once, and not at each start.
-const quickToEmulate = "norandmaps nokaslr tsc=reliable no_timer_check mitigations=off init_on_alloc=0" +
-	" cryptomgr.notests apparmor=0 audit=0"
-
-// imageYAML is the part of a Lima template that boots the test image.
-const imageYAML = `images:
-- location: ` + tools + `/image/disk.qcow2
-  arch: x86_64
-  kernel:
-    location: ` + tools + `/image/vmlinuz
-    cmdline: root=/dev/vda rw console=ttyS0 quiet ` + quickToEmulate + `
-  initrd:
-    location: ` + tools + `/image/initrd.img
-firmware:
-  legacyBIOS: true
-`
-
-// emulator has a plain processor: Lima's choice has vector instructions that
-// are slow to emulate.
-const emulator = "qemu-system-x86_64 -machine q35,vmport=off -accel tcg,thread=multi,tb-size=1024" +
-	" -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
-
 // rootScript is `vm-root NAME COMMAND`. It runs a command as root in a VM,
 // locked or not, through sshd and a key that only the tests have.
 const rootScript = `#!/bin/sh
@@ -120,7 +97,7 @@ func (c *computer) install() {
 	c.SetFile("/etc/group", fmt.Sprintf("root:x:0:\ntester:x:%d:\n", testerID))
 	c.SetFile(tools+"/bin/vm-root", rootScript)
 	// The test image stands in for limabean's default one.
-	c.SetFile(tools+"/templates/_images/ubuntu-24.04.yaml", imageYAML)
+	c.SetFile(tools+"/templates/_images/ubuntu-24.04.yaml", imageYAML())
 	c.MustRun("sh", "-ec", `cd `+tools+`
 		chmod +x bin/vm-root
 		mkdir lima image limabean
@@ -148,7 +125,7 @@ func testerEnv() []string {
 		"LIMA_TEMPLATES_PATH=" + tools + "/templates",
 	}
 	if emulated() {
-		env = append(env, "QEMU_SYSTEM_X86_64="+emulator)
+		env = append(env, "QEMU_SYSTEM_"+strings.ToUpper(platform().limaArch)+"="+platform().emulator)
 	}
 	return env
 }

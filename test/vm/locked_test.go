@@ -233,7 +233,7 @@ func (g guest) restart(t *testing.T) {
 		checks = append(checks, g.unheard(t, name))
 	}
 	// The host has been upgraded meanwhile: its guest binary differs.
-	newer := g.run(t, "{ cat "+tools+"/limabean/libexec/limabean/*; echo newer; } >newer; chmod +x newer; cksum <newer").Stdout
+	newer := g.run(t, "{ cat "+guestBinary(tools+"/limabean")+"; echo newer; } >newer; chmod +x newer; cksum <newer").Stdout
 	g.run(t, "LIMABEAN_GUEST_BINARY=$HOME/newer limabean up agent")
 
 	for _, job := range []string{"cron", "unit"} {

@@ -24,6 +24,7 @@ var (
 	holdFlag   = flag.String("hold", "", "run no tests: keep a computer up, and write a script that enters it to this `file`")
 	prefixFlag = flag.String("prefix", "", "test the limabean installed in this `folder` instead of the checkout")
 	accelFlag  = flag.String("accel", "", "kvm or tcg (default: kvm if it boots a kernel)")
+	archFlag   = flag.String("arch", "amd64", "the guest's architecture: amd64 or arm64")
 )
 
 // What prepare leaves for the copy of the tests that runs in the lab.
@@ -79,6 +80,11 @@ func prepare(installed string) error {
 	} else {
 		err = loud("make", "-s", "-C", "../..", "install", "PREFIX="+installed).Run()
 	}
+	if err == nil && foreign() {
+		build := loud("go", "build", "-C", "../..", "-o", guestBinary(installed), "./cmd/limabean-network")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+*archFlag)
+		err = build.Run()
+	}
 	if err != nil {
 		return fmt.Errorf("installing limabean: %w", err)
 	}
@@ -87,6 +93,8 @@ func prepare(installed string) error {
 	case accel == "kvm" || accel == "tcg":
 	case accel != "":
 		return fmt.Errorf("-accel is kvm or tcg, not %q", accel)
+	case foreign():
+		accel = "tcg"
 	case kvmBoots(image + "/vmlinuz"):
 		accel = "kvm"
 	default:
@@ -102,12 +110,15 @@ func checkMachine() error {
 	if runtime.GOARCH != "amd64" || os.Geteuid() != 0 {
 		return errors.New("the VM tests need root on x86-64 Linux, to build the image and to run Lima as another user")
 	}
+	if platform().limaArch == "" {
+		return fmt.Errorf("-arch is amd64 or arm64, not %q", *archFlag)
+	}
 	var missing []string
-	for _, tool := range [][2]string{
-		{"qemu-system-x86_64", "qemu-system-x86"}, {"qemu-img", "qemu-utils"}, {"mmdebstrap", "mmdebstrap"},
+	for _, tool := range append(platform().tools, [][2]string{
+		{"qemu-img", "qemu-utils"}, {"mmdebstrap", "mmdebstrap"},
 		{"mkfs.ext4", "e2fsprogs"}, {"ssh", "openssh-client"}, {"ip", "iproute2"}, {"pgrep", "procps"},
 		{"git", "git"}, {"curl", "curl"}, {"make", "make"},
-	} {
+	}...) {
 		if _, err := exec.LookPath(tool[0]); err != nil {
 			missing = append(missing, tool[1])
 		}

@@ -12,7 +12,7 @@ import (
 
 // projectTemplate is an ordinary Lima YAML. Its second script fails until the
 // project folder has a licence file.
-const projectTemplate = imageYAML + `cpus: 2
+var projectTemplate = imageYAML() + `cpus: 2
 memory: 2GiB
 mountType: 9p
 provision:
