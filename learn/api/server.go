@@ -146,14 +146,14 @@ func dump[T any](encoding *sync.Mutex, rows func() iter.Seq[T]) http.HandlerFunc
 			err := enc.Encode(row)
 			encoding.Unlock()
 			if err == nil && chunk.Len() >= dumpChunk {
-				_, err = chunk.WriteTo(impatient{w})
+				_, err = chunk.WriteTo(stallWriter{w})
 			}
 			if err != nil {
 				return
 			}
 		}
 		chunk.WriteString("]\n")
-		_, _ = chunk.WriteTo(impatient{w}) // it fails only if the caller has left
+		_, _ = chunk.WriteTo(stallWriter{w}) // it fails only if the caller has left
 	}
 }
 
@@ -165,7 +165,7 @@ func (s *server) events(w http.ResponseWriter, r *http.Request) {
 	}
 	defer cancel()
 	w.Header().Set("Content-Type", "application/jsonl")
-	enc, control := json.NewEncoder(impatient{w}), http.NewResponseController(w)
+	enc, control := json.NewEncoder(stallWriter{w}), http.NewResponseController(w)
 	for {
 		if len(events) == 0 && control.Flush() != nil {
 			return
@@ -181,12 +181,12 @@ func (s *server) events(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// impatient gives up on a caller that stops reading.
-type impatient struct{ w http.ResponseWriter }
+// stallWriter gives up on a caller that stops reading.
+type stallWriter struct{ w http.ResponseWriter }
 
-func (i impatient) Write(p []byte) (int, error) {
-	if err := http.NewResponseController(i.w).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+func (s stallWriter) Write(p []byte) (int, error) {
+	if err := http.NewResponseController(s.w).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
 		return 0, err
 	}
-	return i.w.Write(p)
+	return s.w.Write(p)
 }

@@ -63,6 +63,8 @@ type Config struct {
 	Log        *zap.Logger
 	// DNS holds the enforcer's own settings for the resolver, such as Control.
 	DNS resolver.Config
+	// VM gives the host's name for the VM, and must not block. It is nil for `limabean run`.
+	VM func() string
 	// Lock, if set, fills in the lock's part of a status. Otherwise the lock is off.
 	Lock func(*api.Status)
 	// Ready, if set, is called once the status socket is there.

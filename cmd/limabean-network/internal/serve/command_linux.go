@@ -3,8 +3,10 @@
 package serve
 
 import (
+	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -49,6 +51,9 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		cfg.Log, cfg.Lock = service.NewLogger(cmd.ErrOrStderr()), lock.Reporter(cfg.RunDir)
+		if !*noVM {
+			cfg.VM = vmName
+		}
 		cfg.Ready = func() {
 			if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 				cfg.Log.Warn("can't tell systemd that the service is ready", zap.Error(err))
@@ -58,7 +63,7 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		if err != nil {
 			return err
 		}
-		e, err := openEnforcer(s, cfg, servers, *noVM)
+		e, err := openEnforcer(s, cfg, servers)
 		if err != nil {
 			return err
 		}
@@ -66,4 +71,13 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		return s.Run(ctx, e)
 	}
 	return cmd
+}
+
+// vmName returns the name that the host knows this VM by, which Lima puts in the host name.
+func vmName() string {
+	host, _ := os.Hostname()
+	if name, ok := strings.CutPrefix(host, "lima-"); ok {
+		return name
+	}
+	return "NAME"
 }

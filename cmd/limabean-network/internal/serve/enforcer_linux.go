@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"os"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/limabean/limabean/cmd/internal/service"
-	"github.com/limabean/limabean/cmd/limabean-network/internal/namecheck"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/netwatch"
 	"github.com/limabean/limabean/firewall"
 	"github.com/limabean/limabean/learn"
@@ -26,7 +23,7 @@ import (
 // An enforcer is the firewall, kept in step with the guest's interfaces and DNS settings.
 type enforcer struct {
 	*firewall.Firewall
-	checker *namecheck.Checker
+	checker *firewall.NameCheck
 	service *service.Service
 	log     *zap.Logger
 	dns     *resolver.Resolver
@@ -42,7 +39,7 @@ type enforcer struct {
 	search    []policy.Name
 }
 
-func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.AddrPort, noVM bool) (*enforcer, error) {
+func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.AddrPort) (*enforcer, error) {
 	links, err := netwatch.ReadLinks()
 	if err != nil {
 		return nil, fmt.Errorf("listing the interfaces: %w", err)
@@ -63,22 +60,9 @@ func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.Addr
 	if err != nil {
 		return nil, err
 	}
-	e.checker = namecheck.New(namecheck.Config{
-		Admitted: e.Admitted, Control: firewall.MarkChecked, Log: cfg.Log,
-		Refused: func(c namecheck.Conn) {
-			s.RecordConnection(learn.Record{Name: c.Name, Dest: c.Dest, Client: c.Client, Reason: c.Reason})
-		},
-		VM: func() string {
-			if noVM {
-				return ""
-			}
-			host, _ := os.Hostname()
-			if name, ok := strings.CutPrefix(host, "lima-"); ok {
-				return name
-			}
-			return "NAME"
-		},
-	})
+	e.checker = e.NameCheck(
+		func(r firewall.Refusal) { s.RecordRefusal(service.Refusal(r)) },
+		func(r firewall.Refusal) string { return s.Advice(service.Refusal(r)) })
 	return e, nil
 }
 

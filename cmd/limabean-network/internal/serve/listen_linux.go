@@ -62,6 +62,9 @@ func (e *enforcer) open(ctx context.Context, at endpoint) error {
 
 func (e *enforcer) bind(ctx context.Context, at endpoint) (serve func(context.Context) error, err error) {
 	config := net.ListenConfig{Control: freeBind}
+	if at.addr.Port() == firewall.CheckPort {
+		config.KeepAlive = -1 // The name check sets its own.
+	}
 	config.SetMultipathTCP(false) // Its sockets don't give the original destination.
 	if at.network == "udp" {
 		conn, err := config.ListenPacket(ctx, at.network, at.addr.String())
