@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// report renders the findings that passed, or those that didn't.
-func report(found []Finding, ok bool) string {
+// rendered renders the findings that passed, or those that didn't.
+func rendered(found []Finding, ok bool) string {
 	var b strings.Builder
 	for _, f := range found {
 		if f.OK == ok {
@@ -21,11 +21,11 @@ func report(found []Finding, ok bool) string {
 
 func TestDoctorGivesAFixForEachFault(t *testing.T) {
 	c := newComputer(t)
-	wantText(t, report(c.Doctor(t.Context()), true), "Lima: 2.2.0", "guest binary: "+c.path("libexec"))
+	wantText(t, rendered(c.Doctor(t.Context()), true), "Lima: 2.2.0", "guest binary: "+c.path("libexec"))
 
 	t.Setenv("PATH", c.mkdir("empty"))
 	c.remove("libexec")
-	faults := report(c.Doctor(t.Context()), false)
+	faults := rendered(c.Doctor(t.Context()), false)
 	wantText(t, faults, "brew install lima", "release tarball", "openssh-client", "make install")
 	if runtime.GOOS == "linux" {
 		wantText(t, faults, "brew install qemu", "apt install qemu-system-", "dnf install qemu-img qemu-kvm")
@@ -48,7 +48,7 @@ func TestSELinuxAdvice(t *testing.T) {
 		`/it'\''s\x20c\+\+(/.*)?'`,
 	}
 	wantText(t, c.said(), want...)
-	wantText(t, report(c.Doctor(t.Context()), true), want...)
+	wantText(t, rendered(c.Doctor(t.Context()), true), want...)
 }
 
 func TestDoctorVM(t *testing.T) {
@@ -57,7 +57,7 @@ func TestDoctorVM(t *testing.T) {
 	audit := func(ok bool) string {
 		found, err := c.DoctorVM(t.Context(), "a")
 		must(t, err)
-		return report(found, ok)
+		return rendered(found, ok)
 	}
 	wantEqual(t, "faults", audit(false), "")
 	wantText(t, audit(true), "policy: ", "firewall: ", "unlisted name: refused", "lock: held", "lock: sudo")
@@ -68,7 +68,7 @@ func TestDoctorVM(t *testing.T) {
 	// A guest whose status is frozen counts no refusal and makes no new audit.
 	f, err := c.Policy(vm)
 	must(t, err)
-	c.waits.policy = 50 * time.Millisecond
+	c.m.Waits.Policy = 50 * time.Millisecond
 	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"held","table":"flushed","digest":"`+f.Digest()+`"}`)
 	wantText(t, audit(false), "not intact: flushed", "didn't refuse", "no longer audits")
 

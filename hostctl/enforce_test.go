@@ -5,9 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/limabean/limabean/policy"
+	"golang.org/x/sync/errgroup"
 )
 
 func TestConcurrentEditsAllTakeEffect(t *testing.T) {
@@ -16,11 +15,11 @@ func TestConcurrentEditsAllTakeEffect(t *testing.T) {
 	var g errgroup.Group
 	for i := range 20 {
 		g.Go(func() error {
-			_, err := c.editPolicy(t.Context(), vm, func(f *policy.File) error {
+			_, err := c.m.EditPolicy(t.Context(), vm, func(f *policy.File) error {
 				return f.Add(policy.Rule{Target: policy.Target{Name: policy.Name(fmt.Sprintf("site%d.example", i))}})
 			})
 			if err == nil {
-				_, err = c.enforce(t.Context(), vm)
+				_, err = c.m.Enforce(t.Context(), vm)
 			}
 			return err
 		})
@@ -34,19 +33,19 @@ func TestEnforceNeedsTheDigestAndTheLock(t *testing.T) {
 	vm := c.up("a", lockedTo("example.com"))
 	f, err := c.Policy(vm)
 	must(t, err)
-	c.waits.policy = 100 * time.Millisecond
+	c.m.Waits.Policy = 100 * time.Millisecond
 	for status, want := range map[string]string{
 		`"lock":"held","table":"intact","digest":"00"`:                    "not confirmed the policy",
 		`"lock":"pending","table":"intact","digest":"` + f.Digest() + `"`: "not confirmed the lock",
 		`"lock":"held","table":"deleted","digest":"` + f.Digest() + `"`:   "not intact",
 	} {
 		c.write(".lima/a/guest/status", `{"mode":"allowlist",`+status+"}")
-		_, err := c.enforce(t.Context(), vm)
+		_, err := c.m.Enforce(t.Context(), vm)
 		wantError(t, err, nil, "may not be in force", want)
 	}
 
 	must(t, c.Stop(t.Context(), "a"))
-	applied, err := c.enforce(t.Context(), c.find("a"))
+	applied, err := c.m.Enforce(t.Context(), c.find("a"))
 	must(t, err)
 	wantEqual(t, "applied", applied, false)
 }

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/limatest"
+	"github.com/limabean/limabean/hostctl/internal/settings"
 )
 
 func TestMain(m *testing.M) {
@@ -33,7 +35,7 @@ func newComputer(t *testing.T) *computer {
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	c := &computer{t: t}
-	c.home, _ = resolve(dir)
+	c.home, _ = hostpath.Resolve(dir)
 	self, err := os.Executable()
 	must(t, err)
 	must(t, os.Symlink(self, filepath.Join(c.mkdir("bin"), "limactl")))
@@ -45,8 +47,8 @@ func newComputer(t *testing.T) *computer {
 	t.Setenv("LIMABEAN_GUEST_BINARY", c.write("libexec/limabean-network", string(limatest.GuestBinary())))
 	c.Host, err = New(Config{Version: "dev", Note: func(s string) { c.notes = append(c.notes, s) }})
 	must(t, err)
-	c.waits.poll, c.waits.fault = 2*time.Millisecond, 50*time.Millisecond
-	c.selinuxFile = c.path("selinux")
+	c.m.Waits.Poll, c.m.Waits.Fault = 2*time.Millisecond, 50*time.Millisecond
+	settings.SELinuxFile = c.path("selinux")
 	return c
 }
 

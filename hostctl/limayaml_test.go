@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/limabean/limabean/hostctl/internal/settings"
+	"github.com/limabean/limabean/learn/api"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 )
@@ -48,19 +50,19 @@ func TestTemplateStepsRunOnce(t *testing.T) {
 		"data scripts/002.system 600 #!/bin/sh\napt-get install -y jq\n",
 	} {
 		p := got.Provision[i+1]
-		wantEqual(t, "step", strings.Join([]string{p["mode"], strings.TrimPrefix(p["path"], guestPrivateDir+"/"), p["permissions"], p["content"]}, " "), want)
+		wantEqual(t, "step", strings.Join([]string{p["mode"], strings.TrimPrefix(p["path"], api.PrivateDir+"/"), p["permissions"], p["content"]}, " "), want)
 	}
 }
 
 func TestTemplateReadsTheSameHoweverItWasSaved(t *testing.T) {
 	c := newComputer(t)
-	want, err := readTemplate(t.Context(), c.write("t.yaml", toolchainTemplate))
+	want, err := settings.ReadTemplate(t.Context(), c.write("t.yaml", toolchainTemplate))
 	must(t, err)
 	crlf := strings.ReplaceAll(toolchainTemplate, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	must(t, err)
 	for _, text := range []string{crlf, "\ufeff" + toolchainTemplate, utf16, "---\n# mine\n" + toolchainTemplate} {
-		got, err := readTemplate(t.Context(), c.write("t.yaml", text))
+		got, err := settings.ReadTemplate(t.Context(), c.write("t.yaml", text))
 		must(t, err)
 		wantEqual(t, "template", got, want)
 	}
@@ -102,17 +104,5 @@ func TestSettingsThatDefeatTheLockAreRefused(t *testing.T) {
 		o := lockedTo("go")
 		o.Template = c.write("t.yaml", template)
 		wantError(t, c.upError("a", o), ErrUsage, "can't be locked", want)
-	}
-}
-
-func TestMountTypes(t *testing.T) {
-	for _, tc := range []struct {
-		kind, driver string
-		safe         bool
-	}{
-		{"", "qemu", true}, {"9p", "qemu", true}, {"virtiofs", "vz", true},
-		{"virtiofs", "qemu", false}, {"reverse-sshfs", "vz", false},
-	} {
-		wantEqual(t, tc.kind+" on "+tc.driver, mountTypeFault(tc.kind, tc.driver, "") == "", tc.safe)
 	}
 }

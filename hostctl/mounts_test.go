@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"pgregory.net/rapid"
 )
 
@@ -80,10 +81,10 @@ func TestHarmlessMounts(t *testing.T) {
 	c.link("my app/config", c.mkdir(".config/limabean")) // the guest would follow it on its own disk
 	vm := c.up("a", mounting(c.path("my app")+":w", c.mkdir(".config/limabean2")+":w", c.path("libexec"), c.mkdir("{{.Home}} #1")))
 	for i, want := range []Mount{
-		{c.path("my app"), c.path("my app"), true},
-		{c.path(".config/limabean2"), c.path(".config/limabean2"), true},
-		{c.path("libexec"), c.path("libexec"), false},
-		{c.path("{{.Home}} #1"), c.path("__.Home___1"), false},
+		{Location: c.path("my app"), MountPoint: c.path("my app"), Writable: true},
+		{Location: c.path(".config/limabean2"), MountPoint: c.path(".config/limabean2"), Writable: true},
+		{Location: c.path("libexec"), MountPoint: c.path("libexec"), Writable: false},
+		{Location: c.path("{{.Home}} #1"), MountPoint: c.path("__.Home___1"), Writable: false},
 	} {
 		wantEqual(t, "mount", vm.Mounts[i], want)
 	}
@@ -117,7 +118,7 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 		path := c.home
 		for range rapid.IntRange(1, 12).Draw(t, "steps") {
 			next := path + "/" + rapid.SampledFrom([]string{"a", "b", "c", "up", "abs", "loop", "..", ".", ""}).Draw(t, "step")
-			got, _ := resolve(next)
+			got, _ := hostpath.Resolve(next)
 			if _, err := os.Stat(next); err != nil {
 				continue
 			}

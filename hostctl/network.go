@@ -2,116 +2,112 @@ package hostctl
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
-	"golang.org/x/sync/errgroup"
 )
 
-// glanceWait is how long a listing waits for a guest's status.
-const glanceWait = 5 * time.Second
+// The types of the operations on policies.
+type (
+	PolicyOptions = rules.PolicyOptions
+	Decision      = rules.Decision
+	Network       = network.Network
+	Rule          = network.Rule
+	Change        = network.Change
+	FinishOptions = network.FinishOptions
+)
 
-// Network describes a VM's policy, and what its guest makes of it.
-type Network struct {
-	Name string `json:"name"`
-	// Summary is the policy as Describe gives it.
-	Summary string      `json:"network"`
-	Mode    policy.Mode `json:"mode"`
-	Offline bool        `json:"offline"`
-	// Locked says whether the policy asks for the lock.
-	Locked bool `json:"locked"`
-	// Lock is the guest's own report; empty if it gave none.
-	Lock    api.Lock `json:"lock,omitempty"`
-	Running bool     `json:"running"`
-	// InForce says whether the guest confirmed this policy and its lock.
-	InForce    bool   `json:"in_force"`
-	Rules      []Rule `json:"rules"`
-	PolicyFile string `json:"policy_file"`
-	// Error says why the policy can't be read, or isn't in force in a running VM.
-	Error string `json:"error,omitempty"`
+// Describe sums a policy up: "open", "learning", "offline" or "6 domains", then ", locked".
+func Describe(f *policy.File) string { return rules.Describe(f) }
+
+// NetworkCommand returns the shell command "limabean network VERB VM TARGET...".
+func NetworkCommand(verb, vm string, targets ...policy.Target) string {
+	return words.NetworkCommand(verb, vm, targets...)
 }
 
-// Rule is a policy's rule, as listings show it.
-type Rule struct {
-	Action  string    `json:"action"` // "allow" or "deny"
-	Target  string    `json:"target"`
-	Until   time.Time `json:"until,omitzero"`
-	Expired bool      `json:"expired,omitempty"`
+// BuildPolicy returns the policy that the options describe: open, if they are empty.
+func (h *Host) BuildPolicy(o PolicyOptions) (*policy.File, error) {
+	return hinted(rules.Build(h.m.Reporter, o))
 }
 
-// Printable returns s without what could drive a terminal or reorder its text.
-// Newlines and tabs stay.
-func Printable(s string) string { return printable(s) }
+// Policy reads the VM's policy file.
+func (h *Host) Policy(v *VM) (*policy.File, error) { return hinted(h.m.Policy(v.Name)) }
 
 // Network returns one VM's policy.
 func (h *Host) Network(ctx context.Context, name string) (Network, error) {
-	vm, err := h.Find(ctx, name)
-	if err != nil {
-		return Network{}, err
-	}
-	return h.network(ctx, vm)
+	return hinted(network.Get(ctx, &h.m, name))
 }
 
 // Networks returns every VM's policy. One that can't be read has only its Error.
 func (h *Host) Networks(ctx context.Context) ([]Network, error) {
-	vms, err := h.List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	networks := make([]Network, len(vms))
-	var g errgroup.Group
-	g.SetLimit(8)
-	for i := range vms {
-		g.Go(func() error {
-			n, err := h.network(ctx, &vms[i])
-			if err != nil {
-				n.Error = err.Error()
-			}
-			networks[i] = n
-			return ctx.Err()
-		})
-	}
-	return networks, g.Wait()
+	return hinted(network.List(ctx, &h.m))
 }
 
-func (h *Host) network(ctx context.Context, vm *VM) (Network, error) {
-	n := Network{Name: vm.Name, Summary: vm.Network, Running: vm.Running, PolicyFile: vm.PolicyFile, Rules: []Rule{}}
-	if vm.Status == statusLegacy {
-		err := errLegacy(vm.Name)
-		return n, fmt.Errorf("%w; %s", err, Hint(err))
-	}
-	f, err := h.Policy(vm)
-	if err != nil {
-		return n, err
-	}
-	n.Summary, n.Mode, n.Offline, n.Locked = Describe(f), f.Mode(), f.Offline(), f.Locked()
-	now := time.Now()
-	for _, r := range f.Rules() {
-		action := "allow"
-		if r.Deny {
-			action = "deny"
-		}
-		n.Rules = append(n.Rules, Rule{Action: action, Target: r.Target.String(), Until: r.Until.UTC(), Expired: r.Expired(now)})
-	}
-	if vm.Status == statusRunning {
-		n.Lock, err = h.glance(ctx, vm)
-		if n.InForce = err == nil; err != nil {
-			n.Error = printable(err.Error())
-		}
-	}
-	return n, nil
+// Check says what a VM's policy file makes of names, addresses, URLs and presets.
+func (h *Host) Check(ctx context.Context, name string, args []string) ([]Decision, error) {
+	return hinted(network.Check(ctx, &h.m, name, args))
 }
 
-// glance asks the guest once whether it enforces the policy file.
-func (h *Host) glance(ctx context.Context, vm *VM) (api.Lock, error) {
-	c, err := h.client(vm)
-	if err != nil {
-		return "", err
-	}
-	ctx, cancel := context.WithTimeout(ctx, glanceWait)
-	defer cancel()
-	status, err := h.compareWithGuest(ctx, vm, c.Status)
-	return status.Lock, err
+// Allow adds allow rules, which end after lifetime unless that is 0.
+func (h *Host) Allow(ctx context.Context, name string, args []string, lifetime time.Duration) (Change, error) {
+	return hinted(network.Allow(ctx, &h.m, name, args, lifetime))
+}
+
+// Deny adds deny rules, which beat every allow rule.
+func (h *Host) Deny(ctx context.Context, name string, args []string) (Change, error) {
+	return hinted(network.Deny(ctx, &h.m, name, args))
+}
+
+// RemoveRules removes allow and deny rules. It refuses to empty an allowlist.
+func (h *Host) RemoveRules(ctx context.Context, name string, args []string) (Change, error) {
+	return hinted(network.Remove(ctx, &h.m, name, args))
+}
+
+// Open drops a VM's allowlist and ends learning. The lock and deny rules stay.
+func (h *Host) Open(ctx context.Context, name string) (Change, error) {
+	return hinted(network.Open(ctx, &h.m, name))
+}
+
+// Lock takes every way to root from a VM's user.
+func (h *Host) Lock(ctx context.Context, name string) (Change, error) {
+	return hinted(network.Lock(ctx, &h.m, name))
+}
+
+// Unlock gives a VM's user sudo and Docker back.
+func (h *Host) Unlock(ctx context.Context, name string) (Change, error) {
+	return hinted(network.Unlock(ctx, &h.m, name))
+}
+
+// Learn opens a VM's network and records what it uses.
+func (h *Host) Learn(ctx context.Context, name string) (Change, error) {
+	return hinted(network.Learn(ctx, &h.m, name))
+}
+
+// FinishLearning adds what a running VM has used to its allow rules and puts them in force.
+func (h *Host) FinishLearning(ctx context.Context, name string, o FinishOptions) (learn.Proposal, Change, error) {
+	proposal, c, err := network.FinishLearning(ctx, &h.m, name, o)
+	return proposal, c, withHint(err)
+}
+
+// Log returns a VM's counts of lookups and blocked connections.
+func (h *Host) Log(ctx context.Context, name string) ([]api.Entry, error) {
+	return hinted(network.Log(ctx, &h.m, name))
+}
+
+// Follow calls each for every new lookup and blocked connection, until ctx
+// ends, each fails or the guest's service goes away.
+func (h *Host) Follow(ctx context.Context, name string, each func(api.Event) error) error {
+	return withHint(network.Follow(ctx, &h.m, name, each))
+}
+
+// Suggest returns the command that would allow the names among entries that the
+// VM's policy still blocks, or "".
+func (h *Host) Suggest(name string, entries []api.Entry) (string, error) {
+	s, err := network.Suggest(&h.m, name, entries)
+	return hinted(words.Text(s), err)
 }

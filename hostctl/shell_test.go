@@ -17,7 +17,7 @@ func TestShell(t *testing.T) {
 	c.up("a", mounting(c.mkdir("my app")))
 	run := func(words ...string) (string, int) {
 		var out strings.Builder
-		code, err := c.Shell(t.Context(), "a", words, Streams{strings.NewReader("input\n"), &out, &out})
+		code, err := c.Shell(t.Context(), "a", words, Streams{In: strings.NewReader("input\n"), Out: &out, Err: &out})
 		must(t, err)
 		return strings.TrimSpace(out.String()), code
 	}
@@ -35,14 +35,6 @@ func TestShell(t *testing.T) {
 	must(t, c.Stop(t.Context(), "a"))
 	_, err := c.Shell(t.Context(), "a", nil, Streams{})
 	wantError(t, err, ErrConflict, "is stopped", "limabean up a")
-}
-
-func TestGuestFolderUsesTheInnermostMount(t *testing.T) {
-	c := newComputer(t)
-	mounts := []Mount{{Location: c.mkdir("app"), MountPoint: "/work"}, {Location: c.mkdir("app/data"), MountPoint: "/data"}}
-	wantEqual(t, "folder", guestFolder(mounts, c.mkdir("app/data/x")), "/data/x")
-	wantEqual(t, "folder", guestFolder(mounts, c.mkdir("app/database")), "/work/database")
-	wantEqual(t, "folder", guestFolder(mounts, c.home), "")
 }
 
 func TestExecEndsWithItsContext(t *testing.T) {

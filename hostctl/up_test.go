@@ -147,7 +147,7 @@ func TestInterruptedUpStopsTheVM(t *testing.T) {
 
 func TestUpDoesNotBelieveTheBootReport(t *testing.T) {
 	c := newComputer(t)
-	c.waits.service = 50 * time.Millisecond
+	c.m.Waits.Service = 50 * time.Millisecond
 	c.write(".lima/_fake/boot.json", `{"state":"done"}`)
 	wantError(t, c.upError("a", allowing("go")), nil, "never answered")
 	wantUnfinished(t, c, "a")

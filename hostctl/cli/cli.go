@@ -1,5 +1,5 @@
-// Package cli is the limabean command line. It reads arguments, calls
-// [hostctl], and prints: data on standard output, the rest on standard error.
+// Package cli is the limabean command line. It reads arguments, calls the
+// operations, and prints: data on standard output, the rest on standard error.
 package cli
 
 import (
@@ -12,8 +12,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
 )
 
@@ -52,11 +54,11 @@ func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writ
 	root.SetArgs(append([]string{}, args...))
 	err := root.ExecuteContext(ctx)
 	a.endProgress()
-	return a.report(ctx, err)
+	return a.exit(ctx, err)
 }
 
-// report prints err and returns the exit code that goes with it.
-func (a *app) report(ctx context.Context, err error) int {
+// exit prints err and returns the exit code that goes with it.
+func (a *app) exit(ctx context.Context, err error) int {
 	var code exitCode
 	switch {
 	case err == nil:
@@ -65,16 +67,16 @@ func (a *app) report(ctx context.Context, err error) int {
 		return int(code)
 	}
 	if err.Error() != context.Canceled.Error() {
-		a.failure(err.Error(), hostctl.Hint(err))
+		a.failure(err.Error(), words.Hint(err))
 	}
 	switch {
 	case ctx.Err() != nil:
 		return exitInterrupted
-	case errors.Is(err, hostctl.ErrUsage):
+	case errors.Is(err, report.ErrUsage):
 		return exitUsage
-	case errors.Is(err, hostctl.ErrNotFound):
+	case errors.Is(err, report.ErrNotFound):
 		return exitNotFound
-	case errors.Is(err, hostctl.ErrConflict):
+	case errors.Is(err, report.ErrConflict):
 		return exitConflict
 	}
 	return exitFailure
@@ -100,25 +102,34 @@ func (a *app) root() *cobra.Command {
 	root.SetHelpCommand(helpCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
-		a.upCommand(), a.lsCommand(), a.sshCommand(), a.stopCommand(), a.rmCommand(), a.rebuildCommand(),
-		a.networkCommand(), a.runCommand(), a.doctorCommand(), a.mcpCommand(), completionCommand(),
+		completionCommand(),
+		a.doctorCommand(),
+		a.lsCommand(),
+		a.mcpCommand(),
+		a.networkCommand(),
+		a.rebuildCommand(),
+		a.rmCommand(),
+		a.runCommand(),
+		a.sshCommand(),
+		a.stopCommand(),
+		a.upCommand(),
 	)
 	return root
 }
 
-// host returns a Host that reports to the terminal.
-func (a *app) host() (*hostctl.Host, error) {
-	return hostctl.New(hostctl.Config{Version: a.version, Note: a.note, Progress: a.progress})
+// manager returns a Manager that reports to the terminal.
+func (a *app) manager() (*vm.Manager, error) {
+	return vm.NewManager(a.version, words.Reporter(a.note, a.progress))
 }
 
-// withHost adapts an operation to cobra's RunE.
-func (a *app) withHost(run func(ctx context.Context, h *hostctl.Host, args []string) error) func(*cobra.Command, []string) error {
+// withManager adapts an operation to cobra's RunE.
+func (a *app) withManager(run func(ctx context.Context, m *vm.Manager, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		h, err := a.host()
+		m, err := a.manager()
 		if err != nil {
 			return err
 		}
-		return run(cmd.Context(), h, args)
+		return run(cmd.Context(), m, args)
 	}
 }
 
@@ -145,7 +156,7 @@ func unknownCommand(parent *cobra.Command, name string) error {
 			hint = "did you mean: " + found.CommandPath()
 		}
 	}
-	return &hostctl.Error{Kind: hostctl.ErrUsage, Err: fmt.Errorf("unknown command %q", name), Hint: hint}
+	return &report.Error{Kind: report.ErrUsage, Err: fmt.Errorf("unknown command %q", name), Hint: hint}
 }
 
 // flagError blames a misspelt command, if there is one, rather than its flags.
@@ -176,8 +187,8 @@ func helpCommand() *cobra.Command {
 }
 
 func usageError(cmd *cobra.Command, format string, a ...any) error {
-	return &hostctl.Error{
-		Kind: hostctl.ErrUsage,
+	return &report.Error{
+		Kind: report.ErrUsage,
 		Err:  fmt.Errorf(format, a...),
 		Hint: "usage: " + cmd.UseLine() + "\nsee: " + cmd.CommandPath() + " --help",
 	}
@@ -203,4 +214,8 @@ func takes(limit int, required ...string) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+func jsonFlag(cmd *cobra.Command, asJSON *bool) {
+	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON")
 }

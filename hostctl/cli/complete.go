@@ -34,11 +34,11 @@ func completionCommand() *cobra.Command {
 
 // completeVM completes a first argument with the VMs' names.
 func (a *app) completeVM(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	h, err := a.host()
+	m, err := a.manager()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return startingWith(typed, h.Names()), cobra.ShellCompDirectiveNoFileComp
+	return startingWith(typed, m.Store.Names()), cobra.ShellCompDirectiveNoFileComp
 }
 
 // completeVMThenPresets completes a VM's name, and presets after it.
@@ -51,16 +51,14 @@ func (a *app) completeVMThenPresets(cmd *cobra.Command, args []string, typed str
 
 // completeVMThenRules completes a VM's name, and after it what its rules name.
 func (a *app) completeVMThenRules(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	h, err := a.host()
+	m, err := a.manager()
 	if err != nil || len(args) == 0 {
 		return a.completeVM(cmd, args, typed)
 	}
 	var targets, presets []string
-	if vm, err := h.Find(cmd.Context(), args[0]); err == nil {
-		if f, err := h.Policy(vm); err == nil {
-			for _, r := range f.Rules() {
-				targets = append(targets, r.Target.String())
-			}
+	if f, err := m.Policy(args[0]); err == nil {
+		for _, r := range f.Rules() {
+			targets = append(targets, r.Target.String())
 		}
 	}
 	for _, preset := range policy.Presets() {

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/doctor"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
 )
 
@@ -22,20 +25,21 @@ sent to outside hosts. The exit code is 1 on any fault.`,
 		Example:           "  limabean doctor\n  limabean doctor agent",
 		Args:              takes(1),
 		ValidArgsFunction: a.completeVM,
-		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) (err error) {
-			var findings []hostctl.Finding
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) (err error) {
+			var results []doctor.Result
 			if len(args) == 0 {
-				findings = h.Doctor(ctx)
-			} else if findings, err = h.DoctorVM(ctx, args[0]); err != nil {
+				results = doctor.Computer(ctx, m)
+			} else if results, err = doctor.VM(ctx, m, args[0]); err != nil {
 				return err
 			}
 			a.endProgress()
+			findings := words.Findings(results)
 			if asJSON {
 				err = a.printJSON(findings)
 			} else {
 				err = a.printFindings(findings)
 			}
-			if err == nil && slices.ContainsFunc(findings, func(f hostctl.Finding) bool { return !f.OK }) {
+			if err == nil && slices.ContainsFunc(findings, func(f doctor.Finding) bool { return !f.OK }) {
 				return exitCode(exitFailure)
 			}
 			return err
@@ -45,7 +49,7 @@ sent to outside hosts. The exit code is 1 on any fault.`,
 	return cmd
 }
 
-func (a *app) printFindings(findings []hostctl.Finding) error {
+func (a *app) printFindings(findings []doctor.Finding) error {
 	for _, f := range findings {
 		mark, text := paint(a.out, green, "ok  "), f.Name
 		if !f.OK {
@@ -57,7 +61,7 @@ func (a *app) printFindings(findings []hostctl.Finding) error {
 		if f.Fix != "" {
 			text += "\n" + f.Fix
 		}
-		if _, err := fmt.Fprintf(a.out, "%s  %s\n", mark, strings.ReplaceAll(hostctl.Printable(text), "\n", "\n        ")); err != nil {
+		if _, err := fmt.Fprintf(a.out, "%s  %s\n", mark, strings.ReplaceAll(report.Printable(text), "\n", "\n        ")); err != nil {
 			return err
 		}
 	}

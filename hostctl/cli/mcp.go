@@ -3,8 +3,9 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl"
 	"github.com/limabean/limabean/hostctl/internal/mcp"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
 )
@@ -30,11 +31,11 @@ and can use every limabean VM.`,
 			}
 			return takes(0)(cmd, args)
 		},
-		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if len(maxAllow) > 0 {
 				list, err := policy.ParseArgs(append(maxAllow, args...)...)
 				if err != nil {
-					return &hostctl.Error{Kind: hostctl.ErrUsage, Err: err}
+					return &report.Error{Kind: report.ErrUsage, Err: err}
 				}
 				for _, n := range list.Notes {
 					a.note(n)
@@ -44,7 +45,7 @@ and can use every limabean VM.`,
 			if isTerminal(a.in) {
 				a.note("this server is meant to be started by an MCP client; see: limabean mcp --help")
 			}
-			return mcp.Serve(ctx, h, o, a.in, a.out)
+			return mcp.Serve(ctx, m, o, a.in, a.out)
 		}),
 	}
 	cmd.Flags().StringArrayVar(&maxAllow, "max-allow", nil, "make and use only locked VMs that allow no more than `X` (repeatable)")

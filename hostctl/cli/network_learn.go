@@ -4,13 +4,15 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn"
 	"github.com/spf13/cobra"
 )
 
 func (a *app) learnCommand() *cobra.Command {
-	var o hostctl.FinishOptions
+	var o network.FinishOptions
 	var done, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "learn NAME",
@@ -29,13 +31,13 @@ its allow rules and put them in force. Learn only from work that you trust.`,
 			}
 			return nil
 		},
-		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if done {
-				return a.finishLearning(ctx, h, args[0], o, asJSON)
+				return a.finishLearning(ctx, m, args[0], o, asJSON)
 			}
-			err := a.printChange(h.Learn(ctx, args[0]))
+			err := a.printChange(network.Learn(ctx, m, args[0]))
 			if err == nil {
-				a.say("do the work in the VM, then run: %s --done", hostctl.NetworkCommand("learn", args[0]))
+				a.say("do the work in the VM, then run: %s --done", words.NetworkCommand("learn", args[0]))
 			}
 			return err
 		}),
@@ -47,8 +49,8 @@ its allow rules and put them in force. Learn only from work that you trust.`,
 	return cmd
 }
 
-func (a *app) finishLearning(ctx context.Context, h *hostctl.Host, name string, o hostctl.FinishOptions, asJSON bool) error {
-	proposal, change, err := h.FinishLearning(ctx, name, o)
+func (a *app) finishLearning(ctx context.Context, m *vm.Manager, name string, o network.FinishOptions, asJSON bool) error {
+	proposal, change, err := network.FinishLearning(ctx, m, name, o)
 	a.endProgress()
 	if err != nil && change.Policy == nil {
 		return err

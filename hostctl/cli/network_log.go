@@ -6,7 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
@@ -29,14 +31,14 @@ func (a *app) logCommand() *cobra.Command {
   limabean network log agent --blocked --follow`,
 		Args:              takes(1, argVM),
 		ValidArgsFunction: a.completeVM,
-		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			// A stream of JSON holds events alone, so that its lines are all alike.
 			if !o.follow || !o.asJSON {
-				if err := a.printLog(ctx, h, args[0], o); err != nil || !o.follow {
+				if err := a.printLog(ctx, m, args[0], o); err != nil || !o.follow {
 					return err
 				}
 			}
-			return a.followLog(ctx, h, args[0], o)
+			return a.followLog(ctx, m, args[0], o)
 		}),
 	}
 	cmd.Flags().BoolVar(&o.blocked, "blocked", false, "show only what was blocked, and the command that would allow it")
@@ -45,8 +47,8 @@ func (a *app) logCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printLog(ctx context.Context, h *hostctl.Host, name string, o logOptions) error {
-	entries, err := h.Log(ctx, name)
+func (a *app) printLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
+	entries, err := network.Log(ctx, m, name)
 	if err != nil {
 		return err
 	}
@@ -68,19 +70,19 @@ func (a *app) printLog(ctx context.Context, h *hostctl.Host, name string, o logO
 		// Nobody would guess that an allowed domain's subdomain needs its own rule.
 		entries = slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Reason != policy.PrivateAddress })
 	}
-	return a.suggest(h, name, entries)
+	return a.suggest(m, name, entries)
 }
 
-func (a *app) suggest(h *hostctl.Host, name string, blocked []api.Entry) error {
+func (a *app) suggest(m *vm.Manager, name string, blocked []api.Entry) error {
 	if len(blocked) == 0 {
 		return nil
 	}
-	command, err := h.Suggest(name, blocked)
-	if command != "" {
+	s, err := network.Suggest(m, name, blocked)
+	if command := words.Text(s); command != "" {
 		a.say("to allow the blocked names, if you trust them:\n%s", command)
 	}
 	if slices.ContainsFunc(blocked, isAddress) {
-		a.say("a connection that gave no name needs a rule for its address:\n%s ADDRESS:PORT", hostctl.NetworkCommand("allow", name))
+		a.say("a connection that gave no name needs a rule for its address:\n%s ADDRESS:PORT", words.NetworkCommand("allow", name))
 	}
 	return err
 }
@@ -90,10 +92,10 @@ func isAddress(e api.Entry) bool {
 	return err == nil
 }
 
-func (a *app) followLog(ctx context.Context, h *hostctl.Host, name string, o logOptions) error {
+func (a *app) followLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
 	enc := json.NewEncoder(a.out)
 	var missed uint64
-	err := h.Follow(ctx, name, func(e api.Event) error {
+	err := network.Follow(ctx, m, name, func(e api.Event) error {
 		// Events that were missed may have been blocks, so their count is carried on.
 		if missed += e.Missed; o.blocked && e.Verdict != api.Blocked {
 			return nil

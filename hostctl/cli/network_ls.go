@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
@@ -23,11 +25,11 @@ func (a *app) networkLsCommand() *cobra.Command {
 		SuggestFor:        []string{"status", "show"},
 		Args:              takes(1),
 		ValidArgsFunction: a.completeVM,
-		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if len(args) == 0 {
-				return a.listNetworks(ctx, h, asJSON)
+				return a.listNetworks(ctx, m, asJSON)
 			}
-			n, err := h.Network(ctx, args[0])
+			n, err := network.Get(ctx, m, args[0])
 			switch {
 			case err != nil:
 				return err
@@ -41,8 +43,8 @@ func (a *app) networkLsCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) listNetworks(ctx context.Context, h *hostctl.Host, asJSON bool) error {
-	networks, err := h.Networks(ctx)
+func (a *app) listNetworks(ctx context.Context, m *vm.Manager, asJSON bool) error {
+	networks, err := network.List(ctx, m)
 	switch {
 	case err != nil:
 		return err
@@ -54,7 +56,7 @@ func (a *app) listNetworks(ctx context.Context, h *hostctl.Host, asJSON bool) er
 	return a.printNetworks(networks...)
 }
 
-func (a *app) printNetworks(networks ...hostctl.Network) (err error) {
+func (a *app) printNetworks(networks ...network.Network) (err error) {
 	for i, n := range networks {
 		var text strings.Builder
 		if i > 0 {
@@ -67,7 +69,7 @@ func (a *app) printNetworks(networks ...hostctl.Network) (err error) {
 		for _, r := range n.Rules {
 			fmt.Fprintf(&text, "  %s\n", ruleText(r))
 		}
-		_, printErr := fmt.Fprint(a.out, hostctl.Printable(text.String()))
+		_, printErr := fmt.Fprint(a.out, report.Printable(text.String()))
 		err = errors.Join(err, printErr)
 		if n.Error != "" && n.Mode != "" {
 			a.note(fmt.Sprintf("this may not be in force in %s: %s", n.Name, n.Error))
@@ -78,7 +80,7 @@ func (a *app) printNetworks(networks ...hostctl.Network) (err error) {
 	return err
 }
 
-func modeText(n hostctl.Network) string {
+func modeText(n network.Network) string {
 	switch {
 	case n.Offline:
 		return "offline"
@@ -89,7 +91,7 @@ func modeText(n hostctl.Network) string {
 }
 
 // lockText gives the lock as asked, and the guest's report where that differs.
-func lockText(n hostctl.Network) string {
+func lockText(n network.Network) string {
 	text, agrees := "off", api.LockOff
 	if n.Locked {
 		text, agrees = "on", api.LockHeld
@@ -100,7 +102,7 @@ func lockText(n hostctl.Network) string {
 	return text
 }
 
-func ruleText(r hostctl.Rule) string {
+func ruleText(r network.Rule) string {
 	text := r.Action + " " + r.Target
 	switch {
 	case r.Until.IsZero():

@@ -8,8 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
+	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
 )
@@ -22,7 +23,7 @@ const (
 )
 
 type runOptions struct {
-	hostctl.PolicyOptions
+	rules.PolicyOptions
 	save string
 }
 
@@ -76,8 +77,7 @@ func (a *app) runPolicy(cmd *cobra.Command, o runOptions) (*policy.File, error) 
 	if len(o.Allow)+len(o.Deny) == 0 && !o.Offline && !o.Learn && o.File == "" {
 		return nil, usageError(cmd, "say what the command may reach, with --allow, --deny, --offline, --policy or --learn")
 	}
-	// This Host has no VMs, and so needs no home folder.
-	f, err := new(hostctl.Host).With(a.note, nil).BuildPolicy(o.PolicyOptions)
+	f, err := rules.Build(words.Reporter(a.note, nil), o.PolicyOptions)
 	switch {
 	case err != nil:
 		return nil, err
@@ -104,7 +104,7 @@ func (a *app) runLimited(ctx context.Context, command []string, f *policy.File, 
 		return err
 	}
 	if err := a.reportRun(result, f, save); err != nil {
-		a.failure(err.Error(), hostctl.Hint(err))
+		a.failure(err.Error(), words.Hint(err))
 		if result.Status == 0 {
 			return exitCode(exitFailure)
 		}

@@ -13,8 +13,9 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
+	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
@@ -41,7 +42,7 @@ func (a *app) reportRun(r local.Result, f *policy.File, save string) error {
 	if err := savePolicy(save, f, proposal); err != nil {
 		return fmt.Errorf("nothing was saved: %w", err)
 	}
-	a.say("saved as %[1]s; use it with: limabean run --policy %[1]s -- COMMAND", hostctl.Quote(save))
+	a.say("saved as %[1]s; use it with: limabean run --policy %[1]s -- COMMAND", words.Quote(save))
 	return nil
 }
 
@@ -110,7 +111,7 @@ func blockedName(e api.Entry) string {
 func allowFlags(targets []policy.Target, limit int) string {
 	var flags []string
 	for _, t := range targets[:min(len(targets), limit)] {
-		flags = append(flags, "--allow "+hostctl.Quote(t.String()))
+		flags = append(flags, "--allow "+words.Quote(t.String()))
 	}
 	return strings.Join(flags, " ")
 }
@@ -126,8 +127,8 @@ func (a *app) reportLearned(p learn.Proposal, r local.Result, hadRules bool) {
 		a.say("the command used no name; to keep it so, replace --learn with:\n--offline")
 	}
 	for _, t := range domains {
-		if args, err := policy.ParseArgs(t.String()); err == nil && len(args.Notes) > 0 {
-			a.note(args.Notes[0])
+		if w := t.Warning(); w != "" {
+			a.note(w)
 		}
 	}
 	addresses := slices.DeleteFunc(targetsOf(p.Addresses), func(t policy.Target) bool { return t.Prefix.Addr() == r.Gateway })
@@ -155,7 +156,7 @@ func checkSavable(path string) error {
 	info, err := os.Stat(path)
 	if err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
 		if _, err := policy.Read(path); err != nil {
-			return &hostctl.Error{Kind: hostctl.ErrUsage, Err: fmt.Errorf("--save replaces nothing but a policy: %w", err), Hint: "name another file"}
+			return &report.Error{Kind: report.ErrUsage, Err: fmt.Errorf("--save replaces nothing but a policy: %w", err), Hint: "name another file"}
 		}
 	}
 	trial, err := os.CreateTemp(filepath.Dir(behindLinks(path)), ".limabean")

@@ -13,7 +13,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/report"
 	"golang.org/x/term"
 )
 
@@ -79,7 +79,7 @@ func (t *terminal) labelled(label, text string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.eraseStep()
-	fmt.Fprintln(t.err, label+strings.ReplaceAll(hostctl.Printable(text), "\n", "\n  "))
+	fmt.Fprintln(t.err, label+strings.ReplaceAll(report.Printable(text), "\n", "\n  "))
 	t.drawStep()
 }
 
@@ -94,7 +94,7 @@ func (t *terminal) progress(step string) {
 		t.started, t.redraw = time.Now(), time.AfterFunc(time.Second, t.tick)
 	}
 	t.eraseStep()
-	t.step = strings.Join(strings.Fields(hostctl.Printable(step)), " ")
+	t.step = strings.Join(strings.Fields(report.Printable(step)), " ")
 	t.drawStep()
 }
 
@@ -135,14 +135,14 @@ func (t *terminal) drawStep() {
 // confirm asks a question that only "y" or "yes" answers in the affirmative.
 func (t *terminal) confirm(ctx context.Context, question string) error {
 	if !isTerminal(t.in) {
-		return &hostctl.Error{
-			Kind: hostctl.ErrUsage,
+		return &report.Error{
+			Kind: report.ErrUsage,
 			Err:  fmt.Errorf("there is no terminal to ask on: %s", question),
 			Hint: "to go ahead, add --yes",
 		}
 	}
 	t.endProgress()
-	fmt.Fprintf(t.err, "%s [y/N] ", hostctl.Printable(question))
+	fmt.Fprintf(t.err, "%s [y/N] ", report.Printable(question))
 	answer := make(chan string, 1)
 	// A read from a terminal can't be cancelled; if ctx ends, so does the program.
 	go func() {
@@ -178,4 +178,12 @@ func (t *terminal) printTable(rows [][]string) error {
 		fmt.Fprintln(w, strings.TrimRight(strings.Join(row, "\t"), "\t"))
 	}
 	return errors.Join(w.Flush(), buffered.Flush())
+}
+
+// asker returns a function that asks the question, or nil if it is answered already.
+func (a *app) asker(ctx context.Context, yes bool, question string) func() error {
+	if yes {
+		return nil
+	}
+	return func() error { return a.confirm(ctx, question) }
 }

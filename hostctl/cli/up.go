@@ -6,13 +6,14 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
 )
 
 func (a *app) upCommand() *cobra.Command {
-	var o hostctl.UpOptions
+	var o vm.UpOptions
 	cmd := &cobra.Command{
 		Use:   "up NAME",
 		Short: "Create a VM, or start one",
@@ -29,10 +30,10 @@ as up finishes, and from the start of every later boot. Without --allow,
 		Args:              takes(1, argVM),
 		ValidArgsFunction: a.completeVM,
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return checkUpFlags(cmd, o) },
-		RunE: a.withHost(func(ctx context.Context, h *hostctl.Host, args []string) error {
-			vm, err := h.Up(ctx, args[0], o)
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			v, err := m.Up(ctx, args[0], o)
 			if err == nil {
-				a.announce(vm)
+				a.announce(v)
 			}
 			return err
 		}),
@@ -60,7 +61,7 @@ as up finishes, and from the start of every later boot. Without --allow,
 
 // checkUpFlags refuses the values that UpOptions would take for "not given". An
 // unset shell variable after --policy must not make an open VM.
-func checkUpFlags(cmd *cobra.Command, o hostctl.UpOptions) error {
+func checkUpFlags(cmd *cobra.Command, o vm.UpOptions) error {
 	for name, value := range map[string]string{"policy": o.File, "template": o.Template, "git-identity": o.GitIdentity} {
 		if cmd.Flags().Changed(name) && value == "" {
 			return usageError(cmd, "--%s is empty", name)
@@ -87,18 +88,18 @@ func gibFlag(to *float64) func(string) error {
 }
 
 // announce ends up and rebuild.
-func (a *app) announce(vm *hostctl.VM) {
+func (a *app) announce(v *vm.VM) {
 	a.endProgress()
-	a.warnIfLockedOpen(vm.Name, vm.Mode, vm.Locked)
-	a.say("%s is running: %s\nenter it with: limabean ssh %s", vm.Name, vm.Network, vm.Name)
+	a.warnIfLockedOpen(v.Name, v.Mode, v.Locked)
+	a.say("%s is running: %s\nenter it with: limabean ssh %s", v.Name, v.Network, v.Name)
 }
 
 // warnIfLockedOpen is for the user who takes "locked" to mean "limited".
 func (a *app) warnIfLockedOpen(name string, mode policy.Mode, locked bool) {
 	switch {
 	case locked && mode == policy.Open:
-		a.note(name + " is locked, but its network is open; to limit it: " + hostctl.NetworkCommand("allow", name) + " DOMAIN")
+		a.note(name + " is locked, but its network is open; to limit it: " + words.NetworkCommand("allow", name) + " DOMAIN")
 	case locked && mode == policy.Learning:
-		a.note(name + " is locked, but its network is open until: " + hostctl.NetworkCommand("learn", name) + " --done")
+		a.note(name + " is locked, but its network is open until: " + words.NetworkCommand("learn", name) + " --done")
 	}
 }

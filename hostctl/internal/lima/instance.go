@@ -1,5 +1,7 @@
 package lima
 
+import "runtime"
+
 // Instance is a Lima VM as `limactl list --json` describes it.
 type Instance struct {
 	Name     string   `json:"name"`
@@ -90,4 +92,17 @@ type User struct {
 	Name string `json:"name" yaml:"name"`
 	Home string `json:"home" yaml:"home"`
 	UID  int    `json:"uid" yaml:"uid"`
+}
+
+// GoArch translates Lima's name for an architecture. Empty means the host's.
+func GoArch(limaArch string) string {
+	switch limaArch {
+	case "x86_64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	case "", "default":
+		return runtime.GOARCH
+	}
+	return limaArch
 }

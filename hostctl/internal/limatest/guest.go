@@ -142,8 +142,8 @@ func (g guest) policy() (*policy.File, error) {
 		return nil, err
 	}
 	for _, m := range inst.Config.Mounts {
-		if m.MountPoint == "/mnt/host/limabean" {
-			return policy.Read(filepath.Join(m.Location, "network.conf"))
+		if m.MountPoint == api.SharedDir {
+			return policy.Read(filepath.Join(m.Location, api.PolicyName))
 		}
 	}
 	return nil, errors.New("no policy is mounted")

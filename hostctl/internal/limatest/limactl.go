@@ -29,6 +29,7 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/learn/api"
 )
 
 // Main runs the stand-in with the process's arguments, and exits.
@@ -132,7 +133,7 @@ func shell(name, dir string, argv []string) error {
 		return fmt.Errorf("instance `%s` is stopped", name)
 	}
 	switch strings.Join(argv[:min(2, len(argv))], " ") {
-	case "cat /run/limabean/boot.json":
+	case "cat " + api.BootFile:
 		argv[1] = inHome("_fake", "boot.json")
 	case "getent hosts":
 		// The guest counts the lookup as blocked; nothing is really looked up.

@@ -3,19 +3,12 @@ package mcp
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/policy"
 )
-
-// privateRanges are the addresses that policy.IsPrivate accepts.
-var privateRanges = []string{
-	"10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "240.0.0.0/4",
-	"64:ff9b:1::/48", "fc00::/7", "fec0::/10",
-}
 
 // Ceiling is the most that a client's VMs may reach.
 //
@@ -25,59 +18,76 @@ var privateRanges = []string{
 // ranges. And naming a port other than 443 opens it for UDP, which has no name
 // to check; so only an entry with that port covers it.
 type Ceiling struct {
-	targets []policy.Target
+	rules []policy.Rule
+	// policies holds, for each of the rules, a policy of that rule alone.
+	policies []*policy.Policy
 }
 
 // NewCeiling returns the ceiling that consists of targets.
-func NewCeiling(targets []policy.Target) *Ceiling { return &Ceiling{targets: targets} }
-
-// String lists the ceiling's entries.
-func (c *Ceiling) String() string { return strings.Join(spell(c.targets), ", ") }
-
-func spell(targets []policy.Target) []string {
-	words := make([]string, len(targets))
-	for i, t := range targets {
-		words[i] = t.String()
+func NewCeiling(targets []policy.Target) *Ceiling {
+	c := new(Ceiling)
+	for _, t := range targets {
+		c.rules, c.policies = append(c.rules, policy.Rule{Target: t}), append(c.policies, allowing(t))
 	}
-	return words
+	return c
 }
 
-// covers returns an error unless every target is within c. subdomains reports
-// whether some are so only as subdomains of an entry.
-func (c *Ceiling) covers(targets []policy.Target) (subdomains bool, err error) {
-	for _, t := range targets {
-		within, listed := false, false
-		for _, entry := range c.targets {
-			if entryCovers(entry, t) {
-				within, listed = true, listed || entry.Name == t.Name
-			}
-		}
+func allowing(t policy.Target) *policy.Policy {
+	f := policy.New()
+	f.SetOffline()
+	_ = f.Add(policy.Rule{Target: t}) // A target that isn't valid allows nothing.
+	return rules.Compile(f)
+}
+
+// String lists the ceiling's entries.
+func (c *Ceiling) String() string {
+	names := make([]string, len(c.rules))
+	for i, r := range c.rules {
+		names[i] = r.Target.String()
+	}
+	return strings.Join(names, ", ")
+}
+
+// covers returns an error unless every allow rule is within c. subdomains
+// reports whether some are so only as subdomains of an entry.
+func (c *Ceiling) covers(allowed []policy.Rule) (subdomains bool, err error) {
+	for _, r := range allowed {
+		within, listed := c.find(r.Target)
 		if !within {
-			return false, c.errBeyond(t)
+			if anyPort, _ := c.find(policy.Target{Name: r.Name}); anyPort {
+				return false, fmt.Errorf("%s would also open that port for UDP, which is beyond --max-allow: leave out the port", r.Target)
+			}
+			return false, fmt.Errorf("%s is beyond this server's --max-allow list: %s", r.Target, c)
 		}
 		subdomains = subdomains || !listed
 	}
 	return subdomains, nil
 }
 
-func (c *Ceiling) errBeyond(t policy.Target) error {
-	if slices.ContainsFunc(c.targets, func(entry policy.Target) bool { return entryCovers(entry, policy.Target{Name: t.Name}) }) {
-		return fmt.Errorf("%s would also open that port for UDP, which is beyond --max-allow: leave out the port", t)
+// find reports whether an entry passes all that a rule for t would in a locked
+// VM, and whether one such entry has the same name.
+func (c *Ceiling) find(t policy.Target) (within, listed bool) {
+	tcp := policy.Flow{Name: t.Name, Addr: t.Prefix.Addr(), Port: t.Port, CheckNames: true}
+	udp := tcp
+	udp.Protocol = policy.UDP
+	opensUDP := allowing(t).Decide(udp).Allowed
+	for i, entry := range c.rules {
+		passes := func(f policy.Flow) bool { return c.policies[i].Decide(f).Reason == policy.Listed }
+		// A flow asks about one address and some port, so the rest is compared here.
+		asWide := entry.Prefix.IsValid() == t.Prefix.IsValid() && entry.Prefix.Bits() <= t.Prefix.Bits() && (t.Port != 0 || entry.Port == 0)
+		if entry.Target == t || asWide && passes(tcp) && (!opensUDP || passes(udp)) {
+			within, listed = true, listed || entry.Name == t.Name
+		}
 	}
-	return fmt.Errorf("%s is beyond this server's --max-allow list: %s", t, c)
+	return within, listed
 }
 
-func entryCovers(entry, t policy.Target) bool {
-	samePort := entry.Port == t.Port
-	switch {
-	case t.Prefix.IsValid():
-		return entry.Prefix.Contains(t.Prefix.Addr()) && entry.Prefix.Bits() <= t.Prefix.Bits() && (samePort || entry.Port == 0)
-	case t.Name == "" || entry.Name == "":
-		return false
-	case t.Name == policy.Host:
-		return entry.Name == policy.Host && (samePort || entry.Port == 0)
+// denyPrivate returns the rules that keep a VM from every private address.
+func denyPrivate() (denies []policy.Rule) {
+	for _, p := range policy.PrivateRanges() {
+		denies = append(denies, policy.Rule{Deny: true, Target: policy.Target{Prefix: p}})
 	}
-	return t.Name.Under(entry.Name) && (samePort || entry.Port == 0 && t.Port == 443)
+	return denies
 }
 
 // holds returns an error unless f is locked and allows nothing beyond c.
@@ -88,18 +98,9 @@ func (c *Ceiling) holds(f *policy.File) error {
 	case f.Mode() != policy.Allowlist:
 		return errors.New("its network is open")
 	}
-	var allowed []policy.Target
-	denied := map[netip.Prefix]bool{}
-	now := time.Now()
-	for _, r := range f.Rules() {
-		if !r.Deny && !r.Expired(now) {
-			allowed = append(allowed, r.Target)
-		} else if r.Deny && r.Port == 0 && r.Until.IsZero() {
-			denied[r.Prefix] = true
-		}
-	}
-	subdomains, err := c.covers(allowed)
-	if subdomains && slices.ContainsFunc(privateRanges, func(s string) bool { return !denied[netip.MustParsePrefix(s)] }) {
+	subdomains, err := c.covers(rules.Live(f, false))
+	denies := rules.Live(f, true)
+	if subdomains && slices.ContainsFunc(denyPrivate(), func(r policy.Rule) bool { return !slices.Contains(denies, r) }) {
 		return errors.New("it has a rule for a subdomain of a listed name, which may reach private addresses")
 	}
 	return err

@@ -14,7 +14,10 @@ func TestCeilingHolds(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	noPrivate := ";deny " + strings.Join(privateRanges, ";deny ")
+	noPrivate := ""
+	for _, r := range denyPrivate() {
+		noPrivate += ";" + r.String()
+	}
 	for lines, want := range map[string]bool{
 		"locked;offline":                           true,
 		"locked;allow example.com":                 true,
@@ -56,8 +59,8 @@ func TestCeilingHolds(t *testing.T) {
 func TestPrivateRangesAreThePolicys(t *testing.T) {
 	var ranges []netip.Prefix
 	addresses := []netip.Addr{netip.MustParseAddr("64:ff9b:1::1")}
-	for _, s := range privateRanges {
-		ranges = append(ranges, netip.MustParsePrefix(s))
+	for _, r := range denyPrivate() {
+		ranges = append(ranges, r.Prefix)
 	}
 	for i := range 1 << 16 {
 		hi, lo := byte(i>>8), byte(i)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/network"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 )
@@ -46,7 +48,7 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 		entries = learn.Blocked(entries)
 	}
 	result := logResult{Entries: latest(entries), Omitted: max(0, len(entries)-maxRows)}
-	result.AllowCommand, err = c.Suggest(in.Name, entries)
+	result.AllowCommand, err = c.suggest(in.Name, entries)
 	result.Notes = c.takeNotes()
 	return result, err
 }
@@ -54,7 +56,7 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 func (c *call) readLog(ctx context.Context, name string) ([]api.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, logWait)
 	defer cancel()
-	return c.Log(ctx, name)
+	return network.Log(ctx, c.Manager, name)
 }
 
 // blockedSince returns what the VM blocked after its log read as before, and the
@@ -70,7 +72,7 @@ func (c *call) blockedSince(ctx context.Context, name string, before []api.Entry
 		earlier[key(e)] = e.Blocked
 	}
 	entries = slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Blocked <= earlier[key(e)] })
-	command, err := c.Suggest(name, entries)
+	command, err := c.suggest(name, entries)
 	return latest(entries), command, err
 }
 
@@ -83,4 +85,10 @@ func latest(entries []api.Entry) []logEntry {
 		rows[i] = logEntry{e.Name, string(e.Kind), e.Port, e.Lookups, e.Blocked, e.Allowed, string(e.Reason)}
 	}
 	return rows
+}
+
+// suggest returns the command that would allow what entries show as blocked, or "".
+func (c *call) suggest(name string, entries []api.Entry) (string, error) {
+	s, err := network.Suggest(c.Manager, name, entries)
+	return words.Text(s), err
 }

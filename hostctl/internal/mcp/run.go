@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/report"
 )
 
 const (
@@ -68,7 +69,7 @@ func (c *call) runInVM(ctx context.Context, in runInput) (runResult, error) {
 		result.Blocked, result.AllowCommand, logErr = c.blockedSince(ctx, in.Name, before)
 	}
 	if logErr != nil {
-		c.note("can't tell whether the network blocked something: " + hostctl.Printable(logErr.Error()))
+		c.note("can't tell whether the network blocked something: " + report.Printable(logErr.Error()))
 	}
 	result.Notes = c.takeNotes()
 	return result, nil
@@ -80,7 +81,7 @@ func (c *call) permitRun(ctx context.Context, name string) error {
 	if err := c.permit(ctx, name); err != nil || c.ceiling == nil {
 		return err
 	}
-	n, err := c.Network(ctx, name)
+	n, err := network.Get(ctx, c.Manager, name)
 	if err == nil && n.Error != "" {
 		return fmt.Errorf("--max-allow keeps this server from using %s: %s", name, n.Error)
 	}
@@ -124,5 +125,5 @@ func (c *clip) String() string {
 	if c.dropped > 0 {
 		gap = fmt.Sprintf("\n[%d bytes left out]\n", c.dropped)
 	}
-	return hostctl.Printable(string(c.head) + gap + string(c.tail))
+	return report.Printable(string(c.head) + gap + string(c.tail))
 }

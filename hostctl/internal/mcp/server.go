@@ -13,7 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
@@ -36,19 +38,19 @@ type Options struct {
 
 type server struct {
 	Options
-	host *hostctl.Host
+	manager *vm.Manager
 }
 
 // Serve answers one client until it closes in or ctx ends. Calls under way are
 // cancelled and awaited, so that no half-made VM is left running.
-func Serve(ctx context.Context, h *hostctl.Host, o Options, in io.Reader, out io.Writer) error {
+func Serve(ctx context.Context, m *vm.Manager, o Options, in io.Reader, out io.Writer) error {
 	text := instructions
 	if o.Ceiling != nil {
 		text += "\nEvery VM here is locked, and may allow at most: " + o.Ceiling.String() + "."
 	}
 	srv := sdk.NewServer(&sdk.Implementation{Name: "limabean", Version: o.Version}, &sdk.ServerOptions{Instructions: text})
 	srv.AddReceivingMiddleware(cancelWith(ctx))
-	(&server{Options: o, host: h}).addTools(srv)
+	(&server{Options: o, manager: m}).addTools(srv)
 	err := srv.Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: keepOpen{out}})
 	if ctx.Err() != nil {
 		return nil
@@ -72,10 +74,10 @@ func cancelWith(stop context.Context) sdk.Middleware {
 	}
 }
 
-// call is one use of a tool. Its Host reports progress to the client and keeps
+// call is one use of a tool. Its Manager reports progress to the client and keeps
 // notes for the result.
 type call struct {
-	*hostctl.Host
+	*vm.Manager
 	ceiling *Ceiling
 	notify  func(step string, n float64) // nil if the client wants no progress
 
@@ -88,8 +90,8 @@ type call struct {
 // addTool registers a tool. Its errors reach the client as results, with their hints.
 func addTool[In, Out any](s *server, srv *sdk.Server, tool *sdk.Tool, run func(*call, context.Context, In) (Out, error)) {
 	sdk.AddTool(srv, tool, func(ctx context.Context, req *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
-		c := &call{ceiling: s.Ceiling}
-		c.Host = s.host.With(c.note, c.progress)
+		c := &call{Manager: new(*s.manager), ceiling: s.Ceiling}
+		c.Reporter = words.Reporter(c.note, c.progress)
 		if token := req.Params.GetProgressToken(); token != nil {
 			c.notify = func(step string, n float64) {
 				// A client that misses progress still gets the result.
@@ -100,10 +102,10 @@ func addTool[In, Out any](s *server, srv *sdk.Server, tool *sdk.Tool, run func(*
 		out, err := run(c, ctx, in)
 		if err != nil {
 			text := err.Error()
-			if hint := hostctl.Hint(err); hint != "" {
+			if hint := words.Hint(err); hint != "" {
 				text += "\nFor a person at the host's terminal: " + hint
 			}
-			err = errors.New(hostctl.Printable(text))
+			err = errors.New(report.Printable(text))
 		}
 		return nil, out, err
 	})

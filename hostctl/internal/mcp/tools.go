@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/policy"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
@@ -107,15 +109,15 @@ type statusResult struct {
 // maxRows bounds every list in a result.
 const maxRows = 200
 
-func (c *call) describe(vm *hostctl.VM) vmInfo {
+func (c *call) describe(v *vm.VM) vmInfo {
 	info := vmInfo{
-		Name: vm.Name, Status: vm.Status, Network: vm.Network, Mode: string(vm.Mode), Locked: vm.Locked,
-		Rules: []string{}, CPUs: vm.CPUs, Memory: float64(vm.Memory) / (1 << 30),
+		Name: v.Name, Status: v.Status, Network: v.Network, Mode: string(v.Mode), Locked: v.Locked,
+		Rules: []string{}, CPUs: v.CPUs, Memory: float64(v.Memory) / (1 << 30),
 	}
 	// Network says so if the policy can't be read.
-	if f, err := c.Policy(vm); err == nil {
-		rules := f.Rules()
-		for _, r := range rules[:min(len(rules), maxRows)] {
+	if f, err := c.Policy(v.Name); err == nil {
+		all := f.Rules()
+		for _, r := range all[:min(len(all), maxRows)] {
 			info.Rules = append(info.Rules, r.String())
 		}
 	}
@@ -124,26 +126,26 @@ func (c *call) describe(vm *hostctl.VM) vmInfo {
 
 // permit returns an error unless the client may use the named VM.
 func (c *call) permit(ctx context.Context, name string) error {
-	vm, err := c.Find(ctx, name)
+	v, err := c.Find(ctx, name)
 	if err != nil {
-		if c.ceiling != nil && errors.Is(err, hostctl.ErrNotFound) {
+		if c.ceiling != nil && errors.Is(err, report.ErrNotFound) {
 			return errors.New(err.Error()) // its hint names every VM
 		}
 		return err
 	}
-	return c.withinCeiling(vm)
+	return c.withinCeiling(v)
 }
 
-func (c *call) withinCeiling(vm *hostctl.VM) error {
+func (c *call) withinCeiling(v *vm.VM) error {
 	if c.ceiling == nil {
 		return nil
 	}
-	f, err := c.Policy(vm)
+	f, err := c.Policy(v.Name)
 	if err == nil {
 		err = c.ceiling.holds(f)
 	}
 	if err != nil {
-		return fmt.Errorf("--max-allow keeps this server from using %s: %w", vm.Name, err)
+		return fmt.Errorf("--max-allow keeps this server from using %s: %w", v.Name, err)
 	}
 	return nil
 }
@@ -152,58 +154,53 @@ func (c *call) createVM(ctx context.Context, in createInput) (vmResult, error) {
 	if in.Memory < 0 {
 		return vmResult{}, errors.New("memory must be a number of GiB above 0")
 	}
-	p, err := c.policyFor(in)
+	f, err := c.policyFor(in)
 	if err != nil {
 		return vmResult{}, err
 	}
-	return c.up(ctx, in.Name, hostctl.UpOptions{PolicyOptions: p, CPUs: int(in.CPUs), Memory: in.Memory, MustCreate: true})
+	return c.started(c.UpWith(ctx, in.Name, vm.UpOptions{CPUs: int(in.CPUs), Memory: in.Memory, MustCreate: true}, f))
 }
 
-func (c *call) policyFor(in createInput) (hostctl.PolicyOptions, error) {
-	o := hostctl.PolicyOptions{Allow: in.Allow, Locked: in.Locked, Offline: in.Allow != nil && len(in.Allow) == 0}
-	if c.ceiling == nil {
-		return o, nil
+func (c *call) policyFor(in createInput) (*policy.File, error) {
+	o := rules.PolicyOptions{Allow: in.Allow, Locked: in.Locked || c.ceiling != nil, Offline: in.Allow != nil && len(in.Allow) == 0}
+	f, err := rules.Build(c.Reporter, o)
+	if err != nil || c.ceiling == nil {
+		return f, err
 	}
-	o.Locked = true
 	if in.Allow == nil {
-		o.Allow = spell(c.ceiling.targets)
+		return f, f.Add(c.ceiling.rules...)
 	}
-	args, err := policy.ParseArgs(o.Allow...)
-	if err != nil {
-		return o, err
+	subdomains, err := c.ceiling.covers(f.Rules())
+	if err != nil || !subdomains {
+		return f, err
 	}
-	subdomains, err := c.ceiling.covers(args.Targets)
-	if subdomains {
-		o.Deny = privateRanges
-		c.note("private addresses are denied, because a subdomain of a name in --max-allow has no right to them")
-	}
-	return o, err
+	c.note("private addresses are denied, because a subdomain of a name in --max-allow has no right to them")
+	return f, f.Add(denyPrivate()...)
 }
 
 func (c *call) startVM(ctx context.Context, in nameInput) (vmResult, error) {
 	if err := c.permit(ctx, in.Name); err != nil {
 		return vmResult{}, err
 	}
-	return c.up(ctx, in.Name, hostctl.UpOptions{MustExist: true})
+	return c.started(c.Up(ctx, in.Name, vm.UpOptions{MustExist: true}))
 }
 
-func (c *call) up(ctx context.Context, name string, o hostctl.UpOptions) (vmResult, error) {
-	vm, err := c.Up(ctx, name, o)
+func (c *call) started(v *vm.VM, err error) (vmResult, error) {
 	if err != nil {
 		return vmResult{}, err
 	}
-	if vm.Mode != policy.Allowlist {
+	if v.Mode != policy.Allowlist {
 		c.note("its network is open")
 	}
-	return vmResult{vmInfo: c.describe(vm), Notes: c.takeNotes()}, nil
+	return vmResult{vmInfo: c.describe(v), Notes: c.takeNotes()}, nil
 }
 
 func (c *call) listVMs(ctx context.Context, _ struct{}) (listResult, error) {
 	vms, err := c.List(ctx)
 	result := listResult{VMs: []vmInfo{}}
-	for _, vm := range vms {
-		if c.withinCeiling(&vm) == nil {
-			result.VMs = append(result.VMs, c.describe(&vm))
+	for _, v := range vms {
+		if c.withinCeiling(&v) == nil {
+			result.VMs = append(result.VMs, c.describe(&v))
 		}
 	}
 	return result, err

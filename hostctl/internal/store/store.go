@@ -18,9 +18,8 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"github.com/limabean/limabean/learn/api"
 )
-
-const policyFile = "network.conf"
 
 // Store is limabean's configuration folder.
 type Store struct {
@@ -50,7 +49,7 @@ func (s *Store) SharedDir(name string) string { return filepath.Join(s.root, "ne
 
 // PolicyFile returns the path of the VM's policy.
 func (s *Store) PolicyFile(name string) string {
-	return filepath.Join(s.SharedDir(name), policyFile)
+	return filepath.Join(s.SharedDir(name), api.PolicyName)
 }
 
 func (s *Store) definitionFile(name string) string {
@@ -108,7 +107,7 @@ func (s *Store) Share(name, file string, data []byte, perm fs.FileMode) error {
 
 // WritePolicy replaces the VM's policy. The caller holds LockPolicy.
 func (s *Store) WritePolicy(name string, data []byte) error {
-	return s.Share(name, policyFile, data, 0o644)
+	return s.Share(name, api.PolicyName, data, 0o644)
 }
 
 // MakePolicyReadable undoes the umask of an editor that saved the policy.

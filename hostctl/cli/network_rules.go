@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/spf13/cobra"
+)
+
+func (a *app) allowCommand() *cobra.Command {
+	var lifetime time.Duration
+	cmd := &cobra.Command{
+		Use:   "allow NAME X...",
+		Short: "Allow domains, addresses or presets",
+		Long: `Allow domains with their subdomains, addresses, ranges or presets. A port after
+any but a preset limits the rule to that port. An open or offline VM gets an
+allowlist of just these.` + presetHelp(),
+		Example: `  limabean network allow agent example.org npm
+  limabean network allow agent db.example.com:5432 203.0.113.0/24:443
+  limabean network allow agent huggingface --for 30m`,
+		SuggestFor:        []string{"add"},
+		Args:              takes(many, argVM, argTargets),
+		ValidArgsFunction: a.completeVMThenPresets,
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			return a.printChange(network.Allow(ctx, m, args[0], args[1:], lifetime))
+		}),
+	}
+	cmd.Flags().Func("for", "end the rules after this `TIME`, such as 30m or 8h", func(s string) (err error) {
+		if lifetime, err = time.ParseDuration(s); err != nil || lifetime <= 0 {
+			return errors.New("give a time above 0 in s, m or h, such as 30m or 48h")
+		}
+		return nil
+	})
+	return cmd
+}
+
+func (a *app) denyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "deny NAME X...",
+		Short:             "Block domains, addresses or presets, whatever allows them",
+		Example:           "  limabean network deny agent gist.github.com\n  limabean network deny agent github.com:22",
+		SuggestFor:        []string{"block"},
+		Args:              takes(many, argVM, argTargets),
+		ValidArgsFunction: a.completeVMThenPresets,
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			return a.printChange(network.Deny(ctx, m, args[0], args[1:]))
+		}),
+	}
+}
+
+func (a *app) networkRmCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm NAME X...",
+		Aliases: []string{"remove"},
+		Short:   "Remove rules, and cut the connections they allowed",
+		Long: `Remove the allow and deny rules for domains, addresses or presets, and cut the
+connections they allowed. The last allow rule can't be removed.`,
+		Example:           "  limabean network rm agent python\n  limabean network rm agent example.org",
+		Args:              takes(many, argVM, argTargets),
+		ValidArgsFunction: a.completeVMThenRules,
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			return a.printChange(network.Remove(ctx, m, args[0], args[1:]))
+		}),
+	}
+}
+
+// printChange lists the rules that came and went, also if they were saved but
+// not confirmed, and passes err on.
+func (a *app) printChange(c network.Change, err error) error {
+	a.endProgress()
+	var rows [][]string
+	for _, r := range c.Removed {
+		rows = append(rows, []string{"removed " + r.String()})
+	}
+	for _, r := range c.Added {
+		rows = append(rows, []string{"added " + r.String()})
+	}
+	if printErr := a.printTable(rows); err == nil {
+		err = printErr
+	}
+	return a.printOutcome(c, err)
+}
+
+// printOutcome says where a change has left the VM, and passes err on.
+func (a *app) printOutcome(c network.Change, err error) error {
+	if c.Policy != nil {
+		a.warnIfLockedOpen(c.Name, c.Policy.Mode(), c.Policy.Locked())
+	}
+	if err != nil {
+		return err
+	}
+	state := "in force"
+	if !c.Applied {
+		state = "applies at the next start"
+	}
+	if !c.Changed {
+		state = "no change; " + state
+	}
+	a.say("%s: %s (%s)", c.Name, rules.Describe(c.Policy), state)
+	return nil
+}

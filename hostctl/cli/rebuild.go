@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/spf13/cobra"
+)
+
+func (a *app) rebuildCommand() *cobra.Command {
+	var yes, keepDisk bool
+	cmd := &cobra.Command{
+		Use:   "rebuild NAME",
+		Short: "Re-create a VM, keeping its policy",
+		Long: `Erase a VM's disk and create it again from its stored definition. Its policy stays.
+
+With --keep-disk, fit limabean into the VM as it is instead. That adopts a plain
+Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
+		Example:           "  limabean rebuild agent\n  limabean rebuild my-lima-vm --keep-disk",
+		Args:              takes(1, argVM),
+		ValidArgsFunction: a.completeVM,
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			confirm := a.asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
+			v, err := m.Rebuild(ctx, args[0], vm.RebuildOptions{KeepDisk: keepDisk, Confirm: confirm})
+			if err == nil {
+				a.announce(v)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&keepDisk, "keep-disk", false, "keep the disk, and fit limabean into the VM as it is")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk")
+	return cmd
+}

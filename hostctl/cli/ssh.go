@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/spf13/cobra"
+)
+
+func (a *app) sshCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "ssh NAME [COMMAND]",
+		Aliases: []string{"shell"},
+		Short:   "Open a shell in a VM, or run a command there",
+		Long: `Open a shell in a VM, or run a command there and pass on its exit code.
+
+As with ssh, the command's words are joined and given to a login shell. It
+starts in the current folder if the VM mounts that, and otherwise at home.`,
+		Example:           "  limabean ssh agent\n  limabean ssh agent 'cd ~/app && make'",
+		SuggestFor:        []string{"exec"},
+		Args:              takes(many, argVM),
+		ValidArgsFunction: a.completeVM,
+		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			command := args[1:]
+			if len(command) > 0 && command[0] == "--" {
+				command = command[1:]
+			}
+			code, err := m.Shell(ctx, args[0], command, vm.Streams{In: a.in, Out: a.out, Err: a.err})
+			if err == nil && code != 0 {
+				return exitCode(code)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}

@@ -1,0 +1,31 @@
+package words
+
+import (
+	"fmt"
+
+	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/report"
+)
+
+var networkCodes = codes{
+	network.Confirming:      "Waiting for {} to confirm",
+	network.RootLivesOn:     "root processes started before the lock live on until {} restarts: limabean stop {} && limabean up {}",
+	network.Unlocked:        "sudo works again now, and Docker by the next start of {}",
+	network.LearnedTooMany:  "the VM looked up more names than can be kept apart, so the list may lack some",
+	network.DialledDirectly: "{} was dialled without a lookup, and will be blocked unless you allow that address",
+	network.WorkFirst:       "do the work in the VM first, or name what it needs: limabean network allow {} DOMAIN",
+	network.BeginLearning:   "begin with: limabean network learn {}",
+	network.Examine:         "look closer with: limabean doctor {}",
+}
+
+func networkText(m report.Message) string {
+	switch m := m.(type) {
+	case network.MoreAddresses:
+		return fmt.Sprintf("%d more addresses will be blocked too", m)
+	case network.Suggestion:
+		return when(len(m.Targets) > 0, NetworkCommand("allow", m.VM, m.Targets...))
+	case network.SuggestionCut:
+		return fmt.Sprintf("the suggested command has only the first %d of %d blocked domains", m.Kept, m.Total)
+	}
+	return ""
+}

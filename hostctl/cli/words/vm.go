@@ -1,0 +1,76 @@
+package words
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/internal/programs"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/vm"
+)
+
+var vmCodes = codes{
+	vm.Creating:       "Creating {}",
+	vm.Starting:       "Starting {}",
+	vm.Stopping:       "Stopping {}",
+	vm.Deleting:       "Deleting {}",
+	vm.DeletingOld:    "Deleting the old {}",
+	vm.AwaitingPolicy: "Waiting for the policy to be in force",
+
+	vm.Remaking:       "{} was never finished; making it afresh",
+	vm.ScriptsRunOnce: "the provision scripts of {} will no longer run at each boot; a rebuild runs them once",
+
+	vm.Start:             "start it with: limabean up {}",
+	vm.Finish:            "finish it with: limabean up {}",
+	vm.TryRestart:        "try: limabean stop {} && limabean up {}",
+	vm.ForceStop:         "stop it with: limactl stop --force {}",
+	vm.Adopt:             "to adopt it and keep its disk: limabean rebuild {} --keep-disk",
+	vm.Upgrade:           "to upgrade it and keep its disk and policy: limabean rebuild {} --keep-disk",
+	vm.ReplaceDefinition: "upgrade limabean, or replace the definition with: limabean rebuild {} --keep-disk",
+	vm.CorrectWithLima:   "correct it with: limactl edit {}",
+	vm.ChangeWithLima:    "change its settings with: limactl edit {}",
+	vm.ExamineOrStop:     "look closer with: limabean doctor {}\nor make sure with:  limabean stop {}",
+	vm.WaitOrInterrupt:   "wait for it, or interrupt it",
+
+	vm.TryName:          "try a name such as \"{}\"",
+	vm.OtherName:        "choose another name",
+	vm.SameSpelling:     "use that spelling, or another name",
+	vm.CPUsExample:      "for example: --cpus 4",
+	vm.UnitIsGiB:        "the unit is GiB, as in {} 8",
+	vm.IdentityExample:  "for example: --git-identity 'AI Agent <agent@example.com>'",
+	vm.TemplateIsYAML:   "--template takes a Lima YAML file",
+	vm.CorrectPolicy:    "correct {q}; until then the VM keeps its last good policy",
+	vm.CorrectOldPolicy: "correct {q}; for a VM without limits, it needs just the line `open`",
+	vm.ExamineComputer:  "`limabean doctor` checks this computer",
+	programs.Reinstall:  "install limabean again, from a whole archive or with `make install`; in a checkout, run `make build`",
+	vm.InstallLima:      limaAdvice(),
+}
+
+func vmText(m report.Message) string {
+	switch m := m.(type) {
+	case *vm.Conflict:
+		return conflictText(m)
+	case vm.Provisioning:
+		return fmt.Sprintf("Provisioning: %.100s", strings.ReplaceAll(string(m), "\n", " "))
+	case vm.GuestReports:
+		return m.VM + " enforces its policy, but reports: " + m.Error
+	case vm.KeptPolicy:
+		return "keeping the policy of an earlier VM named " + m.VM + ": " + rules.Describe(m.Policy)
+	case vm.Create:
+		return when(len(m.Others) > 0, "the VMs are "+strings.Join(m.Others, ", ")+"; or ") + "create it with: limabean up " + m.VM
+	case vm.Retry:
+		return "to try again: limabean up " + m.VM +
+			when(m.Template != "", "\nafter correcting the template: limabean up "+m.VM+" --template "+Quote(m.Template))
+	}
+	return ""
+}
+
+// limaAdvice says how to get Lima.
+func limaAdvice() string {
+	return "install Lima " + lima.MinVersion + " or later:\n" +
+		"  Homebrew:  brew install lima (or brew upgrade lima)\n" +
+		"  otherwise: unpack the release tarball from https://github.com/lima-vm/lima/releases\n" +
+		"             with: sudo tar -C /usr/local -xzf lima-VERSION-OS-ARCH.tar.gz"
+}

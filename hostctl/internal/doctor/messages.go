@@ -1,0 +1,31 @@
+package doctor
+
+import "github.com/limabean/limabean/hostctl/internal/report"
+
+// What a check found.
+const (
+	Version        report.Code = "version"
+	InForce        report.Code = "in-force"
+	Intact         report.Code = "intact"
+	Refused        report.Code = "refused"
+	LockHeld       report.Code = "lock-held"
+	LockOff        report.Code = "lock-off"
+	NothingExposed report.Code = "nothing-exposed"
+	Enforcing      report.Code = "enforcing"
+	NoKVM          report.Code = "no-kvm"
+)
+
+// What to do about it.
+const (
+	Restart      report.Code = "restart"
+	Relock       report.Code = "relock"
+	Weakens      report.Code = "weakens"
+	LabelFolders report.Code = "label-folders"
+	EnableKVM    report.Code = "enable-kvm"
+	JoinKVM      report.Code = "join-kvm"
+	InstallSSH   report.Code = "install-ssh"
+	InstallQEMU  report.Code = "install-qemu"
+)
+
+// Update advises the restart that brings a VM's service to limabean's version.
+type Update struct{ VM, Version string }

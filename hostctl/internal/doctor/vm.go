@@ -1,0 +1,137 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/settings"
+	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/limabean/limabean/learn"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+// VM audits a running VM: its policy, firewall and resolver, and its lock
+// if it has one. It repairs nothing and sends nothing to outside hosts.
+func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
+	v, err := m.FindUsable(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	c, err := m.Client(v)
+	if err != nil {
+		return nil, err
+	}
+	restart := Restart.About(name)
+	status, err := c.Status(ctx)
+	found := []Result{result("service", Version.About(status.Version), err, restart)}
+	if err != nil {
+		return found, ctx.Err()
+	}
+	if status.Error != "" {
+		found[0] = result("service", nil, errors.New(status.Error), restart)
+	} else if status.Version != m.Version {
+		found[0].Fix = Update{name, m.Version}
+	}
+	f, err := m.Policy(v.Name)
+	if err != nil {
+		return append(found, result("policy", nil, err, report.Advice(err))), nil
+	}
+	found = append(found, auditPolicy(f, status, restart), auditTable(status, restart))
+	if f.Mode() == policy.Allowlist && status.Digest == f.Digest() {
+		found = append(found, result("unlisted name", Refused, probeUnlisted(ctx, name, c), restart))
+	}
+	found = append(found, auditLock(ctx, m, c, f, status, restart)...)
+	found = append(found, auditSettings(m, v, f))
+	return append(found, checkSELinux(settings.Locations(&vm.Instance(v).Config))...), ctx.Err()
+}
+
+func auditPolicy(f *policy.File, s api.Status, fix report.Message) Result {
+	var err error
+	if s.Digest != f.Digest() {
+		err = errors.New("the policy in force is not the host's")
+	} else if s.Saved {
+		err = errors.New("the guest can't read the host's file, and runs on its saved copy")
+	}
+	return result("policy", InForce.About(rules.Describe(f)), err, fix)
+}
+
+func auditTable(s api.Status, fix report.Message) Result {
+	var err error
+	if s.Table != "intact" {
+		err = fmt.Errorf("the table is not intact: %s", s.Table)
+	}
+	return result("firewall", Intact, err, fix)
+}
+
+// probeUnlisted has the guest's resolver library look up an unlisted name. The
+// user's shell could fake the failure, so the service must have counted it too.
+func probeUnlisted(ctx context.Context, vmName string, c *api.Client) error {
+	const name = string(learn.ProbeName)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	before, err := c.Status(ctx)
+	if err != nil {
+		return err
+	}
+	code, err := lima.Shell(ctx, vmName, "", []string{"getent", "hosts", name + "."}, nil, io.Discard, io.Discard)
+	if err != nil {
+		return err
+	}
+	if code == 0 {
+		return errors.New(name + " resolved")
+	}
+	after, err := c.Status(ctx)
+	if err == nil && after.Counters.Blocked == before.Counters.Blocked {
+		return errors.New("the service didn't refuse the guest's lookup of " + name)
+	}
+	return err
+}
+
+// auditLock reports root's audit of the lock. Asking for the status starts a new
+// one, and only an audit that began after the first question counts.
+func auditLock(ctx context.Context, m *vm.Manager, c *api.Client, f *policy.File, first api.Status, restart report.About) []Result {
+	fix := Relock.About(restart.Subject)
+	if !f.Locked() {
+		return []Result{result("lock", LockOff, vm.LockFault(f, first), restart)}
+	}
+	status, deadline := first, time.Now().Add(m.Waits.Policy)
+	for status.AuditTime.Equal(first.AuditTime) {
+		err := m.Pause(ctx, 5)
+		if err == nil {
+			status, err = c.Status(ctx)
+		}
+		if err == nil && time.Now().After(deadline) {
+			err = errors.New("the guest no longer audits its lock")
+		}
+		if err != nil {
+			return []Result{result("lock", nil, err, fix)}
+		}
+	}
+	found := []Result{result("lock", LockHeld, vm.LockFault(f, status), fix)}
+	for _, check := range status.Audit {
+		found = append(found, Result{Name: "lock: " + check.Name, OK: check.OK, Detail: check.Detail})
+	}
+	return found
+}
+
+// auditSettings checks the Lima configuration as up does before a start.
+func auditSettings(m *vm.Manager, v *vm.VM, f *policy.File) Result {
+	def, err := m.Definition(v)
+	if err == nil {
+		err = settings.Check(m.Store, v.Name, def, &vm.Instance(v).Config, f.Locked())
+	}
+	r := result("Lima settings", NothingExposed, err, report.Advice(err))
+	if err == nil {
+		if weak := settings.Review(def, &vm.Instance(v).Config); len(weak) > 0 {
+			r.Fix = []report.Message{Weakens, weak}
+		}
+	}
+	return r
+}

@@ -1,0 +1,166 @@
+// Package network changes and inspects what a VM may reach: it edits the VM's
+// policy, waits for its service to enforce it, and reads what the service saw.
+package network
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/limabean/limabean/policy"
+)
+
+// Change is what an edit did to a VM's policy. An operation that saved the file
+// but couldn't confirm it with the guest returns its Change with the error.
+type Change struct {
+	Name string
+	// Policy is the file as saved; nil if nothing was.
+	Policy *policy.File
+	// Added holds new rules, and those whose time limit changed.
+	Added, Removed []policy.Rule
+	// Changed says whether the policy means something else than before.
+	Changed bool
+	// Applied is true once the guest has confirmed the policy. It is false for
+	// a VM that gets it at its next start.
+	Applied bool
+
+	before *policy.File
+}
+
+// change edits the named VM's policy and waits for its guest to enforce it.
+func change(ctx context.Context, m *vm.Manager, name string, edit func(*policy.File) error) (Change, error) {
+	v, err := m.Find(ctx, name)
+	if err != nil {
+		return Change{}, err
+	}
+	var before policy.File
+	after, err := m.EditPolicy(ctx, v, func(f *policy.File) error {
+		before = *f
+		return edit(f)
+	})
+	if err != nil {
+		return Change{}, err
+	}
+	c := Change{Name: name, Policy: after, Changed: before.Digest() != after.Digest(), before: &before}
+	c.Added, c.Removed = diffRules(before.Rules(), after.Rules())
+	for _, w := range newWarnings(&before, after) {
+		m.Note(w)
+	}
+	m.Progress(Confirming.About(name))
+	c.Applied, err = m.Enforce(ctx, v)
+	return c, err
+}
+
+func diffRules(before, after []policy.Rule) (added, removed []policy.Rule) {
+	old := make(map[policy.Rule]time.Time, len(before))
+	for _, r := range before {
+		old[timeless(r)] = r.Until
+	}
+	for _, r := range after {
+		if until, ok := old[timeless(r)]; !ok || !until.Equal(r.Until) {
+			added = append(added, r)
+		}
+		delete(old, timeless(r))
+	}
+	return added, slices.DeleteFunc(before, func(r policy.Rule) bool {
+		_, gone := old[timeless(r)]
+		return !gone
+	})
+}
+
+func timeless(r policy.Rule) policy.Rule { return policy.Rule{Deny: r.Deny, Target: r.Target} }
+
+// newWarnings returns the warnings about deny rules that the edit brought on.
+// Those about allow rules were given when their arguments were read.
+func newWarnings(before, after *policy.File) []string {
+	known := map[string]bool{}
+	for _, w := range before.Warnings() {
+		known[w] = true
+	}
+	denies := *after
+	denies.Remove(func(r policy.Rule) bool { return !r.Deny })
+	return slices.DeleteFunc(denies.Warnings(), func(w string) bool { return known[w] })
+}
+
+// Allow adds allow rules for domains, addresses, presets and URLs, which end
+// after lifetime unless that is 0. An open or offline VM gets an allowlist of just those.
+func Allow(ctx context.Context, m *vm.Manager, name string, args []string, lifetime time.Duration) (Change, error) {
+	list, err := rules.ParseList(args)
+	if err != nil {
+		return Change{}, err
+	}
+	if lifetime < 0 {
+		return Change{}, report.Fail(report.ErrUsage, nil, "a rule can't last for %s", lifetime)
+	}
+	list.Explain(m.Reporter, true)
+	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Allow(f, lifetime) })
+	if c.Policy != nil {
+		m.Note(list.Surprises(name, c.before, c.Policy, lifetime > 0)...)
+	}
+	return c, err
+}
+
+// Deny adds deny rules, which beat every allow rule.
+func Deny(ctx context.Context, m *vm.Manager, name string, args []string) (Change, error) {
+	list, err := rules.ParseList(args)
+	if err != nil {
+		return Change{}, err
+	}
+	list.Explain(m.Reporter, false)
+	return change(ctx, m, name, list.Deny)
+}
+
+// Remove removes rules, as [rules.List.Remove] does.
+func Remove(ctx context.Context, m *vm.Manager, name string, args []string) (Change, error) {
+	list, err := rules.ParseList(args)
+	if err != nil {
+		return Change{}, err
+	}
+	list.Explain(m.Reporter, false)
+	var notes []report.Message
+	c, err := change(ctx, m, name, func(f *policy.File) (err error) {
+		notes, err = list.Remove(name, f)
+		return err
+	})
+	if c.Policy != nil {
+		m.Note(notes...)
+	}
+	return c, err
+}
+
+// Open drops a VM's allowlist and ends learning. The lock and deny rules stay.
+func Open(ctx context.Context, m *vm.Manager, name string) (Change, error) {
+	return change(ctx, m, name, func(f *policy.File) error {
+		if f.Mode() != policy.Open {
+			f.SetOpen()
+		}
+		return nil
+	})
+}
+
+// Lock takes every way to root from a VM's user.
+func Lock(ctx context.Context, m *vm.Manager, name string) (Change, error) {
+	c, err := change(ctx, m, name, func(f *policy.File) error {
+		f.SetLocked(true)
+		return nil
+	})
+	if c.Changed && c.Applied {
+		m.Note(RootLivesOn.About(name))
+	}
+	return c, err
+}
+
+// Unlock gives a VM's user sudo and Docker back.
+func Unlock(ctx context.Context, m *vm.Manager, name string) (Change, error) {
+	c, err := change(ctx, m, name, func(f *policy.File) error {
+		f.SetLocked(false)
+		return nil
+	})
+	if c.Changed && c.Applied {
+		m.Note(Unlocked.About(name))
+	}
+	return c, err
+}

@@ -1,0 +1,133 @@
+package network
+
+import (
+	"context"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+	"golang.org/x/sync/errgroup"
+)
+
+// statusTimeout is how long a listing waits for a guest's status.
+const statusTimeout = 5 * time.Second
+
+// Network describes a VM's policy, and what its guest makes of it.
+type Network struct {
+	Name string `json:"name"`
+	// Summary is the policy as Describe gives it.
+	Summary string      `json:"network"`
+	Mode    policy.Mode `json:"mode"`
+	Offline bool        `json:"offline"`
+	// Locked says whether the policy asks for the lock.
+	Locked bool `json:"locked"`
+	// Lock is the guest's own report; empty if it gave none.
+	Lock    api.Lock `json:"lock,omitempty"`
+	Running bool     `json:"running"`
+	// InForce says whether the guest confirmed this policy and its lock.
+	InForce    bool   `json:"in_force"`
+	Rules      []Rule `json:"rules"`
+	PolicyFile string `json:"policy_file"`
+	// Error says why the policy can't be read, or isn't in force in a running VM.
+	Error string `json:"error,omitempty"`
+}
+
+// Rule is a policy's rule, as listings show it.
+type Rule struct {
+	Action  string    `json:"action"` // "allow" or "deny"
+	Target  string    `json:"target"`
+	Until   time.Time `json:"until,omitzero"`
+	Expired bool      `json:"expired,omitempty"`
+}
+
+// Get returns one VM's policy.
+func Get(ctx context.Context, m *vm.Manager, name string) (Network, error) {
+	v, err := m.Find(ctx, name)
+	if err != nil {
+		return Network{}, err
+	}
+	return describe(ctx, m, v)
+}
+
+// List returns every VM's policy. One that can't be read has only its Error.
+func List(ctx context.Context, m *vm.Manager) ([]Network, error) {
+	vms, err := m.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	networks := make([]Network, len(vms))
+	var g errgroup.Group
+	g.SetLimit(8)
+	for i := range vms {
+		g.Go(func() error {
+			n, err := describe(ctx, m, &vms[i])
+			if err != nil {
+				n.Error = err.Error()
+			}
+			networks[i] = n
+			return ctx.Err()
+		})
+	}
+	return networks, g.Wait()
+}
+
+func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
+	n := Network{Name: v.Name, Summary: v.Network, Running: v.Running, PolicyFile: v.PolicyFile, Rules: []Rule{}}
+	if v.Status == vm.Legacy {
+		err := vm.Usable(v)
+		m.Note(report.Advice(err))
+		return n, err
+	}
+	f, err := m.Policy(v.Name)
+	if err != nil {
+		return n, err
+	}
+	n.Summary, n.Mode, n.Offline, n.Locked = rules.Describe(f), f.Mode(), f.Offline(), f.Locked()
+	now := time.Now()
+	for _, r := range f.Rules() {
+		action := "allow"
+		if r.Deny {
+			action = "deny"
+		}
+		n.Rules = append(n.Rules, Rule{Action: action, Target: r.Target.String(), Until: r.Until.UTC(), Expired: r.Expired(now)})
+	}
+	if v.Status == vm.Running {
+		n.Lock, err = askOnce(ctx, m, v)
+		if n.InForce = err == nil; err != nil {
+			n.Error = report.Printable(err.Error())
+		}
+	}
+	return n, nil
+}
+
+// askOnce asks the guest once whether it enforces the policy file.
+func askOnce(ctx context.Context, m *vm.Manager, v *vm.VM) (api.Lock, error) {
+	c, err := m.Client(v)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	status, err := m.Compare(ctx, v, c.Status)
+	return status.Lock, err
+}
+
+// Check says what a VM's policy file makes of names, addresses, URLs and
+// presets. It sends nothing, and works on a stopped VM too.
+func Check(ctx context.Context, m *vm.Manager, name string, args []string) ([]rules.Decision, error) {
+	targets, err := rules.ParseDestinations(args)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := m.Find(ctx, name); err != nil {
+		return nil, err
+	}
+	f, err := m.Policy(name)
+	if err != nil {
+		return nil, err
+	}
+	return rules.Check(f, targets), nil
+}

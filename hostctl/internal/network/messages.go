@@ -1,0 +1,30 @@
+package network
+
+import (
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/policy"
+)
+
+// Steps, notes and advice, about a VM or a target.
+const (
+	Confirming      report.Code = "confirming"
+	RootLivesOn     report.Code = "root-lives-on"
+	Unlocked        report.Code = "unlocked"
+	LearnedTooMany  report.Code = "learned-too-many"
+	DialledDirectly report.Code = "dialled-directly"
+	WorkFirst       report.Code = "work-first"
+	BeginLearning   report.Code = "begin-learning"
+	Examine         report.Code = "examine"
+)
+
+// MoreAddresses counts the addresses that got no DialledDirectly note of their own.
+type MoreAddresses int
+
+// Suggestion is the rules that would allow what a VM was refused.
+type Suggestion struct {
+	VM      string
+	Targets []policy.Target
+}
+
+// SuggestionCut notes that a Suggestion leaves some rules out.
+type SuggestionCut struct{ Kept, Total int }

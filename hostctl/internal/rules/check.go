@@ -1,0 +1,73 @@
+package rules
+
+import (
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+// Decision is a policy's verdict on one destination.
+type Decision struct {
+	Destination string        `json:"destination"`
+	Allowed     bool          `json:"allowed"`
+	Reason      policy.Reason `json:"reason"`
+	// Rule is the line of the policy that decided, if one did.
+	Rule string `json:"rule,omitempty"`
+}
+
+// ParseDestinations reads names, addresses, URLs and presets to ask verdicts for.
+func ParseDestinations(args []string) (targets []policy.Target, err error) {
+	for _, arg := range args {
+		// The commas in a URL's query or fragment don't make a list.
+		if i := strings.IndexAny(arg, "?#"); i >= 0 {
+			arg = arg[:i+1]
+		}
+		words := splitWords(arg)
+		if len(words) == 0 {
+			words = []string{arg}
+		}
+		for _, word := range words {
+			if domains, ok := policy.Preset(word); ok {
+				for _, d := range domains {
+					targets = append(targets, policy.Target{Name: d})
+				}
+				continue
+			}
+			t, err := policy.ParseDestination(word)
+			if err != nil {
+				return nil, report.Fail(report.ErrUsage, nil, "%w", err)
+			}
+			targets = append(targets, t)
+		}
+	}
+	return targets, nil
+}
+
+// Check returns the policy's verdict on each destination.
+func Check(f *policy.File, targets []policy.Target) []Decision {
+	p := Compile(f)
+	decisions := make([]Decision, len(targets))
+	for i, t := range targets {
+		v := Decide(p, t)
+		decisions[i] = Decision{Destination: t.String(), Allowed: v.Allowed, Reason: v.Reason}
+		if v.Rule != nil {
+			decisions[i].Rule = v.Rule.String()
+		}
+	}
+	return decisions
+}
+
+// Compile returns the policy as a VM would enforce it now.
+func Compile(f *policy.File) *policy.Policy {
+	return f.At(time.Now(), netip.PrefixFrom(api.HostAddr, 32))
+}
+
+// Decide asks about a TCP connection to t. A range is judged by its first
+// address, and a target without a port is allowed if some port is.
+func Decide(p *policy.Policy, t policy.Target) policy.Verdict {
+	return p.Decide(policy.Flow{Name: t.Name, Addr: t.Prefix.Addr(), Port: t.Port}).Verdict
+}

@@ -1,0 +1,110 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/policy"
+)
+
+// Remove takes the list's rules out of the named VM's policy, and returns notes
+// on what that left undone. A target without a port takes the rules for every
+// port. A preset takes the allow rules for its subdomains with it, but leaves
+// what another whole preset needs. It refuses to empty an allowlist, and fails
+// if no rule matches.
+func (l List) Remove(name string, f *policy.File) (notes []report.Message, err error) {
+	rm := newRemoval(l, f)
+	hadAllowlist := f.Mode() == policy.Allowlist && len(Live(f, false)) > 0
+	gone := map[policy.Target]bool{}
+	for _, r := range f.Remove(rm.matches) {
+		gone[r.Target], gone[anyPort(r.Target)] = true, true
+	}
+	unmatched := slices.Clone(l.Presets)
+	for _, t := range l.Targets {
+		if rm.spelled(t) && !gone[t] {
+			unmatched, notes = append(unmatched, t.String()), append(notes, NoSuchRule.About(t.String()))
+		}
+	}
+	switch {
+	case len(gone) == 0:
+		return nil, report.Fail(nil, append(rm.stillAllowed(name, f), SeeRules.About(name)), "%s has no rule to remove for %s", name, strings.Join(unmatched, ", "))
+	case hadAllowlist && len(Live(f, false)) == 0:
+		return nil, report.Fail(report.ErrConflict, KeepOneRule{name, l.Targets}, "that would remove the last allow rule of %s", name)
+	}
+	return append(notes, rm.stillAllowed(name, f)...), nil
+}
+
+func anyPort(t policy.Target) policy.Target { return policy.Target{Name: t.Name, Prefix: t.Prefix} }
+
+// removal decides which rules a list removes.
+type removal struct {
+	List
+	named map[policy.Target]bool
+	// needed maps a domain to the fully listed preset that it stays for.
+	needed map[policy.Target]string
+}
+
+func newRemoval(l List, f *policy.File) removal {
+	rm := removal{List: l, named: map[policy.Target]bool{}, needed: map[policy.Target]string{}}
+	for _, t := range l.Targets {
+		rm.named[t] = true
+	}
+	listed := map[policy.Target]bool{}
+	for _, r := range Live(f, false) {
+		listed[r.Target] = !rm.spelled(r.Target)
+	}
+	for _, preset := range policy.Presets() {
+		domains, _ := policy.Preset(preset)
+		missing := func(d policy.Name) bool { return !listed[policy.Target{Name: d}] }
+		if slices.Contains(l.Presets, preset) || slices.ContainsFunc(domains, missing) {
+			continue
+		}
+		for _, d := range domains {
+			rm.needed[policy.Target{Name: d}] = preset
+		}
+	}
+	return rm
+}
+
+// spelled reports whether the list named t itself, rather than a preset.
+func (rm removal) spelled(t policy.Target) bool { return rm.named[t] && !rm.viaPreset[t] }
+
+func (rm removal) matches(r policy.Rule) bool {
+	whole := anyPort(r.Target)
+	switch {
+	case rm.spelled(r.Target) || rm.spelled(whole):
+		return true
+	case rm.needed[r.Target] != "" || r.Deny && rm.needed[whole] != "":
+		return false
+	case r.Deny:
+		return rm.named[whole]
+	}
+	return rm.underPreset(r.Name)
+}
+
+func (rm removal) underPreset(n policy.Name) bool {
+	for _, preset := range rm.Presets {
+		if domains, _ := policy.Preset(preset); slices.ContainsFunc(domains, n.Under) {
+			return true
+		}
+	}
+	return false
+}
+
+// stillAllowed names what f allows, or will once learning ends, of the list.
+func (rm removal) stillAllowed(name string, f *policy.File) (remarks []report.Message) {
+	p := Compile(f)
+	if f.Mode() == policy.Learning {
+		p = p.AsAllowlist()
+	}
+	for _, t := range rm.Targets {
+		switch v := Decide(p, t); {
+		case rm.needed[t] != "":
+			remarks = append(remarks, KeptForPreset{t, rm.needed[t]})
+		case v.Allowed && v.Rule != nil, v.Reason == policy.Clock:
+			remarks = append(remarks, StillAllowed{name, t, v.Rule})
+		}
+	}
+	return remarks
+}

@@ -1,0 +1,102 @@
+package vm
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/policy"
+)
+
+// Conflict is what up was asked for and an existing VM doesn't have.
+type Conflict struct {
+	VM      *VM
+	Options rules.PolicyOptions
+	// Given has the settings that the flags gave, and Merged the VM's with those in their place.
+	Given, Merged *store.Definition
+	Policy        *PolicyDifference
+	Machine       *MachineDifference
+}
+
+// PolicyDifference is the changes that would give a VM the policy that was asked for.
+type PolicyDifference struct {
+	Have, Want                             *policy.File
+	Deny, DropDeny, Allow, DropAllow       []policy.Rule
+	EndLearning, Open, Learn, Lock, Unlock bool
+	// Replace says that the changes above wouldn't do it.
+	Replace bool
+}
+
+// comparePolicy compares only the parts of the policy that the options speak
+// of. It returns nil if they agree.
+func comparePolicy(o rules.PolicyOptions, want, have *policy.File) *PolicyDifference {
+	whole := o.File != ""
+	if whole && want.Digest() == have.Digest() {
+		return nil
+	}
+	diff := func(deny bool) (add, drop []policy.Rule) {
+		return without(rules.Live(want, deny), rules.Live(have, deny)), without(rules.Live(have, deny), rules.Live(want, deny))
+	}
+	d := &PolicyDifference{Have: have, Want: want}
+	if whole || len(o.Deny) > 0 {
+		d.Deny, d.DropDeny = diff(true)
+	}
+	if len(rules.Live(want, false)) > 0 {
+		d.Allow, d.DropAllow = diff(false)
+		d.EndLearning = have.Mode() == policy.Learning && want.Mode() != policy.Learning
+	}
+	d.Open = whole && want.Mode() == policy.Open && have.Mode() != policy.Open
+	d.Learn = want.Mode() == policy.Learning && have.Mode() != policy.Learning
+	d.Lock, d.Unlock = want.Locked() && !have.Locked(), whole && !want.Locked() && have.Locked()
+	changes := len(d.Deny)+len(d.DropDeny)+len(d.Allow)+len(d.DropAllow) > 0 || d.EndLearning || d.Open || d.Learn || d.Lock || d.Unlock
+	d.Replace = want.Offline() && !have.Offline() || whole && !changes
+	if !changes && !d.Replace {
+		return nil
+	}
+	return d
+}
+
+// without returns the rules of a that b lacks.
+func without(a, b []policy.Rule) []policy.Rule {
+	has := map[string]bool{}
+	for _, r := range b {
+		has[r.String()] = true
+	}
+	return slices.DeleteFunc(a, func(r policy.Rule) bool { return has[r.String()] })
+}
+
+// MachineDifference says which of the settings that were given aren't the VM's.
+type MachineDifference struct {
+	CPUs, Memory, Disk, Template, Identity, NoPush bool
+	// Missing and Extra are the mounts that only the flags have, and only the VM.
+	Missing, Extra []store.Mount
+}
+
+// compareMachine returns nil if the VM has all the settings that were given.
+func compareMachine(vm *VM, def, given *store.Definition) *MachineDifference {
+	d := &MachineDifference{
+		CPUs:     given.CPUs != 0 && given.CPUs != vm.CPUs,
+		Memory:   given.Memory != 0 && given.Memory != vm.Memory,
+		Disk:     given.Disk != 0 && given.Disk != vm.Disk,
+		Template: given.Template != "" && given.Template != def.Template,
+		Identity: given.GitName != "" && (given.GitName != def.GitName || given.GitEmail != def.GitEmail),
+		NoPush:   given.NoPush && !def.NoPush,
+	}
+	for _, want := range given.Mounts {
+		if !slices.ContainsFunc(vm.Mounts, func(o Mount) bool { return o.Writable == want.Writable && hostpath.Same(o.Location, want.Location) }) {
+			d.Missing = append(d.Missing, want)
+		}
+	}
+	for _, have := range def.Mounts {
+		if len(given.Mounts) > 0 && slices.Contains(vm.Mounts, Mount(have)) &&
+			!slices.ContainsFunc(given.Mounts, func(o store.Mount) bool { return hostpath.Same(o.Location, have.Location) }) {
+			d.Extra = append(d.Extra, have)
+		}
+	}
+	if reflect.ValueOf(*d).IsZero() {
+		return nil
+	}
+	return d
+}

@@ -1,0 +1,58 @@
+package vm
+
+import (
+	"context"
+	"errors"
+
+	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/internal/report"
+)
+
+// Stop shuts the VM down. One that is stopped already is left as it is.
+func (m *Manager) Stop(ctx context.Context, name string) error {
+	unlock, err := m.claim(name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	vm, err := m.findAny(ctx, name)
+	if err != nil {
+		return err
+	}
+	if vm.inst == nil || vm.inst.Status == lima.Stopped {
+		return nil
+	}
+	return m.powerOff(ctx, vm)
+}
+
+// Remove deletes the VM with its disk, policy and definition, or the last two
+// if Lima no longer has the VM. It calls confirm, unless that is nil, once it
+// knows that there is something to delete; an error from confirm ends it.
+func (m *Manager) Remove(ctx context.Context, name string, confirm func() error) error {
+	unlock, err := m.claim(name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	vm, err := m.findAny(ctx, name)
+	if leftover := errors.Is(err, report.ErrNotFound) && m.stored(name); err != nil && !leftover {
+		return err
+	}
+	if confirm != nil {
+		if err := confirm(); err != nil {
+			return err
+		}
+	}
+	if vm != nil && vm.inst != nil {
+		m.Progress(Deleting.About(name))
+		if err := lima.Delete(ctx, name); err != nil {
+			return err
+		}
+	}
+	unlockPolicy, err := m.Store.LockPolicy(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer unlockPolicy()
+	return m.Store.Remove(name)
+}

@@ -1,0 +1,82 @@
+package vm
+
+import (
+	"context"
+	"io"
+	"math"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/internal/lima"
+)
+
+// Streams are a command's standard input, output and error.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// Shell runs a command in the VM's login shell, or the shell itself if there is
+// none, and returns its exit code. As with ssh, the words are joined by spaces
+// and the guest's shell reads the result. It starts in the current folder if
+// that is mounted, and otherwise in the guest's home.
+func (m *Manager) Shell(ctx context.Context, name string, command []string, s Streams) (exit int, err error) {
+	vm, err := m.FindUsable(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	var argv []string
+	if len(command) > 0 {
+		// Lima quotes each word for a login shell; eval undoes that, once.
+		argv = []string{"eval", " " + strings.Join(command, " ")}
+	}
+	cwd, _ := os.Getwd() // a deleted folder matches no mount
+	return lima.Shell(ctx, name, guestFolder(vm.Mounts, cwd), argv, s.In, s.Out, s.Err)
+}
+
+// Exec runs a command line with bash in the guest's home, with a login shell's
+// environment, no input and no terminal, and returns its exit code. When ctx
+// ends it returns ctx's error; ctx's deadline also ends the command in the guest.
+func (m *Manager) Exec(ctx context.Context, name, command string, stdout, stderr io.Writer) (exit int, err error) {
+	if _, err := m.FindUsable(ctx, name); err != nil {
+		return 0, err
+	}
+	argv := []string{"bash", "-c", "--", command}
+	if deadline, ok := ctx.Deadline(); ok {
+		// Closing an ssh session that has no terminal leaves its processes running.
+		seconds := max(1, int(math.Ceil(time.Until(deadline).Seconds())))
+		argv = append([]string{"timeout", "--kill-after=2", strconv.Itoa(seconds)}, argv...)
+	}
+	return lima.Shell(ctx, name, "", argv, nil, stdout, stderr)
+}
+
+// FindUsable is Find, but fails unless the VM is running and ready.
+func (m *Manager) FindUsable(ctx context.Context, name string) (*VM, error) {
+	vm, err := m.Find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return vm, Usable(vm)
+}
+
+// guestFolder returns where the guest sees dir, through the innermost mount
+// that holds it, or "" if none does.
+func guestFolder(mounts []Mount, dir string) string {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil || !filepath.IsAbs(dir) {
+		return ""
+	}
+	for _, outer := range hostpath.Ancestors(dir) {
+		for _, m := range mounts {
+			if hostpath.Same(outer, m.Location) {
+				return path.Join(m.MountPoint, strings.TrimPrefix(dir, outer))
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,193 @@
+package vm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/internal/programs"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/settings"
+	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/learn/api"
+)
+
+const (
+	maxBootReport = 256 << 10
+	// shutdownWait is how long a VM has to shut down before its power is cut.
+	shutdownWait = time.Minute
+)
+
+// start brings an existing Lima VM to the point where it can be handed out, or
+// stops it. The caller holds the VM's claim.
+func (m *Manager) start(ctx context.Context, name string, def *store.Definition) error {
+	vm, err := m.Find(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := m.prepare(vm, def); err != nil {
+		return err
+	}
+	inUse := vm.Status == Running
+	def.Ready = inUse
+	if err := m.Store.Save(name, def); err != nil {
+		return err
+	}
+	if err := m.boot(ctx, vm, def); err != nil {
+		if inUse && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return m.abandon(ctx, vm, def, err)
+	}
+	def.Provisioned, def.Ready = true, true
+	return m.Store.Save(name, def)
+}
+
+// prepare checks the configuration that Lima will really use, and fills the mounted folder.
+func (m *Manager) prepare(vm *VM, def *store.Definition) error {
+	f, err := m.Policy(vm.Name)
+	if err != nil {
+		return err
+	}
+	if len(vm.inst.Config.Mounts) == 0 {
+		return report.Fail(nil, CorrectWithLima.About(vm.Name), "Lima can't load %s: %s", vm.Name, strings.Join(vm.inst.Errors, "; "))
+	}
+	if err := settings.Check(m.Store, vm.Name, def, &vm.inst.Config, f.Locked()); err != nil {
+		return err
+	}
+	_, binary, err := programs.Guest(lima.GoArch(vm.inst.Arch))
+	if err != nil {
+		return err
+	}
+	setup, err := json.Marshal(api.Setup{Version: api.FormatVersion, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush})
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		m.Store.Share(vm.Name, api.BinaryName, binary, 0o755),
+		m.Store.Share(vm.Name, api.SetupName, setup, 0o644),
+		m.Store.MakePolicyReadable(vm.Name))
+}
+
+func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error {
+	if vm.Status != Running {
+		if err := m.powerOn(ctx, vm); err != nil {
+			return err
+		}
+		if err := m.awaitService(ctx, vm, !def.Provisioned); err != nil {
+			return err
+		}
+	}
+	m.Progress(AwaitingPolicy)
+	status, err := m.awaitPolicy(ctx, vm)
+	if err == nil && status.Error != "" {
+		m.Note(GuestReports{vm.Name, status.Error})
+	}
+	return err
+}
+
+func (m *Manager) powerOn(ctx context.Context, vm *VM) error {
+	if vm.Running {
+		return nil // an up that was killed left it booting
+	}
+	if vm.inst.Status != lima.Stopped {
+		if err := lima.Kill(ctx, vm.Name); err != nil {
+			return err
+		}
+	}
+	m.Progress(Starting.About(vm.Name))
+	err := lima.Start(ctx, vm.Name, m.limaProgress)
+	vm.Running = err == nil
+	return err
+}
+
+// awaitService waits for the status socket, which on a first boot answers only
+// after provisioning. That may take as long as it needs.
+func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) error {
+	c, err := m.Client(vm)
+	if err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(m.Waits.Service); ; {
+		_, err := c.Status(ctx)
+		if err == nil {
+			return nil
+		}
+		switch r := readBootReport(ctx, vm.Name); {
+		case r.State == api.BootFailed:
+			return errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", cmp.Or(r.Step, "the boot"), r.Error, r.Output)))
+		case r.State == api.BootRunning && firstBoot:
+			m.Progress(Provisioning(r.Step))
+			deadline = time.Now().Add(m.Waits.Service)
+		case time.Now().After(deadline):
+			return fmt.Errorf("the guest's service never answered: %w", err)
+		}
+		if err := m.Pause(ctx, 20); err != nil {
+			return err
+		}
+	}
+}
+
+// readBootReport returns an empty report if the guest has none to give.
+func readBootReport(ctx context.Context, name string) api.Boot {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	out := &cappedBuffer{room: maxBootReport}
+	var r api.Boot
+	if code, err := lima.Shell(ctx, name, "", []string{"cat", api.BootFile}, nil, out, io.Discard); err == nil && code == 0 {
+		// A login shell may print a greeting first.
+		_ = json.NewDecoder(bytes.NewReader(out.data[max(0, bytes.IndexByte(out.data, '{')):])).Decode(&r)
+	}
+	return r
+}
+
+// cappedBuffer keeps the start of what is written to it.
+type cappedBuffer struct {
+	data []byte
+	room int
+}
+
+func (b *cappedBuffer) Write(p []byte) (int, error) {
+	b.data = append(b.data, p[:min(len(p), b.room-len(b.data))]...)
+	return len(p), nil
+}
+
+// abandon stops a VM that didn't confirm its policy, and explains why.
+func (m *Manager) abandon(ctx context.Context, vm *VM, def *store.Definition, cause error) error {
+	if ctx.Err() != nil {
+		cause = fmt.Errorf("interrupted: %w", ctx.Err())
+	} else if lines := vm.inst.ConsoleLines("limabean:"); len(lines) > 0 && !vm.Running {
+		cause = fmt.Errorf("%w\nits console says:\n  - %s", cause, strings.Join(lines, "\n  - "))
+	}
+	def.Ready = false
+	saveErr := m.Store.Save(vm.Name, def)
+	if err := m.powerOff(context.WithoutCancel(ctx), vm); err != nil {
+		return report.Fail(nil, ForceStop.About(vm.Name),
+			"%s is not ready, and MAY STILL BE RUNNING without its limits: %w", vm.Name, errors.Join(cause, saveErr, err))
+	}
+	retry := Retry{VM: vm.Name}
+	if !def.Provisioned {
+		retry.Template = def.TemplateFile
+	}
+	return report.Fail(nil, retry, "%s is not ready, and has been stopped: %w", vm.Name, errors.Join(cause, saveErr))
+}
+
+// powerOff asks a running guest to shut down, and doesn't depend on its doing so.
+func (m *Manager) powerOff(ctx context.Context, vm *VM) error {
+	m.Progress(Stopping.About(vm.Name))
+	if vm.Running {
+		shutdown, cancel := context.WithTimeout(ctx, shutdownWait)
+		defer cancel()
+		if lima.Stop(shutdown, vm.Name) == nil {
+			return nil
+		}
+	}
+	return lima.Kill(ctx, vm.Name)
+}
