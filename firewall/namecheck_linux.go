@@ -131,12 +131,12 @@ func (c *NameCheck) dial(ctx context.Context, dest netip.AddrPort) (relay.Conn, 
 		})
 		return errors.Join(closed, err)
 	}}
-	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, dest)
+	conn, err := dialer.DialContext(ctx, "tcp", dest.String()) // DialTCP would bind, and so run out of ports sooner.
 	if err != nil {
 		c.firewall.log.Debug("the name check can't dial", zap.Stringer("address", dest), zap.Error(err))
 		return nil, err
 	}
-	return relay.TCP(conn), nil
+	return relay.TCP(conn.(*net.TCPConn)), nil
 }
 
 // originalDestination asks conntrack where a redirected connection was going.

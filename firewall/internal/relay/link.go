@@ -240,7 +240,7 @@ func (l *link) finish(f *flow, err error) bool {
 		l.resetAfterFlush(f.dst)
 	case !orderly && last:
 		l.resetAfterFlush(f.src)
-	case orderly:
+	case orderly && !last: // For the last flow, closing says the same.
 		_ = f.dst.CloseWrite() // The opposite flow meets any error again.
 	}
 	return true
