@@ -3,7 +3,6 @@ package learn
 import (
 	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/miekg/dns"
@@ -89,51 +88,4 @@ func (l *line) event() api.Event {
 		e.Addresses = []netip.Addr{}
 	}
 	return e
-}
-
-// appendEvent appends the line that encoding/json would, without its reflection
-// and allocations: under load there is one for every lookup.
-func appendEvent(b []byte, e *api.Event) []byte {
-	b = e.Time.AppendFormat(append(b, `{"time":"`...), time.RFC3339Nano)
-	b = appendString(append(b, `","kind":`...), e.Kind)
-	b = appendString(append(b, `,"name":`...), e.Name)
-	if e.Type != "" {
-		b = appendString(append(b, `,"type":`...), e.Type)
-	}
-	if e.Port != 0 {
-		b = strconv.AppendUint(append(b, `,"port":`...), uint64(e.Port), 10)
-	}
-	b = appendAddr(append(b, `,"client":`...), e.Client)
-	b = appendString(append(b, `,"verdict":`...), e.Verdict)
-	b = appendString(append(b, `,"reason":`...), e.Reason)
-	b = append(b, `,"addresses":[`...)
-	for i, a := range e.Addresses {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		b = appendAddr(b, a)
-	}
-	b = strconv.AppendUint(append(b, `],"count":`...), e.Count, 10)
-	return append(b, "}\n"...)
-}
-
-func appendAddr(b []byte, a netip.Addr) []byte {
-	return append(a.WithZone("").AppendTo(append(b, '"')), '"')
-}
-
-// appendString quotes names and reasons, which are printable ASCII. Any other
-// byte becomes a question mark, so that nothing can forge or break a line.
-func appendString[S ~string](b []byte, s S) []byte {
-	b = append(b, '"')
-	for i := range len(s) {
-		switch c := s[i]; {
-		case c == '\\' || c == '"':
-			b = append(b, '\\', c)
-		case c < ' ' || c > '~':
-			b = append(b, '?')
-		default:
-			b = append(b, c)
-		}
-	}
-	return append(b, '"')
 }

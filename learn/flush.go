@@ -1,12 +1,16 @@
 package learn
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/limabean/limabean/learn/api"
 )
 
 const (
@@ -32,7 +36,7 @@ var partNames = [partCount]string{"lookup log", "lookup counts", "learned names"
 func (r *Recorder) Run(ctx context.Context) error {
 	// Each file has its own loop, so that a slow disk can't hold up the others.
 	var loops sync.WaitGroup
-	loops.Go(func() { repeat(ctx, logInterval, r.hurry, r.flushLog) })
+	loops.Go(func() { repeat(ctx, logInterval, r.flushNow, r.flushLog) })
 	loops.Go(func() { repeat(ctx, tableInterval, nil, r.flushCounts) })
 	loops.Go(func() { repeat(ctx, tableInterval, nil, r.flushLearned) })
 	loops.Wait()
@@ -75,7 +79,7 @@ func (r *Recorder) flushLog() {
 	r.mu.Lock()
 	lines := r.batch.lines
 	if len(lines) == 0 {
-		r.spare, r.text = nil, nil // an idle service keeps no buffers
+		r.spare = nil // an idle service keeps no buffers
 	}
 	r.batch = batch{lines: r.spare}
 	r.mu.Unlock()
@@ -90,21 +94,27 @@ func (r *Recorder) flushLog() {
 
 // writeLines writes in chunks, and counts the records of those that fail.
 func (r *Recorder) writeLines(lines []line) (failure error) {
-	var records uint64
+	var (
+		records uint64
+		e       api.Event
+		text    bytes.Buffer
+	)
+	encoder := json.NewEncoder(&text)
 	for i := range lines {
-		e := lines[i].event()
-		r.text = appendEvent(r.text, &e)
+		e = lines[i].event()
+		failure = cmp.Or(failure, encoder.Encode(&e))
 		records += e.Count
-		if len(r.text) < logChunk && i < len(lines)-1 {
+		if text.Len() < logChunk && i < len(lines)-1 {
 			continue
 		}
-		if err := r.log.write(r.text); err != nil {
+		if err := r.log.write(text.Bytes()); err != nil {
 			failure = cmp.Or(failure, err)
 			r.mu.Lock()
 			r.counters.LogDropped += records
 			r.mu.Unlock()
 		}
-		r.text, records = r.text[:0], 0
+		text.Reset()
+		records = 0
 	}
 	return failure
 }

@@ -119,7 +119,7 @@ func TestFloodOfAMillionLongNames(t *testing.T) {
 	}
 	flush(r)
 	flush(r)
-	if cap(r.spare)+cap(r.batch.lines)+cap(r.text) != 0 {
+	if cap(r.spare)+cap(r.batch.lines) != 0 {
 		t.Error("the log's buffers outlive the flood")
 	}
 }

@@ -46,9 +46,8 @@ type Recorder struct {
 	countsFile tableFile
 	log        logFile
 	spare      []line
-	text       []byte
 
-	hurry     chan struct{} // the batch is filling up
+	flushNow  chan struct{} // the batch is filling up
 	followers followers
 }
 
@@ -63,7 +62,7 @@ func Open(c Config) (*Recorder, error) {
 		now: c.Now, onError: c.OnError,
 		counts:    newTable(math.MaxInt),
 		log:       logFile{path: filepath.Join(c.RunDir, "dns.log")},
-		hurry:     make(chan struct{}, 1),
+		flushNow:  make(chan struct{}, 1),
 		followers: followers{missed: map[chan api.Event]uint64{}},
 	}
 	if r.now == nil {
@@ -93,7 +92,7 @@ func (r *Recorder) Record(rec Record) {
 	k, now := rec.key(), r.now().UnixMilli()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if rec.Reason == policy.NotListed && rec.Kind != Connection && r.searched(rec.Name) != "" {
+	if rec.Reason == policy.NotListed && rec.Kind != Connection && r.withoutSearchDomain(rec.Name) != "" {
 		rec.Reason = SearchSuffix
 	}
 	w := r.counts.count(k, &rec, now)
@@ -108,7 +107,7 @@ func (r *Recorder) Record(rec Record) {
 	case api.Failed:
 		r.addTotals(k.kind(), 1, 0, 1)
 	}
-	if r.learned != nil && r.worthLearning(&rec) {
+	if r.learned != nil && r.shouldLearn(&rec) {
 		r.learned.count(k, &rec, now)
 	}
 	if !r.batch.add(w, k, &rec, now) {
@@ -116,7 +115,7 @@ func (r *Recorder) Record(rec Record) {
 	}
 	if r.batch.cost > maxBatch/2 {
 		select {
-		case r.hurry <- struct{}{}:
+		case r.flushNow <- struct{}{}:
 		default:
 		}
 	}
@@ -132,7 +131,7 @@ func (r *Recorder) addTotals(kind Kind, all, blocked, failed uint64) {
 	r.counters.Failed += failed
 }
 
-func (r *Recorder) worthLearning(rec *Record) bool {
+func (r *Recorder) shouldLearn(rec *Record) bool {
 	if rec.Kind == Connection {
 		return rec.Allowed && rec.Name == ""
 	}
@@ -141,12 +140,12 @@ func (r *Recorder) worthLearning(rec *Record) bool {
 	}
 	// wiki.corp.example is what a search domain is for, and must keep working.
 	// pypi.org.corp.example resolved only because corp.example has a wildcard.
-	stem := r.searched(rec.Name)
+	stem := r.withoutSearchDomain(rec.Name)
 	return singleLabel(stem) || !hasPublicSuffix(stem) && r.counts.byKey[key{name: string(stem)}] == nil
 }
 
-// searched returns what n was before a search domain was added to it, or "".
-func (r *Recorder) searched(n policy.Name) (stem policy.Name) {
+// withoutSearchDomain returns what n was before a search domain was added to it, or "".
+func (r *Recorder) withoutSearchDomain(n policy.Name) (stem policy.Name) {
 	for _, domain := range r.search {
 		if n != domain && n.Under(domain) {
 			return n[:len(n)-len(domain)-1]

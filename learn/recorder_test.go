@@ -1,13 +1,11 @@
 package learn
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -106,19 +104,12 @@ var anyRecord = rapid.Custom(func(t *rapid.T) Record {
 	return rec
 })
 
-func TestLinesAreWhatEncodingJSONWrites(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var b batch
-		rec := anyRecord.Draw(t, "record")
-		b.add(&row{}, rec.key(), &rec, today.UnixMilli()+rapid.Int64Range(0, 2000).Draw(t, "time"))
-		e := b.lines[0].event()
-		want, err := json.Marshal(e)
-		if got := appendEvent(nil, &e); err != nil || string(got) != string(want)+"\n" {
-			t.Fatalf("got  %swant %s, %v", got, want, err)
-		}
-	})
-	if line := appendEvent(nil, &api.Event{Name: "a\n\"\x1b\xff"}); !json.Valid(line) || strings.Count(string(line), "\n") != 1 {
-		t.Errorf("a hostile name broke its line: %q", line)
+func TestHostileNameKeepsToItsLine(t *testing.T) {
+	c := newConfig(t)
+	r := open(t, c)
+	r.Record(refused("a\n\"\x1b\xff"))
+	if flush(r); len(readLog(t, c)) != 1 {
+		t.Errorf("got %+v", readLog(t, c))
 	}
 }
 
@@ -283,7 +274,7 @@ func TestRecordDoesNotAllocate(t *testing.T) {
 			r.Record(refused(n))
 		}
 		r.flushLog()
-	}); allocs > 20 {
+	}); allocs > float64(4*len(names)) {
 		t.Errorf("%v allocations to log %d lines", allocs, len(names))
 	}
 }

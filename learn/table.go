@@ -143,7 +143,7 @@ func (t *table) count(k key, rec *Record, now int64) *row {
 		w = t.find(key{name: api.Overflow, class: k.class | folded})
 	}
 	w.count(rec, now)
-	t.touch(w)
+	t.markDirty(w)
 	return w
 }
 
@@ -178,7 +178,7 @@ func (t *table) hasRoom(k key) bool {
 	return t.exact < maxExact && t.text+len(k.name) <= t.maxText
 }
 
-func (t *table) touch(w *row) {
+func (t *table) markDirty(w *row) {
 	if !w.dirty {
 		w.dirty = true
 		t.dirty = append(t.dirty, w)

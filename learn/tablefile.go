@@ -110,7 +110,7 @@ func (t *table) loadRecord(record []byte, reasons map[string]policy.Reason) bool
 	number := func(i int) uint64 { return binary.LittleEndian.Uint64(record[8+8*i:]) }
 	w := t.find(k)
 	w.lookups, w.blocked, w.failed = number(0), number(1), number(2)
-	w.first, w.last = plausibleTime(number(3)), plausibleTime(number(4))
+	w.first, w.last = clampTime(number(3)), clampTime(number(4))
 	w.state = state(record[reasonStart-1])
 	reason, _, _ := strings.Cut(string(record[reasonStart:recordFixed]), "\x00")
 	if reasons[reason] == "" {
@@ -120,8 +120,8 @@ func (t *table) loadRecord(record []byte, reasons map[string]policy.Reason) bool
 	return true
 }
 
-// plausibleTime keeps a damaged time within the years that JSON can carry.
-func plausibleTime(millis uint64) int64 {
+// clampTime keeps a damaged time within the years that JSON can carry.
+func clampTime(millis uint64) int64 {
 	const year9999 = 253_370_764_800_000
 	return int64(min(millis, year9999))
 }
@@ -176,7 +176,7 @@ func (f *tableFile) create() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, w := range f.table.rows {
-		f.table.touch(w)
+		f.table.markDirty(w)
 	}
 	return nil
 }
@@ -203,7 +203,7 @@ func (f *tableFile) flush() error {
 	slices.SortFunc(dirty, func(a, b *row) int { return cmp.Compare(a.index, b.index) })
 	var buf []byte
 	for len(dirty) > 0 {
-		n := neighbours(dirty)
+		n := contiguous(dirty)
 		buf = f.encode(buf[:0], dirty[:n])
 		if _, err := f.file.WriteAt(buf, int64(dirty[0].offset)); err != nil {
 			f.requeue(dirty[:n], dirty[n:])
@@ -220,8 +220,8 @@ func (f *tableFile) flush() error {
 	return nil
 }
 
-// neighbours returns how many of the sorted rows can share one write.
-func neighbours(rows []*row) int {
+// contiguous returns how many of the sorted rows can share one write.
+func contiguous(rows []*row) int {
 	n := 1
 	for n < len(rows) && rows[n].index-rows[n-1].index <= maxGap && rows[n].index-rows[0].index < rowsPerWrite {
 		n++
@@ -248,7 +248,7 @@ func (f *tableFile) requeue(failed, untried []*row) {
 	defer f.mu.Unlock()
 	f.table.dirty = append(f.table.dirty, untried...) // still marked
 	for _, w := range failed {
-		f.table.touch(w)
+		f.table.markDirty(w)
 	}
 }
 

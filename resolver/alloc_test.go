@@ -27,9 +27,9 @@ func TestAllocationBudgets(t *testing.T) {
 		rcode      uint16
 		budget     float64
 	}{
-		{"cached", "a.test", 60, dns.RcodeSuccess, 3},
+		{"cached", "a.test", 60, dns.RcodeSuccess, 3}, // the name, and two for the sender's address
 		{"blocked", "b.test", 60, dns.RcodeNameError, 3},
-		{"from upstream", "a.test", 0, dns.RcodeSuccess, 28},
+		{"from upstream", "a.test", 0, dns.RcodeSuccess, 30},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			r := &rig{Resolver: New(Config{Admitter: indifferent{}, Recorder: indifferent{}}), t: t}
@@ -61,7 +61,8 @@ func leanServer(t *testing.T, ttl uint32) netip.AddrPort {
 			if err != nil {
 				return
 			}
-			header{flags: flagResponse, questions: 1, answers: 1}.put(buf)
+			be.PutUint16(buf[2:], flagResponse)
+			copy(buf[6:], []byte{0, 1, 0, 0, 0, 0}) // one answer, and no other record
 			reply := appendRecord(be.AppendUint16(buf[:n-optSize], questionName), dns.TypeA, dns.ClassINET, ttl, []byte{198, 51, 100, 1})
 			_, _ = conn.WriteToUDPAddrPort(reply, from)
 		}

@@ -9,7 +9,8 @@
 // name's own CNAME chain, under the name that was asked for. A client
 // therefore never sees an alias that it would have to look up itself.
 //
-// Messages have two codecs around that one decision. The plainest are read and
-// written in place (plain.go); all others go through miekg/dns (general.go).
-// Fuzz tests hold the two to the same bytes.
+// miekg/dns reads and writes messages, with two exceptions: the plainest queries
+// are read in place, and replies are written in place. Doing those with the
+// library costs a cached lookup from 100 sockets over 40% more CPU time. A fuzz
+// test holds both to the library.
 package resolver

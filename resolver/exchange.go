@@ -2,7 +2,6 @@ package resolver
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -24,7 +23,7 @@ type exchange struct {
 	index    int // of the server
 	question question
 	socket   *socket
-	query    []byte // in socket's memory
+	id       uint16
 }
 
 // send starts an exchange. The caller returns its socket to the dialer.
@@ -33,21 +32,30 @@ func (u *servers) send(ctx context.Context, index int, q question) (exchange, er
 	if err != nil {
 		return exchange{}, err
 	}
-	query, err := appendQuery(s.out[:0], randomID(), q, maxUDPSize)
+	e := exchange{upstream: u, index: index, question: q, socket: s}
+	query, err := e.newQuery(s.buffer[:], maxUDPSize)
 	if err == nil {
 		_, err = s.Write(query)
 	}
 	if err != nil {
 		u.dialer.put(s)
-		return exchange{}, err
 	}
-	return exchange{upstream: u, index: index, question: q, socket: s, query: query}, nil
+	return e, err
 }
 
-func randomID() uint16 {
-	var id [2]byte
-	_, _ = rand.Read(id[:]) // never fails
-	return be.Uint16(id[:])
+// newQuery packs the question with a new ID. Nothing of the client's message is in it.
+func (e *exchange) newQuery(buffer []byte, udpSize uint16) ([]byte, error) {
+	var m dns.Msg
+	// A Name's escapes are those of a zone file, which miekg/dns reads.
+	m.SetQuestion(string(e.question.name)+".", e.question.qtype).SetEdns0(udpSize, false)
+	e.id = m.Id
+	return m.PackBuffer(buffer)
+}
+
+// isAnsweredBy reports whether m has the query's ID and question (RFC 5452 section 9.1).
+func (e *exchange) isAnsweredBy(m *dns.Msg) bool {
+	return m.Id == e.id && m.Response && m.Opcode == dns.OpcodeQuery && len(m.Question) == 1 &&
+		m.Question[0].Qclass == dns.ClassINET && e.question == question{nameOf(m.Question[0].Name), m.Question[0].Qtype}
 }
 
 // poll reads for pollTime. Packets that are no response to the query are
@@ -57,15 +65,19 @@ func (e *exchange) poll(ctx context.Context, now, deadline time.Time) (response,
 		return response{}, err
 	}
 	for {
-		n, err := e.socket.Read(e.socket.in[:])
-		packet := e.socket.in[:n]
-		switch {
-		case err != nil:
+		n, err := e.socket.Read(e.socket.buffer[:])
+		if err != nil {
 			return response{}, err
-		case !isResponseTo(e.query, packet):
+		}
+		var m dns.Msg
+		switch err := m.Unpack(e.socket.buffer[:n]); {
+		case !e.isAnsweredBy(&m):
 			continue
-		case readHeader(packet).flags&flagTruncated == 0 && len(packet) <= maxUDPSize:
-			return readResponse(e.question, e.query, packet)
+		case m.Truncated || n > maxUDPSize:
+		case err != nil:
+			return response{}, fmt.Errorf("malformed response: %w", err)
+		default:
+			return readResponse(e.question, &m)
 		}
 		resp, err := e.overTCP(ctx, deadline)
 		if err != nil {
@@ -94,7 +106,7 @@ func (e *exchange) overTCP(ctx context.Context, deadline time.Time) (response, e
 	defer context.AfterFunc(ctx, func() { _ = tcp.Close() })()
 
 	// Lima's vz driver cuts even a TCP response to the advertised size.
-	query, err := appendQuery(nil, randomID(), e.question, dns.MaxMsgSize)
+	query, err := e.newQuery(nil, dns.MaxMsgSize)
 	if err != nil {
 		return response{}, err
 	}
@@ -102,12 +114,12 @@ func (e *exchange) overTCP(ctx context.Context, deadline time.Time) (response, e
 	if _, err := conn.Write(query); err != nil {
 		return response{}, err
 	}
-	packet, err := conn.ReadMsgHeader(nil)
+	m, err := conn.ReadMsg()
 	if err != nil {
 		return response{}, err
 	}
-	if !isResponseTo(query, packet) {
+	if !e.isAnsweredBy(m) {
 		return response{}, fmt.Errorf("the response is not for %q", e.question.name)
 	}
-	return readResponse(e.question, query, packet)
+	return readResponse(e.question, m)
 }

@@ -25,26 +25,26 @@ type limiter struct {
 	domains [4096]atomic.Int32
 }
 
-// A place is one lookup's share of a limiter.
-type place struct {
+// A slot is one lookup's share of a limiter.
+type slot struct {
 	total, domain *atomic.Int32
 }
 
-// enter takes a place for name, if there is one. It never waits.
-func (l *limiter) enter(name policy.Name) (place, bool) {
+// acquire takes a slot for name, if there is one. It never waits.
+func (l *limiter) acquire(name policy.Name) (slot, bool) {
 	domain := string(name)
 	if last := strings.LastIndexByte(domain, '.'); last >= 0 {
 		domain = domain[strings.LastIndexByte(domain[:last], '.')+1:]
 	}
-	p := place{&l.total, &l.domains[maphash.String(domainSeed, domain)%uint64(len(l.domains))]}
+	p := slot{&l.total, &l.domains[maphash.String(domainSeed, domain)%uint64(len(l.domains))]}
 	if total, same := p.total.Add(1), p.domain.Add(1); total > maxWaiting || same > maxWaitingPerDomain {
-		p.leave()
-		return place{}, false
+		p.release()
+		return slot{}, false
 	}
 	return p, true
 }
 
-func (p place) leave() {
+func (p slot) release() {
 	p.total.Add(-1)
 	p.domain.Add(-1)
 }

@@ -30,12 +30,12 @@ type question struct {
 	qtype uint16
 }
 
-// A pending lookup has to wait for upstream or the kernel. It holds a place in
+// A pending lookup has to wait for upstream or the kernel. It holds a slot in
 // a limiter until finish is called.
 type pending struct {
 	request
 	cached Answer // empty if upstream has to be asked
-	place  place
+	slot   slot
 }
 
 // begin takes a request as far as it can go without waiting. It returns either
@@ -61,18 +61,18 @@ func (r *Resolver) begin(req *request, now time.Time) (Answer, *pending) {
 	limit := &r.fetching
 	cached, ok := r.known(req.question, now)
 	if ok {
-		a, outcome := screen(p, req.question, verdict, cached)
+		a, outcome := filter(p, req.question, verdict, cached)
 		if len(a.Addrs) == 0 || r.admitter.Renew(req.name, a.Addrs) {
 			r.record(req, outcome)
 			return a, nil
 		}
 		limit = &r.admitting
 	}
-	place, ok := limit.enter(req.name)
+	slot, ok := limit.acquire(req.name)
 	if !ok {
 		return r.fail(req, reasonBusy), nil
 	}
-	return Answer{}, &pending{request: req.detach(), cached: cached, place: place}
+	return Answer{}, &pending{request: req.detach(), cached: cached, slot: slot}
 }
 
 // known returns the answer to q from Config.Hosts or the cache.
@@ -89,7 +89,7 @@ func (r *Resolver) known(q question, now time.Time) (a Answer, ok bool) {
 
 // finish does the waiting that begin left.
 func (r *Resolver) finish(ctx context.Context, l *pending) Answer {
-	defer l.place.leave()
+	defer l.slot.release()
 	a := l.cached
 	if a.len() == 0 {
 		var err error
@@ -110,7 +110,7 @@ func (r *Resolver) admit(req *request, found Answer) Answer {
 		if !verdict.Allowed {
 			return r.refuse(req, verdict.Reason)
 		}
-		a, outcome := screen(p, req.question, verdict, found)
+		a, outcome := filter(p, req.question, verdict, found)
 		ok := len(a.Addrs) == 0 || r.admitter.Renew(req.name, a.Addrs)
 		if !ok {
 			var err error
@@ -130,10 +130,10 @@ func (r *Resolver) admit(req *request, found Answer) Answer {
 	}
 }
 
-// screen turns upstream's answer for an allowed name into the client's, without
+// filter turns upstream's answer for an allowed name into the client's, without
 // the addresses that p doesn't admit. If that leaves none, the lookup counts as
 // blocked, but gets an empty NOERROR: the other family may still be usable.
-func screen(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Answer, Lookup) {
+func filter(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Answer, Lookup) {
 	a.TTL = min(a.TTL, maxClientTTL)
 	if q.qtype == dns.TypeCNAME {
 		// A stub that cached the alias would ask for its target next time.

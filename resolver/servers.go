@@ -22,8 +22,8 @@ const (
 	pollTime = 100 * time.Millisecond
 	// fallbackTime is how long a fallback server is asked first.
 	fallbackTime = time.Minute
-	// maxChases bounds the queries for CNAME targets in one lookup.
-	maxChases = 8
+	// maxAliasQueries bounds the queries for CNAME targets in one lookup.
+	maxAliasQueries = 8
 )
 
 var (
@@ -49,7 +49,7 @@ func (u *servers) Resolve(ctx context.Context, name policy.Name, qtype uint16) (
 	q := question{name, qtype}
 	deadline := time.Now().Add(lookupTimeout)
 	ttl := uint32(maxCacheTTL)
-	for range 1 + maxChases {
+	for range 1 + maxAliasQueries {
 		resp, err := u.ask(ctx, q, deadline)
 		if err != nil {
 			return Answer{}, err

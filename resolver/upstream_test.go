@@ -297,7 +297,7 @@ func TestFloodOfOneDomainLeavesRoom(t *testing.T) {
 	r.want("cached.a.test", dns.TypeA, resolved)
 
 	for _, l := range waiting {
-		l.place.leave()
+		l.slot.release()
 	}
 	r.want("new.a.test", dns.TypeA, resolved)
 }

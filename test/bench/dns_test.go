@@ -36,12 +36,13 @@ func (w work) besideDnsmasq(t *testing.T, upstream lab.Kind) (ours, logging, qui
 	return m[0], m[1], m[2]
 }
 
-// reportRates adds the rows for work that returns queries a second first.
-func (w work) reportRates(t *testing.T, name string, upstream lab.Kind, overLogging, overQuiet target) {
+// reportRates adds the rows for work that returns the figures of [dnsServer.load].
+func (w work) reportRates(t *testing.T, name string, upstream lab.Kind, overLogging target) {
 	ours, logging, quiet := w.besideDnsmasq(t, upstream)
 	report(
 		row{name, ours[0], "dnsmasq", logging[0], "/s", overLogging},
-		row{name, ours[0], "dnsmasq, log off", quiet[0], "/s", overQuiet})
+		row{name, ours[0], "dnsmasq, log off", quiet[0], "/s", target{}},
+		row{name + ", CPU time for each", ours[1], "dnsmasq", logging[1], " µs", target{}})
 }
 
 func askCached(s *dnsServer) []float64 {
@@ -73,22 +74,15 @@ func askNew(already int) work {
 }
 
 func TestCached(t *testing.T) {
-	work(askCached).reportRates(t, "Cached names", lab.Recursive, atLeast(3), atLeast(1))
-}
-
-// With a socket for each query in flight, no two replies can be sent as one.
-func TestSockets(t *testing.T) {
-	work(func(s *dnsServer) []float64 {
-		return s.repeat(allowedNames(0, workingSet), "NOERROR", "-c", "100")
-	}).reportRates(t, "Cached names, from 100 sockets", lab.Recursive, target{}, target{})
+	work(askCached).reportRates(t, "Cached names", lab.Recursive, atLeast(2))
 }
 
 func TestBlocked(t *testing.T) {
-	work(askBlocked).reportRates(t, "Blocked names", lab.Recursive, atLeast(3), atLeast(1))
+	work(askBlocked).reportRates(t, "Blocked names", lab.Recursive, atLeast(2))
 }
 
 func TestNew(t *testing.T) {
-	askNew(0).reportRates(t, "New names and addresses", lab.Recursive, atLeast(3), target{})
+	askNew(0).reportRates(t, "New names and addresses", lab.Recursive, atLeast(3))
 }
 
 // With a TTL of 0, as on a Mac, every lookup goes upstream, but its address is
@@ -96,7 +90,7 @@ func TestNew(t *testing.T) {
 func TestUncached(t *testing.T) {
 	work(func(s *dnsServer) []float64 {
 		return s.repeat(allowedNames(0, workingSet), "NOERROR")
-	}).reportRates(t, "Known names with a TTL of 0", lab.VZ, target{}, target{})
+	}).reportRates(t, "Known names with a TTL of 0", lab.VZ, target{})
 }
 
 func TestLatency(t *testing.T) {

@@ -140,12 +140,13 @@ func (s *dnsServer) dnsperf(names []string, rcode string, args ...string) string
 	return out
 }
 
-// load keeps 100 queries in flight. It returns the queries a second, and the
-// server's CPU time for each in microseconds.
+// load keeps 100 queries in flight from 100 sockets, since programs don't share
+// one. It returns the queries a second, and the server's CPU time for each in
+// microseconds.
 func (s *dnsServer) load(names []string, rcode string, args ...string) []float64 {
 	s.t.Helper()
 	before := cpuTime(s.t, s.pid)
-	out := s.dnsperf(names, rcode, append(args, "-q", "100")...)
+	out := s.dnsperf(names, rcode, append(args, "-q", "100", "-c", "100")...)
 	used := cpuTime(s.t, s.pid) - before
 	return []float64{number(s.t, out, "Queries per second:"), used.Seconds() * 1e6 / number(s.t, out, "Queries sent:")}
 }

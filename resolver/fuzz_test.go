@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,8 +22,16 @@ var cachedAnswers = map[question][]string{
 	{"many.a.test", dns.TypeA}:    manyAddresses(100),
 }
 
-// FuzzQuery checks that any packet gets a well-formed reply, and that both
-// codecs give the same record and the same bytes for those that both take.
+func unpack(packet []byte) *dns.Msg {
+	m := new(dns.Msg)
+	if m.Unpack(packet) != nil {
+		return nil
+	}
+	return m
+}
+
+// FuzzQuery checks that any packet gets a reply that miekg/dns would write too,
+// and that both readers give the same record and the same bytes for those that both take.
 func FuzzQuery(f *testing.F) {
 	long := strings.Repeat(strings.Repeat("x", 61)+".", 4)
 	questions := []question{{"b.test", dns.TypeA}, {"new.a.test", dns.TypeA}, {"localhost", dns.TypeAAAA}, {"a.test", dns.TypeHTTPS},
@@ -31,7 +40,7 @@ func FuzzQuery(f *testing.F) {
 	r := New(Config{Admitter: w, Recorder: w, Now: w.now})
 	r.SetPolicy(compile(allowA))
 	for q, records := range cachedAnswers {
-		resp := must(readGeneralResponse(q, must(replyTo(query(string(q.name), q.qtype), records...).Pack())))
+		resp := must(readResponse(q, unpack(must(replyTo(query(string(q.name), q.qtype), records...).Pack()))))
 		r.upstream.Load().cache.put(q, resp.Answer, w.now())
 		questions = append(questions, q)
 	}
@@ -65,12 +74,15 @@ func FuzzQuery(f *testing.F) {
 		if err := reply.Unpack(got); err != nil || !reply.Response || reply.Id != be.Uint16(packet) || len(got) > chosen.maxReply() {
 			t.Fatalf("reply %x: %v", got, err)
 		}
+		if reply.Compress = true; !bytes.Equal(must(reply.Pack()), got) {
+			t.Fatalf("reply %x is not what miekg/dns writes for %v", got, &reply)
+		}
 		if chosen.invalid != 0 {
 			return
 		}
 		// An upstream query is a plain one for the very name that was judged.
 		var sent request
-		if !sent.read(must(appendQuery(nil, 1, chosen.question, maxUDPSize))) || sent.question != chosen.question {
+		if !sent.read(must((&exchange{question: chosen.question}).newQuery(nil, maxUDPSize))) || sent.question != chosen.question {
 			t.Fatalf("%+v went upstream as %+v", chosen.question, sent.question)
 		}
 		if len(gotRecord) != 1 || !chosen.name.Under("a.test") && !chosen.name.Under("localhost") && !chosen.name.Under("arpa") && len(reply.Answer) > 0 {
@@ -79,7 +91,7 @@ func FuzzQuery(f *testing.F) {
 	})
 }
 
-// FuzzResponse checks that both codecs read the same from upstream's responses.
+// FuzzResponse checks that only records of the type asked for come of a response.
 func FuzzResponse(f *testing.F) {
 	for _, records := range [][]string{
 		{}, {address}, {address, address, "@ 4000000000 A 10.0.0.1"}, {"@ 5 AAAA 2001:db8::1", "@ 3 AAAA ::ffff:10.0.0.1"},
@@ -93,18 +105,14 @@ func FuzzResponse(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, packet []byte, qtype uint16) {
-		if len(packet) < 2 {
+		m := unpack(packet)
+		if m == nil {
 			return
 		}
-		q := question{"a.test", qtype}
-		sent := must(appendQuery(nil, be.Uint16(packet), q, maxUDPSize))
-		if !isResponseTo(sent, packet) {
-			return
-		}
-		got, gotErr := readResponse(q, sent, packet)
-		want, wantErr := readGeneralResponse(q, packet)
-		if !reflect.DeepEqual(got, want) || (gotErr == nil) != (wantErr == nil) {
-			t.Fatalf("plain:   %+v, %v\ngeneral: %+v, %v", got, gotErr, want, wantErr)
+		got, err := readResponse(question{"a.test", qtype}, m)
+		wrongFamily := func(a netip.Addr) bool { return a.BitLen() != 8*addrSize(qtype) }
+		if err == nil && (got.TTL > maxCacheTTL || got.len() > len(m.Answer) || slices.ContainsFunc(got.Addrs, wrongFamily) || len(got.Data) > 0 && addrSize(qtype) != 0) {
+			t.Fatalf("got %+v from %v", got, m)
 		}
 	})
 }
@@ -114,15 +122,6 @@ func TestCommonMessagesArePlain(t *testing.T) {
 	for _, m := range []*dns.Msg{query("A.test", dns.TypeA), query("a.test", dns.TypeAAAA).SetEdns0(1200, true)} {
 		if !new(request).readPlain(must(m.Pack())) {
 			t.Errorf("not plain: %v", m)
-		}
-	}
-	for _, compress := range []bool{false, true} {
-		m := query("a.test", dns.TypeA)
-		reply := replyTo(m, address, "@ A 198.51.100.2")
-		reply.Compress = compress
-		a, ok := readPlainResponse(must(reply.Pack()), m.Len())
-		if !ok || a.TTL != 60 || len(a.Addrs) != 2 || a.Addrs[1] != netip.MustParseAddr("198.51.100.2") {
-			t.Errorf("got %+v, %v for %v", a, ok, reply)
 		}
 	}
 }
