@@ -62,8 +62,8 @@ func (f *Firewall) Admit(name policy.Name, addrs []netip.Addr) (ok bool, err err
 func (f *Firewall) apply(changes []ledger.Change) error {
 	added, deleted := contents{}, contents{}
 	for _, c := range changes {
-		added.addMissing(c.Addr, c.To, c.From)
-		deleted.addMissing(c.Addr, c.From, c.To)
+		f.layout.addMissing(added, c.Addr, c.To, c.From)
+		f.layout.addMissing(deleted, c.Addr, c.From, c.To)
 	}
 	err := f.withConn(func(c *nft.Conn) error {
 		// A long list takes several transactions. In this order, none of them

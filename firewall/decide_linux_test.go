@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"net/netip"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -113,9 +114,16 @@ func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 func randomPolicy(r *rand.Rand) string {
 	lines := []string{pick(r, "", "locked"), pick(r, "", "", "", "", "learn")}
 	for range 2 + r.IntN(9) {
-		target := pick(r, "a.test", "a.test", "www.a.test", "b.test", "b.test", string(policy.Host),
+		target := pick(r, "a.test", "a.test", "www.a.test", "w*.a.test", "b.test", "b.test", string(policy.Host),
 			"198.51.100.1", "198.51.100.0/30", "10.9.0.0/16", "[2001:db8::1]", "[2001:db8::/126]")
-		lines = append(lines, pick(r, "allow ", "allow ", "allow ", "deny ")+target+pick(r, "", "", "", ":22", ":53", ":443", ":3478"))
+		lines = append(lines, pick(r, "allow ", "allow ", "allow ", "deny ")+target+pick(r, "", "", "", ":22", ":53", ":443", ":3478",
+			":20-443", ":3000-65535", ":3472-3487", ":256-4095"))
+	}
+	if r.IntN(4) == 0 {
+		start := pick(r, "allow a.test:", "allow b.test\ndeny b.test:")
+		for i := range longList {
+			lines = append(lines, start+strconv.Itoa(3478+2*i))
+		}
 	}
 	return strings.Join(lines, "\n") + "\n# seeded\n"
 }
@@ -128,7 +136,7 @@ func TestTheKernelFollowsDecide(t *testing.T) {
 		addrs = append(addrs, netip.MustParseAddr(s))
 	}
 	outcomes := map[outcome]int{}
-	for range 40 {
+	for range 60 {
 		text := randomPolicy(r)
 		file, err := policy.Parse([]byte(text))
 		w.must(err)
@@ -141,7 +149,7 @@ func TestTheKernelFollowsDecide(t *testing.T) {
 		for range 150 {
 			protocol, port := pick(r, policy.TCP, policy.TCP, policy.UDP, policy.UDP, policy.ICMP, policy.OtherProtocol), uint16(0)
 			if protocol == policy.TCP || protocol == policy.UDP {
-				port = pick[uint16](r, 22, 53, 80, 443, 3478)
+				port = pick[uint16](r, 22, 53, 80, 443, 444, 3478, 3488, 4096, 65535)
 			}
 			dest := netip.AddrPortFrom(pick(r, addrs...), port)
 			flow := w.flow(p, protocol, dest)

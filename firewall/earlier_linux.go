@@ -17,10 +17,9 @@ import (
 // survey learns which connections came from outside while no table of ours was
 // watching, so that they survive it. After a mere restart the table's own list
 // is kept: a fresh look could be fooled by a listener on an outbound connection's port.
-func (f *Firewall) survey(old nft.Outline) {
-	_, watched := old.Chains[chainArrive]
+func (f *Firewall) survey(old nft.Outline, restarted bool) {
 	var err error
-	if f.earlier == nil && watched {
+	if restarted {
 		err = f.recallEarlier(old)
 	} else {
 		f.earlier = contents{}

@@ -15,6 +15,8 @@ type Connection struct {
 	Dest    netip.AddrPort // with port 0 unless TCP or UDP
 	Allowed bool
 	Reason  policy.Reason
+	// Name is the latest name that gave the address, or "" if there is none or an address rule decided.
+	Name policy.Name
 }
 
 // reasonBypass explains the refusal of a packet that NAT should have brought to the service.
@@ -48,5 +50,6 @@ func (f *Firewall) explain(packet nft.Packet) {
 	case d.Allowed || d.Reason == policy.ServiceDNS:
 		c.Reason = reasonBypass
 	}
+	c.Name = f.ledger.NameFor(addr, d.Verdict)
 	f.report(c)
 }

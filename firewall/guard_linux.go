@@ -63,6 +63,9 @@ func (f *Firewall) inspect() error {
 	}
 	want := f.layout.contents(f.ledger, f.earlier)
 	for base, set := range f.layout.definitions() {
+		if set.Constant {
+			continue
+		}
 		got, err := f.reader.Keys(table.Name, set.Name)
 		if err != nil {
 			return err

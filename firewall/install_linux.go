@@ -3,6 +3,7 @@ package firewall
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,10 @@ import (
 
 	"github.com/limabean/limabean/firewall/internal/nft"
 )
+
+// slowInstall is how many rules and addresses take long enough to write that a
+// missing or damaged table is closed first.
+const slowInstall = 10_000
 
 // install builds a new generation of the table from f.policy, f.network and
 // the ledger, and switches to it in one transaction. Until that transaction,
@@ -56,7 +61,15 @@ func (f *Firewall) replace(c *nft.Conn) error {
 		return err
 	}
 	if f.layout == nil {
-		f.survey(old)
+		// After a mere restart the last generation is still in force.
+		_, watched := old.Chains[chainArrive]
+		restarted := f.earlier == nil && watched
+		if !restarted && f.policy.Len()+f.ledger.Len() > slowInstall {
+			if err := hold(c, old); err != nil {
+				return err
+			}
+		}
+		f.survey(old, restarted)
 	}
 	next := newLayout(lastGeneration(old)+1, f.policy, f.network)
 	chains := next.chains()
@@ -84,13 +97,26 @@ func (f *Firewall) replace(c *nft.Conn) error {
 // stage writes a generation's sets and regular chains, which no packet reaches yet.
 func (f *Firewall) stage(c *nft.Conn, l *layout, chains []*chain) error {
 	keys := l.contents(f.ledger, f.earlier)
+	maps.Copy(keys, l.constant)
+	l.constant = nil
 	c.AddTable(table)
 	ports := clientPorts()
 	if err := errors.Join(c.AddSet(ports, nil), c.AddKeys(ports, f.seedPorts)); err != nil {
 		return err
 	}
 	for base, set := range l.definitions() {
-		if err := errors.Join(c.Reserve(0), c.AddSet(set, nil), c.AddKeys(set, keys[base])); err != nil {
+		if set.Constant {
+			set.Size = uint32(len(keys[base])) // The kernel then never has to grow it.
+		}
+		if err := errors.Join(c.Reserve(0), c.AddSet(set, nil)); err != nil {
+			return err
+		}
+	}
+	if err := c.Drain(); err != nil {
+		return err
+	}
+	for base, keys := range keys {
+		if err := c.Insert(l.set(base), keys); err != nil {
 			return err
 		}
 	}
@@ -150,6 +176,18 @@ func discard(c *nft.Conn, old nft.Outline) error {
 		queue()
 	}
 	return c.Drain()
+}
+
+// hold adds chains that drop all that would leave, and lists them in old for
+// switchOver to delete. Unlike seal, it leaves what remains of the table in place.
+func hold(c *nft.Conn, old nft.Outline) error {
+	c.AddTable(table)
+	for _, ch := range sealedChains() {
+		ch.name = "hold_" + ch.name
+		ch.queue(c)
+		old.Chains[ch.name] = ch.hook
+	}
+	return c.Commit()
 }
 
 // seal replaces the table, whatever is in it, with one that drops all that would leave.

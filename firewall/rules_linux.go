@@ -208,8 +208,8 @@ func (l *layout) addressRules(c *chain, far Side, denied, allowed Word) {
 		if g.deny {
 			verdict = denied
 		}
-		if g.port {
-			c.rule(l.tcpOrUDP(), g.family.Prefix(far, g.bits, far).In(l.name(g.String())), verdict)
+		if g.portBits != 0 {
+			c.rule(l.tcpOrUDP(), g.family.Block(far, g.bits, g.portBits).In(l.name(g.String())), verdict)
 		} else {
 			c.rule(g.family.Prefix(far, g.bits).In(l.name(g.String())), verdict)
 		}
@@ -218,7 +218,12 @@ func (l *layout) addressRules(c *chain, far Side, denied, allowed Word) {
 
 func (l *layout) listed(c *chain, set string, far Side, verdict Word) {
 	for _, f := range Families {
-		c.rule(l.tcpOrUDP(), f.Addr(far, far).In(l.name(set+f.Digit)), verdict)
+		for i := range l.lists {
+			c.rule(f.Addr(far).In(l.name(listSet(set+f.Digit, i))), Service(far).In(l.name(listSet(setPorts, i))), verdict)
+		}
+		for _, bits := range portLengths {
+			c.rule(l.tcpOrUDP(), f.Block(far, f.Bits(), bits).In(l.name(blockSet(set+f.Digit, bits))), verdict)
+		}
 	}
 }
 

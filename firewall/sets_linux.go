@@ -21,8 +21,8 @@ import (
 // The sets. Those of addresses come in pairs, whose names end in 4 and 6.
 const (
 	setAdmitted   = "admitted"  // addresses open on every port
-	setExcepted   = "excepted"  // address . port, closed though admitted
-	setPorts      = "ports"     // address . port, named by a rule
+	setExcepted   = "excepted"  // address . port block, closed though admitted
+	setPorts      = "ports"     // address . port block, named by a rule
 	setEarlier    = "earlier"   // address . port . our port, of inbound connections older than the table
 	setListeners  = "listeners" // address . port of the service
 	setBridges    = "bridges"
@@ -50,38 +50,61 @@ type layout struct {
 	policy     *policy.Policy
 	network    Network
 	groups     []group
+	lists      [][]policy.PortRange // see longLists
+	// constant has the keys of the sets that follow from the policy alone, until they are written.
+	constant contents
 }
 
 // A group is the address rules of one kind and prefix length. Each is a hash
 // set, so rules may overlap and cost the same to load however many there are.
 type group struct {
-	deny, port bool
-	family     nft.Family
-	bits       int
-}
-
-func groupOf(r policy.Rule) group {
-	return group{r.Deny, r.Port != 0, nft.FamilyOf(r.Prefix.Addr()), r.Prefix.Bits()}
+	deny     bool
+	family   nft.Family
+	bits     int
+	portBits int // 0 for any port
 }
 
 func (g group) String() string {
-	verb, port := "allow", ""
+	verb := "allow"
 	if g.deny {
 		verb = "deny"
 	}
-	if g.port {
-		port = "_port"
+	name := fmt.Sprintf("%s%s_%d", verb, g.family.Digit, g.bits)
+	if g.portBits == 0 {
+		return name
 	}
-	return fmt.Sprintf("%s%s_%d%s", verb, g.family.Digit, g.bits, port)
+	return blockSet(name+"_port", g.portBits)
 }
 
 func newLayout(generation int, p *policy.Policy, n Network) *layout {
-	groups := map[group]bool{}
+	keys := map[group][][]byte{}
 	for _, r := range p.AddressRules() {
-		groups[groupOf(r)] = true
+		addr := r.Prefix.Addr()
+		g := group{deny: r.Deny, family: nft.FamilyOf(addr), bits: r.Prefix.Bits()}
+		if r.Port == 0 {
+			keys[g] = append(keys[g], nft.Key(addr))
+			continue
+		}
+		for _, b := range blocks(r.PortRange()) {
+			g.portBits = b.bits
+			keys[g] = append(keys[g], nft.Key(addr, b.first))
+		}
 	}
 	denyFirst := func(a, b group) int { return cmp.Compare(b.String(), a.String()) }
-	return &layout{generation, p, n, slices.SortedFunc(maps.Keys(groups), denyFirst)}
+	l := &layout{generation, p, n, slices.SortedFunc(maps.Keys(keys), denyFirst), longLists(p), contents{}}
+	for g, keys := range keys {
+		l.constant[g.String()] = keys
+	}
+	for i, list := range l.lists {
+		var ports [][]byte
+		for _, r := range list {
+			for port := int(r.First); port <= int(r.Last); port++ {
+				ports = append(ports, nft.ServiceKey(unix.IPPROTO_TCP, uint16(port)), nft.ServiceKey(unix.IPPROTO_UDP, uint16(port)))
+			}
+		}
+		l.constant[listSet(setPorts, i)] = ports
+	}
+	return l
 }
 
 func (l *layout) name(base string) string { return base + "_g" + strconv.Itoa(l.generation) }
@@ -107,16 +130,27 @@ func (l *layout) definitions() map[string]*nftables.Set {
 	define(setDiscovery, nftables.TypeICMP6Type, 0)
 	define(setTransports, nftables.TypeInetProto, 0)
 	for _, f := range nft.Families {
-		for base, ports := range map[string]int{setAdmitted: 0, setExcepted: 1, setPorts: 1, setListeners: 1, setEarlier: 2} {
+		for base, ports := range map[string]int{setAdmitted: 0, setListeners: 1, setEarlier: 2} {
 			define(base+f.Digit, f.Type, ports)
 		}
-	}
-	for _, g := range l.groups {
-		if g.port {
-			define(g.String(), g.family.Type, 1)
-		} else {
-			define(g.String(), g.family.Type, 0)
+		for i := range l.lists {
+			define(listSet(setPorts+f.Digit, i), f.Type, 0)
+			define(listSet(setExcepted+f.Digit, i), f.Type, 0)
 		}
+		for _, bits := range portLengths {
+			define(blockSet(setPorts+f.Digit, bits), f.Type, 1)
+			define(blockSet(setExcepted+f.Digit, bits), f.Type, 1)
+		}
+	}
+	// The kernel lets nobody change a constant set that a rule uses.
+	for _, g := range l.groups {
+		define(g.String(), g.family.Type, min(g.portBits, 1))
+		sets[g.String()].Constant = true
+	}
+	for i := range l.lists {
+		// With a port alone as its key this would be a bitmap, which takes quadratic time to fill.
+		define(listSet(setPorts, i), nftables.TypeInetProto, 1)
+		sets[listSet(setPorts, i)].Constant = true
 	}
 	return sets
 }
@@ -130,23 +164,15 @@ func (c contents) add(base string, addr netip.Addr, ports ...uint16) {
 }
 
 // addMissing adds the keys that an address has with the ports of have, and lacks with those of other.
-func (c contents) addMissing(addr netip.Addr, have, other policy.Ports) {
+func (l *layout) addMissing(c contents, addr netip.Addr, have, other policy.PortSet) {
 	if have.All && !other.All {
 		c.add(setAdmitted, addr)
 	}
-	for _, port := range have.Named {
-		if !slices.Contains(other.Named, port) {
-			c.add(setPorts, addr, port)
-		}
-	}
-	for _, port := range have.Except {
-		if !slices.Contains(other.Except, port) {
-			c.add(setExcepted, addr, port)
-		}
-	}
+	l.addPorts(c, setPorts, addr, have.Named, other.Named)
+	l.addPorts(c, setExcepted, addr, have.Except, other.Except)
 }
 
-// contents returns what the generation's sets should hold.
+// contents returns what the generation's sets should hold, but for the constant ones.
 func (l *layout) contents(admitted *ledger.Ledger, earlier contents) contents {
 	c := contents{
 		setTransports: {{unix.IPPROTO_TCP}, {unix.IPPROTO_UDP}},
@@ -167,16 +193,8 @@ func (l *layout) contents(admitted *ledger.Ledger, earlier contents) contents {
 		c.add(setListeners, addr, DNSPort)
 		c.add(setListeners, addr, CheckPort)
 	}
-	for _, r := range l.policy.AddressRules() {
-		key := nft.Key(r.Prefix.Addr())
-		if r.Port != 0 {
-			key = nft.Key(r.Prefix.Addr(), r.Port)
-		}
-		base := groupOf(r).String()
-		c[base] = append(c[base], key)
-	}
 	for addr, ports := range admitted.All() {
-		c.addMissing(addr, ports, policy.Ports{})
+		l.addMissing(c, addr, ports, policy.PortSet{})
 	}
 	return c
 }

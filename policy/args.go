@@ -17,19 +17,27 @@ type Args struct {
 
 // ParseArgs reads domains, addresses, presets and URLs, several of which may
 // share an argument if commas separate them. An argument that names nothing is
-// an error, so that an unset shell variable can't leave a VM open.
+// an error, so that an unset shell variable can't leave a VM open. The error
+// names every bad item, up to a limit.
 func ParseArgs(args ...string) (Args, error) {
 	r := argsReader{seen: map[Target]bool{}}
+	var bad faults
 	for _, arg := range args {
 		items := splitList(arg)
 		if len(items) == 0 {
-			return Args{}, errors.New("an empty argument names nothing: give a domain, an address or a preset")
+			bad = append(bad, errors.New("an empty argument names nothing: give a domain, an address or a preset"))
 		}
 		for _, item := range items {
+			if bad.full() {
+				break
+			}
 			if err := r.read(item); err != nil {
-				return Args{}, err
+				bad = append(bad, err)
 			}
 		}
+	}
+	if err := bad.err(); err != nil {
+		return Args{}, err
 	}
 	return r.Args, nil
 }
@@ -109,10 +117,14 @@ func ParseDestination(s string) (Target, error) {
 	if err != nil {
 		return Target{}, err
 	}
-	if t.Prefix.IsValid() && !t.Prefix.IsSingleIP() {
+	switch {
+	case t.Prefix.IsValid() && !t.Prefix.IsSingleIP():
 		return Target{}, fmt.Errorf("%s is a range: give one address in it", t.Prefix)
-	}
-	if t.Port == 0 {
+	case t.IsPattern():
+		return Target{}, fmt.Errorf("%s has a wildcard: give one name that it matches", t.Name)
+	case t.LastPort != 0:
+		return Target{}, fmt.Errorf("%s has a range of ports: give one port in it", t)
+	case t.Port == 0:
 		t.Port = schemePorts[scheme]
 	}
 	return t, nil

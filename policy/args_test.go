@@ -10,7 +10,11 @@ import (
 func TestParseArgs(t *testing.T) {
 	for _, c := range []struct{ arg, targets, note string }{
 		{"Go, a.com,,go,go.dev,", "go.dev golang.org a.com", ""},
-		{"10.0.0.0/8,10.0.0.0/8:22,[::1/128]:80,2001:db8::/32", "10.0.0.0/8 10.0.0.0/8:22 [::1]:80 2001:db8::/32", ""},
+		{"10.0.0.0/8,10.0.0.0/8:22,[fd::1/128]:80,2001:db8::/32", "10.0.0.0/8 10.0.0.0/8:22 [fd::1]:80 2001:db8::/32", ""},
+		{"127.0.0.1:3002", "127.0.0.1:3002", "for the host's localhost, write host.lima.internal:3002"},
+		{"[::1]:80,0.0.0.0:80,app.localhost:80", "[::1]:80 0.0.0.0:80 app.localhost:80", "write host.lima.internal:80"},
+		{".a.com,**.b.com,Web*.c.com:8000-8099", "a.com b.com web*.c.com:8000-8099", ""},
+		{"results*.blob.core.windows.net:443", "results*.blob.core.windows.net:443", "anyone can register a name that matches"},
 		{"HTTPS://me:secret@A.com/x", "a.com", "took the URL as its host, a.com"},
 		{"https://a.com/docs,node", "a.com nodejs.org", "URL"},
 		{"https://a.com/?next=b.com,c.com", "a.com", "URL"},
@@ -39,7 +43,8 @@ func TestParseArgsRefuses(t *testing.T) {
 	for arg, want := range map[string]string{
 		"": "empty", " , ": "empty", "go,pyhton": `did you mean "python"?`, "http://go/link": "is a preset",
 		"10.0.0.0/88": "not a valid address", "10.0.0.1/8": "ambiguous", "a.com:80,443": "not a valid address",
-		"file:///etc/hosts": "no host", "https://me:secret@a.com:x/": "bad port", `https://a.com\@b.com/`: "backslash",
+		"pyhton,a.com,b.com:0": "2 errors:\n  \"pyhton\" is not",
+		"file:///etc/hosts":    "no host", "https://me:secret@a.com:x/": "bad port", `https://a.com\@b.com/`: "backslash",
 	} {
 		if args, err := ParseArgs(arg); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(err.Error(), "secret") || args.Targets != nil {
 			t.Errorf("ParseArgs(%q) = %v, %v; want %q", arg, args.Targets, err, want)
@@ -56,8 +61,10 @@ func TestParseDestination(t *testing.T) {
 			t.Errorf("ParseDestination(%q) = %s, %v", in, got, err)
 		}
 	}
-	if _, err := ParseDestination("10.0.0.0/8"); err == nil {
-		t.Error("a range was taken as a destination")
+	for _, many := range []string{"10.0.0.0/8", "a.com:80-90", "web*.a.com"} {
+		if _, err := ParseDestination(many); err == nil {
+			t.Errorf("%s was taken as one destination", many)
+		}
 	}
 }
 

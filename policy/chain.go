@@ -1,9 +1,6 @@
 package policy
 
-import (
-	"net/netip"
-	"slices"
-)
+import "net/netip"
 
 // node holds the rules for exactly one name or prefix.
 type node struct {
@@ -11,10 +8,7 @@ type node struct {
 	ports       *portRules
 }
 
-type portRules struct {
-	allow, deny map[uint16]*Rule
-	order       []uint16 // the keys of allow, as the file has them
-}
+type portRules struct{ allow, deny portIndex }
 
 func (n node) with(r *Rule) node {
 	if r.Port != 0 && n.ports == nil {
@@ -26,20 +20,19 @@ func (n node) with(r *Rule) node {
 	case r.Port == 0:
 		n.allow = r
 	case r.Deny:
-		n.ports.deny = withPort(n.ports.deny, r)
+		n.ports.deny.add(r)
 	default:
-		n.ports.allow = withPort(n.ports.allow, r)
-		n.ports.order = append(n.ports.order, r.Port)
+		n.ports.allow.add(r)
 	}
 	return n
 }
 
-func withPort(rules map[uint16]*Rule, r *Rule) map[uint16]*Rule {
-	if rules == nil {
-		rules = map[uint16]*Rule{}
+// finish must be called after the last call of with.
+func (n node) finish() {
+	if n.ports != nil {
+		n.ports.allow.finish()
+		n.ports.deny.finish()
 	}
-	rules[r.Port] = r
-	return rules
 }
 
 // chain is the nodes that cover one name or address, most specific first.
@@ -56,6 +49,11 @@ func (p *Policy) nameChain(buf *chainBuffer, n Name) chain {
 		}
 		if n == Host && p.mode == Allowlist {
 			break // A parent domain's rules don't open the host.
+		}
+		for _, pattern := range p.patterns[domain.parent()] {
+			if domain.matchedBy(pattern) {
+				c = append(c, p.names[pattern])
+			}
 		}
 	}
 	return c
@@ -80,8 +78,10 @@ func (c chain) denial(port uint16) *Rule {
 		if n.deny != nil {
 			return n.deny
 		}
-		if n.ports != nil && n.ports.deny[port] != nil {
-			return n.ports.deny[port]
+		if n.ports != nil {
+			if r := n.ports.deny.find(port).rule; r != nil {
+				return r
+			}
 		}
 	}
 	return nil
@@ -99,17 +99,13 @@ func (c chain) decide(port uint16) Verdict {
 			clock = true // A wider rule of the file's, if there is one, explains it better.
 		case n.allow != nil:
 			return listed(n.allow)
-		case n.ports == nil || len(n.ports.order) == 0:
+		case n.ports == nil || len(n.ports.allow.spans) == 0:
 		case port == 0:
-			for _, named := range n.ports.order {
-				r := c.denial(named)
-				if r == nil {
-					return listed(n.ports.allow[named])
-				}
-				v = Verdict{Reason: Denied, Rule: r}
+			if v = c.decideAny(n.ports.allow.spans); v.Allowed {
+				return v
 			}
-		case n.ports.allow[port] != nil:
-			return listed(n.ports.allow[port])
+		case n.ports.allow.find(port).rule != nil:
+			return listed(n.ports.allow.find(port).rule)
 		default:
 			v.Reason = PortNotAllowed
 		}
@@ -120,37 +116,41 @@ func (c chain) decide(port uint16) Verdict {
 	return v
 }
 
+// decideAny allows the first span that has a port which c doesn't deny.
+func (c chain) decideAny(allowed []span) (v Verdict) {
+	for _, s := range allowed {
+		for port := int(s.First); port <= int(s.Last); port = int(v.Rule.PortRange().Last) + 1 {
+			if v = (Verdict{Reason: Denied, Rule: c.denial(uint16(port))}); v.Rule == nil {
+				return listed(s.rule)
+			}
+		}
+	}
+	return v
+}
+
 func listed(r *Rule) Verdict {
 	return Verdict{Allowed: true, Reason: Listed, Rule: r}
 }
 
 // ports returns what the allow rules of c open, less what the deny rules of
 // denies close.
-func (c chain) ports(denies chain) Ports {
-	var ports Ports
+func (c chain) ports(denies chain) (set PortSet) {
 	if denies.denial(0) != nil {
-		return ports
+		return set
 	}
 	for _, n := range c {
-		ports.All = ports.All || n.allow != nil
-		if n.ports == nil {
-			continue
-		}
-		for _, port := range n.ports.order {
-			if denies.denial(port) == nil {
-				ports.Named = append(ports.Named, port)
-			}
+		if set.All = set.All || n.allow != nil; n.ports != nil {
+			set.Named = merge(set.Named, n.ports.allow.ranges)
 		}
 	}
+	var denied []PortRange
 	for _, n := range denies {
-		if ports.All && n.ports != nil {
-			for port := range n.ports.deny {
-				ports.Except = append(ports.Except, port)
-			}
+		if n.ports != nil {
+			denied = merge(denied, n.ports.deny.ranges)
 		}
 	}
-	slices.Sort(ports.Named)
-	slices.Sort(ports.Except)
-	ports.Named, ports.Except = slices.Compact(ports.Named), slices.Compact(ports.Except)
-	return ports
+	if set.Named = subtract(set.Named, denied); set.All {
+		set.Except = denied
+	}
+	return set
 }

@@ -67,15 +67,16 @@ func (p *Policy) Decide(f Flow) Decision {
 		f.Addr, f.Name = p.host[0].Addr(), "" // The guest has this name in /etc/hosts.
 	}
 	switch {
-	case f.Gateway && (f.Addr.IsLoopback() || f.Addr.IsUnspecified()):
-		return refuse(ReservedAddress) // A dial would reach the host's loopback.
+	case f.Gateway && f.Addr.IsValid() && p.classify(f.Addr) == ReservedAddress:
+		// A dial would reach the host's loopback, or its cloud's metadata service.
+		return refuse(ReservedAddress)
 	case f.Addr.IsLoopback(), !f.Addr.IsValid() && f.Name.Under("localhost"):
 		return Decision{Verdict: Verdict{Allowed: true, Reason: Loopback}}
 	case f.Port == dnsPort:
 		return refuse(ServiceDNS)
 	case !f.Addr.IsValid():
 		return p.decideName(f)
-	case f.Gateway && (f.OwnAddr || within(p.host, f.Addr)):
+	case f.Gateway && (f.OwnAddr || p.IsHost(f.Addr)):
 		if v := p.AsAllowlist().addressVerdict(f); v.Rule != nil {
 			return Decision{Verdict: v}
 		}
@@ -116,7 +117,7 @@ func (p *Policy) decideName(f Flow) Decision {
 	if !v.Allowed || p.mode != Allowlist || !f.CheckNames {
 		return Decision{Verdict: v}
 	}
-	f.Admission = p.Ports(f.Name).Admission(f.Port)
+	f.Admission = p.NamePorts(f.Name).Admission(f.Port)
 	return checked(f, v)
 }
 

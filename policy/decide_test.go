@@ -44,6 +44,7 @@ func TestDecide(t *testing.T) {
 		{"open", Flow{Addr: own, Port: 8080, Gateway: true, OwnAddr: true}, blocked, HostAddress},
 		{"allow 0.0.0.0/0", Flow{Addr: at("127.0.0.1"), Port: 8080, Gateway: true}, blocked, ReservedAddress},
 		{"open", Flow{Addr: at("0.0.0.0"), Port: 8080, Gateway: true}, blocked, ReservedAddress},
+		{"open", Flow{Addr: at("169.254.169.254"), Port: 80, Gateway: true}, blocked, ReservedAddress},
 		{rules + "learn", Flow{Addr: host, Port: 8080, Gateway: true}, allowed, Listed},
 		{rules + "learn", Flow{Name: Host, Port: 22, Gateway: true}, blocked, HostAddress},
 		{rules, Flow{Addr: own, Port: 80, Admission: AdmittedAnyPort, Gateway: true, OwnAddr: true}, blocked, HostAddress},

@@ -35,6 +35,8 @@ func TestEdits(t *testing.T) {
 		{"allow ends offline", "offline\n", add("allow a.com"), "allow a.com\n"},
 		{"allow waits while learning", "learn\n", add("allow a.com"), "learn\nallow a.com\n"},
 		{"deny leaves offline", "offline\n", add("deny a.com"), "offline\ndeny a.com\n"},
+		{"a temporary deny leaves the allow", "allow a.com\n", add("deny a.com" + soon), "allow a.com\ndeny a.com" + soon + "\n"},
+		{"ranges and patterns", "allow a.com:80\n", add("allow a.com:80-90\nallow w*.b.com"), "allow a.com:80\nallow a.com:80-90\nallow w*.b.com\n"},
 		{"for ever stays", "allow a.com\n", add("allow a.com" + soon), "allow a.com\n"},
 		{"a limit is replaced", "allow a.com" + later + " # demo\n", add("allow a.com" + soon), "allow a.com" + soon + " # demo\n"},
 		{"a limit is lifted", "allow a.com" + soon + "\n", add("allow a.com"), "allow a.com\n"},
@@ -65,6 +67,7 @@ func TestAddRefusesWhatIsNoRule(t *testing.T) {
 		{}, {Target: Target{Name: "b.com\nlearn"}}, {Target: Target{Name: "b.com #"}}, {Target: Target{Name: "github"}},
 		{Target: Target{Name: "B.com"}}, {Target: Target{Name: "co.uk"}}, {Target: Target{Name: "10.0.0.1"}},
 		{Target: Target{Prefix: netip.MustParsePrefix("10.0.0.1/8")}}, {Target: Target{Name: "b.com", Prefix: gateway}},
+		{Target: Target{Name: "b.com", LastPort: 5}}, {Target: Target{Name: "b.com", Port: 5, LastPort: 5}}, {Target: Target{Name: "*.b.com"}},
 		{Target: good.Target, Deny: true, Until: today.AddDate(9000, 0, 0)},
 	} {
 		f := New()

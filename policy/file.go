@@ -21,6 +21,9 @@ import (
 const (
 	MaxSize  = 16 << 20
 	MaxRules = 200_000
+
+	maxPatterns   = 1_000  // A lookup tries each pattern under the name's domains.
+	maxPortRanges = 10_000 // A range takes up to 104 elements in the kernel.
 )
 
 var errTooLarge = fmt.Errorf("the policy is larger than the limit of %d MiB", MaxSize>>20)
@@ -53,7 +56,8 @@ func New() *File {
 }
 
 // Parse reads a policy file. One bad line refuses all of it, with an error that
-// gives the line's number and the likely fix. A blank file is refused too.
+// gives each bad line's number and likely fix, up to a limit, on a line of its
+// own. A blank file is refused too.
 func Parse(data []byte) (*File, error) {
 	if len(data) > MaxSize {
 		return nil, errTooLarge
@@ -166,6 +170,8 @@ func (f *File) Warnings() []string {
 			if w := r.Warning(); w != "" {
 				warnings = append(warnings, w)
 			}
+		case r.CheckRemote() != nil && r.Name == "":
+			warnings = append(warnings, fmt.Sprintf("%q blocks nothing: the VM's own loopback is always open, and the host's is %s", r, Host))
 		case f.Mode() != Allowlist && !r.holdsWhileOpen():
 			warnings = append(warnings, fmt.Sprintf("%q blocks nothing while the network is %s: closing one port of a name takes an allowlist", r, f.Mode()))
 		}

@@ -168,9 +168,13 @@ func parseText(text string) (*File, error) {
 	f := &File{text: text}
 	rules := make([]Rule, 0, min(strings.Count(text, "\n")+1, MaxRules))
 	firstLine := map[string]int{}
+	var bad faults
 	for n, line := range lines(text) {
 		keyword, more, err := parseLine(line, rules)
-		if rules = more; len(rules) > MaxRules {
+		if err == nil {
+			rules = more
+		}
+		if len(rules) > MaxRules {
 			err = fmt.Errorf("more than %d rules: a domain covers its subdomains, so list fewer and wider ones", MaxRules)
 		}
 		if err == nil && keyword != "" && firstLine[keyword] == 0 {
@@ -179,17 +183,43 @@ func parseText(text string) (*File, error) {
 			err = conflict(keyword, firstLine)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", n, err)
+			bad = append(bad, fmt.Errorf("line %d: %w", n, err))
 		}
+		if bad.full() || len(rules) > MaxRules {
+			break
+		}
+	}
+	if err := append(bad, costlyRules(rules)...).err(); err != nil {
+		return nil, err
 	}
 	f.allows = firstLine["allow"] != 0
 	f.setRules(rules)
 	return f, nil
 }
 
+// costlyRules checks the limits of the kinds of rule that cost more than others.
+func costlyRules(rules []Rule) (bad faults) {
+	patterns, ranges := 0, 0
+	for _, r := range rules {
+		if r.IsPattern() {
+			patterns++
+		}
+		if r.LastPort != 0 {
+			ranges++
+		}
+	}
+	if patterns > maxPatterns {
+		bad = append(bad, fmt.Errorf("more than %d rules have a wildcard inside a label", maxPatterns))
+	}
+	if ranges > maxPortRanges {
+		bad = append(bad, fmt.Errorf("more than %d rules have a range of ports", maxPortRanges))
+	}
+	return bad
+}
+
 func conflict(keyword string, firstLine map[string]int) error {
 	for _, pair := range conflicts {
-		if firstLine[pair[0]] == 0 || firstLine[pair[1]] == 0 {
+		if pair[0] != keyword && pair[1] != keyword || firstLine[pair[0]] == 0 || firstLine[pair[1]] == 0 {
 			continue
 		}
 		other := pair[0]

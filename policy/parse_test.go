@@ -35,27 +35,30 @@ func spellings(t testing.TB) map[string]string {
 	}
 	with := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanFile) }
 	return map[string]string{
-		"CRLF":             with("\n", "\r\n"),
-		"CR":               with("\n", "\r"),
-		"UTF-8 BOM":        "\uFEFF" + cleanFile,
-		"joined files":     with("locked", "\uFEFFlocked"),
-		"UTF-16LE":         utf16(xunicode.LittleEndian),
-		"UTF-16BE":         utf16(xunicode.BigEndian),
-		"Latin-1 comment":  with("comment", "caf\xe9"),
-		"upper case":       strings.ToUpper(cleanFile),
-		"lower case":       strings.ToLower(cleanFile),
-		"tabs":             with(" ", "\t \t", "\n", " \n\t"),
-		"no-break spaces":  with(" ", "\u00a0"),
-		"blank lines":      with("\n", "\n\n \n"),
-		"comments":         with("\n", "# why\n"),
-		"no last newline":  strings.TrimSpace(cleanFile),
-		"dot and wildcard": with("pypi.org", "*.pypi.org."),
-		"preset":           with("allow pypi.org\nallow pythonhosted.org", "allow Python"),
-		"international":    with("xn--bcher-kva", "BÜcher"),
-		"decomposed":       with("xn--bcher-kva", "bu\u0308cher"),
-		"addresses":        with("203.0.113.9", "[::ffff:203.0.113.9/128]", "[2001:db8::/32]", "2001:0DB8:0::/32"),
-		"time zone":        with("10:00:00Z", "11:00:00.25+01:00"),
-		"repeats":          cleanFile + cleanFile + "allow example.org until 2027-01-01T00:00:00Z\nallow pypi.org until 2030-01-01T00:00:00Z",
+		"CRLF":              with("\n", "\r\n"),
+		"CR":                with("\n", "\r"),
+		"UTF-8 BOM":         "\uFEFF" + cleanFile,
+		"joined files":      with("locked", "\uFEFFlocked"),
+		"UTF-16LE":          utf16(xunicode.LittleEndian),
+		"UTF-16BE":          utf16(xunicode.BigEndian),
+		"Latin-1 comment":   with("comment", "caf\xe9"),
+		"upper case":        strings.ToUpper(cleanFile),
+		"lower case":        strings.ToLower(cleanFile),
+		"tabs":              with(" ", "\t \t", "\n", " \n\t"),
+		"no-break spaces":   with(" ", "\u00a0"),
+		"blank lines":       with("\n", "\n\n \n"),
+		"comments":          with("\n", "# why\n"),
+		"no last newline":   strings.TrimSpace(cleanFile),
+		"dot and wildcard":  with("pypi.org", "*.pypi.org."),
+		"leading dot":       with("pypi.org", ".pypi.org"),
+		"two stars":         with("pypi.org", "**.pypi.org"),
+		"range of one port": with(":22", ":22-22"),
+		"preset":            with("allow pypi.org\nallow pythonhosted.org", "allow Python"),
+		"international":     with("xn--bcher-kva", "BÜcher"),
+		"decomposed":        with("xn--bcher-kva", "bu\u0308cher"),
+		"addresses":         with("203.0.113.9", "[::ffff:203.0.113.9/128]", "[2001:db8::/32]", "2001:0DB8:0::/32"),
+		"time zone":         with("10:00:00Z", "11:00:00.25+01:00"),
+		"repeats":           cleanFile + cleanFile + "allow example.org until 2027-01-01T00:00:00Z\nallow pypi.org until 2030-01-01T00:00:00Z",
 	}
 }
 
@@ -125,7 +128,16 @@ var badFiles = []struct{ text, want string }{
 	{"deny *.co.uk", "public suffix"},
 	{"allow *", "wildcard"},
 	{"allow api.*.com", "wildcard"},
-	{"allow .a.com", "write a.com"},
+	{"allow *.*.a.com", "wildcard"},
+	{"allow web*", "wildcard"},
+	{"allow ***.a.com", "wildcard"},
+	{"allow w[e]b*.a.com", "not a valid"},
+	{"allow bü*.a.com", "not a valid"},
+	{"allow -*.a.com", "hyphen"},
+	{"allow ..a.com", "a dot too many"},
+	{"allow **.co.uk", "public suffix"},
+	{"allow .com", "not a preset or a domain"},
+	{".a.com", `did you mean "allow a.com"?`},
 	{"allow .", "not a valid"},
 	{"allow a..com", "a dot too many"},
 	{"allow a.com b.com", `its own "allow" line`},
@@ -138,7 +150,10 @@ var badFiles = []struct{ text, want string }{
 	{"allow a.com:0", "bad port"},
 	{"allow a.com:", "bad port"},
 	{"allow a.com:65536", "bad port"},
-	{"allow a.com:80-90", "bad port"},
+	{"allow a.com:90-80", "bad port"},
+	{"allow a.com:0-80", "bad port"},
+	{"allow a.com:80-", "bad port"},
+	{"allow a.com:1-65536", "bad port"},
 	{"allow 203.0.113.256", "not a valid address"},
 	{"allow 010.0.0.1", "not a valid address"},
 	{"allow 10.0.0.0/33", "not a valid address"},
@@ -164,6 +179,31 @@ func TestErrorsNameTheCause(t *testing.T) {
 	for _, c := range badFiles {
 		if f, err := Parse([]byte(c.text)); f != nil || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("Parse(%q): %v; want %q", c.text, err, c.want)
+		}
+	}
+}
+
+func TestAllBadLinesAreNamedAtOnce(t *testing.T) {
+	_, err := Parse([]byte(strings.Repeat("allow a.com\nalow b.com\n", 10) + "open"))
+	lines := strings.Split(fmt.Sprint(err), "\n  ")
+	if len(lines) != 12 || lines[0] != "11 errors:" || !strings.HasPrefix(lines[10], "line 20: unknown") || !strings.HasPrefix(lines[11], `line 21: "open" contradicts`) {
+		t.Errorf("eleven bad lines: %v", err)
+	}
+	_, err = Parse([]byte(strings.Repeat("x\n", MaxSize/2)))
+	if text := fmt.Sprint(err); !strings.HasPrefix(text, "more than 20 errors") || strings.Count(text, "\n") != maxFaults {
+		t.Errorf("a file of bad lines: %.2000v", err)
+	}
+}
+
+func TestLimitsOfCostlyRules(t *testing.T) {
+	for format, limit := range map[string]int{"allow w%d*.a.com\n": maxPatterns, "allow a.com:%d-65535\n": maxPortRanges} {
+		var text []byte
+		for i := range limit {
+			text = fmt.Appendf(text, format, i+1)
+		}
+		parse(t, string(text))
+		if _, err := Parse(fmt.Appendf(text, format, limit+1)); !strings.Contains(fmt.Sprint(err), fmt.Sprint("more than ", limit)) {
+			t.Errorf("one %q too many: %v", format, err)
 		}
 	}
 }
@@ -234,6 +274,8 @@ func TestRead(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]int{
 		"allow github.io": 1, "allow cloudfront.net": 1, "allow amazonaws.com": 1, "allow compute.amazonaws.com": 1,
+		"allow a*.com": 1, "allow a*.github.io": 1, "allow a*.s3.amazonaws.com": 1, "allow a*.b.com": 0,
+		"allow 127.0.0.1:3002": 1, "deny ::1": 1, "allow 203.0.113.9:53": 1,
 		"allow 0.0.0.0/0": 1, "deny a.com:22": 1,
 		"allow me.github.io": 0, "deny github.io": 0, "allow b.com\ndeny a.com:22": 0, "deny 203.0.113.9:22": 0,
 	} {
@@ -264,7 +306,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := Parse(data)
 		if err != nil {
-			if strings.ContainsFunc(err.Error(), func(r rune) bool { return !unicode.IsPrint(r) }) {
+			if strings.ContainsFunc(err.Error(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 				t.Fatalf("unprintable error %q", err)
 			}
 			return

@@ -18,36 +18,47 @@ var clockRules = []Rule{
 
 // Policy is a File's meaning at one time. It is immutable, and so is all that
 // its methods return pointers to. The cost of a verdict follows the number of
-// labels or prefix lengths, not the number of rules.
+// labels, prefix lengths and patterns, not the number of rules.
 type Policy struct {
 	file   File // without its text
-	now    time.Time
 	mode   Mode
 	live   int
 	expiry time.Time
 	host   []netip.Prefix
 
 	names        map[Name]node
+	patterns     map[Name][]Name // the keys of names that are patterns, by their parent
 	prefixes     map[netip.Prefix]node
-	lengths      []int // of the keys of prefixes, longest first
-	addressRules []Rule
+	lengths      []int   // of the keys of prefixes, longest first
+	addressRules []*Rule // with those for Host
 	asAllowlist  func() *Policy
 }
 
 // At compiles the rules that have not expired at now. host holds the host's
 // addresses, which [Host] stands for and which no DNS answer can open.
 func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
-	p := &Policy{
-		file: *f, now: now, mode: f.Mode(),
-		names:    make(map[Name]node, len(f.rules)+len(clockRules)),
-		prefixes: map[netip.Prefix]node{},
+	return f.Without(func(r Rule) bool { return r.Expired(now) }, host...)
+}
+
+// Without is At for a caller that knows better than one clock which rules have
+// ended. It asks ended once about each temporary rule, before it returns.
+func (f *File) Without(ended func(Rule) bool, host ...netip.Prefix) *Policy {
+	skip := make([]bool, len(f.rules))
+	for i, r := range f.rules {
+		skip[i] = !r.Until.IsZero() && ended(r)
 	}
+	return f.compile(skip, host)
+}
+
+// compile indexes the rules but for those that skip marks.
+func (f *File) compile(skip []bool, host []netip.Prefix) *Policy {
+	p := &Policy{file: *f, mode: f.Mode(), names: map[Name]node{}, patterns: map[Name][]Name{}, prefixes: map[netip.Prefix]node{}}
 	p.file.text = ""
 	p.asAllowlist = sync.OnceValue(func() *Policy {
 		f := p.file
 		f.switches &= locked
 		f.allows = true
-		return f.At(p.now, p.host...)
+		return f.compile(skip, p.host)
 	})
 	for _, h := range host {
 		if h.Addr().Is4In6() {
@@ -64,7 +75,7 @@ func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 	}
 	for i := range f.rules {
 		r := &f.rules[i]
-		if r.Expired(now) {
+		if skip[i] {
 			continue
 		}
 		p.live++
@@ -74,6 +85,12 @@ func (f *File) At(now time.Time, host ...netip.Prefix) *Policy {
 		if p.mode == Allowlist || r.holdsWhileOpen() {
 			p.index(r)
 		}
+	}
+	for _, n := range p.names {
+		n.finish()
+	}
+	for _, n := range p.prefixes {
+		n.finish()
 	}
 	slices.Sort(p.lengths)
 	slices.Reverse(p.lengths)
@@ -90,25 +107,33 @@ func (p *Policy) AsAllowlist() *Policy {
 }
 
 func (p *Policy) index(r *Rule) {
-	if r.Name == "" {
-		p.indexPrefix(r.Prefix, r)
-		return
+	if r.Name != "" {
+		n, known := p.names[r.Name]
+		if p.names[r.Name] = n.with(r); !known && r.IsPattern() {
+			p.patterns[r.Name.parent()] = append(p.patterns[r.Name.parent()], r.Name)
+		}
 	}
-	p.names[r.Name] = p.names[r.Name].with(r)
-	if r.Name == Host {
-		for _, h := range p.host {
-			p.indexPrefix(h, r)
+	if r.Name == "" || r.Name == Host {
+		p.addressRules = append(p.addressRules, r)
+		for _, prefix := range p.prefixesOf(r) {
+			p.prefixes[prefix] = p.prefixes[prefix].with(r)
+			if !slices.Contains(p.lengths, prefix.Bits()) {
+				p.lengths = append(p.lengths, prefix.Bits())
+			}
 		}
 	}
 }
 
-func (p *Policy) indexPrefix(prefix netip.Prefix, r *Rule) {
-	p.prefixes[prefix] = p.prefixes[prefix].with(r)
-	if !slices.Contains(p.lengths, prefix.Bits()) {
-		p.lengths = append(p.lengths, prefix.Bits())
+// prefixesOf returns the addresses of an address rule, or of a rule for Host.
+func (p *Policy) prefixesOf(r *Rule) []netip.Prefix {
+	if r.Name == Host {
+		return p.host
 	}
-	p.addressRules = append(p.addressRules, Rule{Deny: r.Deny, Target: Target{Prefix: prefix, Port: r.Port}, Until: r.Until})
+	return []netip.Prefix{r.Prefix}
 }
+
+// IsHost reports whether a is one of the addresses that [Host] stands for.
+func (p *Policy) IsHost(a netip.Addr) bool { return within(p.host, a.Unmap()) }
 
 // Mode returns the file's mode.
 func (p *Policy) Mode() Mode { return p.mode }
@@ -132,4 +157,14 @@ func (p *Policy) NextExpiry() (time.Time, bool) { return p.expiry, !p.expiry.IsZ
 // AddressRules returns the address rules in force, with the rules for [Host]
 // turned into the host's addresses. They may overlap. While open or
 // learning, only deny rules are in force.
-func (p *Policy) AddressRules() []Rule { return slices.Clone(p.addressRules) }
+func (p *Policy) AddressRules() []Rule {
+	rules := slices.Grow([]Rule(nil), len(p.addressRules))
+	for _, r := range p.addressRules {
+		rule := *r
+		rule.Name = ""
+		for _, rule.Prefix = range p.prefixesOf(r) {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
+}

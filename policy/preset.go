@@ -1,12 +1,9 @@
 package policy
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-
-	"golang.org/x/net/publicsuffix"
 )
 
 var presets = map[string][]Name{
@@ -47,12 +44,6 @@ var presetSynonyms = map[string]string{
 // cloudPresets reach storage and servers that anyone can rent.
 var cloudPresets = []string{"aws", "azure", "gcp"}
 
-// cloudDomains are shared by strangers whatever the public suffix list says.
-var cloudDomains = []Name{
-	"amazonaws.com", "awsapps.com", "azure.com", "azureedge.net",
-	"cloudflarestorage.com", "fastly.net", "googleapis.com", "windows.net",
-}
-
 // Presets returns the presets' names in order.
 func Presets() []string {
 	return slices.Sorted(maps.Keys(presets))
@@ -62,32 +53,4 @@ func Presets() []string {
 func Preset(name string) ([]Name, bool) {
 	domains, ok := presets[strings.ToLower(name)]
 	return slices.Clone(domains), ok
-}
-
-// Warning says why t covers more than its author may think, or returns "".
-func (t Target) Warning() string {
-	switch {
-	case t.Prefix.IsValid() && t.Prefix.Bits() == 0:
-		return fmt.Sprintf("%s covers every address, the host's and the local network's included", t)
-	case t.Name != "" && isShared(t.Name):
-		return fmt.Sprintf("%s is shared by strangers: anyone can run a site under it", t.Name)
-	}
-	return ""
-}
-
-func isShared(n Name) bool {
-	if slices.Contains(cloudDomains, n) {
-		return true
-	}
-	// Asking about a subdomain also finds the list's wildcard entries.
-	if suffix, _ := publicsuffix.PublicSuffix("a." + string(n)); len(suffix) < len(n) {
-		return false
-	}
-	// A preset is stored as its domains, which must be as quiet as it was.
-	for _, domains := range presets {
-		if slices.Contains(domains, n) {
-			return false
-		}
-	}
-	return true
 }

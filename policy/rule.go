@@ -2,17 +2,29 @@ package policy
 
 import (
 	"cmp"
+	"math"
 	"net/netip"
 	"strconv"
 	"time"
 )
 
 // Target is what a rule is about: a domain with its subdomains, or a range of
-// addresses. Exactly one of Name and Prefix is set. A Port of 0 means any.
+// addresses. Exactly one of Name and Prefix is set. Name may be a pattern; see
+// [Target.IsPattern]. A Port of 0 means any.
 type Target struct {
 	Name   Name
 	Prefix netip.Prefix
 	Port   uint16
+	// LastPort, unless it is 0, ends a range of ports that starts at Port.
+	LastPort uint16
+}
+
+// PortRange returns t's ports. Any port is the range from 0.
+func (t Target) PortRange() PortRange {
+	if t.Port == 0 {
+		return PortRange{0, math.MaxUint16}
+	}
+	return PortRange{t.Port, max(t.Port, t.LastPort)}
 }
 
 // String returns t as the policy file and the command line spell it.
@@ -38,6 +50,9 @@ func (t Target) appendTo(b []byte) []byte {
 	}
 	if t.Port != 0 {
 		b = strconv.AppendUint(append(b, ':'), uint64(t.Port), 10)
+	}
+	if t.LastPort != 0 {
+		b = strconv.AppendUint(append(b, '-'), uint64(t.LastPort), 10)
 	}
 	return b
 }
@@ -99,5 +114,5 @@ func compareRules(a, b *Rule) int {
 	if c := cmp.Compare(a.Name, b.Name); c != 0 {
 		return c
 	}
-	return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port))
+	return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port), cmp.Compare(a.LastPort, b.LastPort))
 }

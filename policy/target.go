@@ -17,12 +17,12 @@ const maxTarget = 4 * maxName
 // international maps names as browsers do, and lets underscores through.
 var international = idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false))
 
-// ParseTarget reads one domain, address or range with an optional port, as a
-// rule spells it. It takes neither presets nor URLs; [ParseArgs] does.
+// ParseTarget reads one domain, address or range with an optional port or range
+// of ports, as a rule spells it. It takes neither presets nor URLs; [ParseArgs] does.
 func ParseTarget(s string) (Target, error) {
 	t, err := parseHostPort(s)
 	if err == nil && t.Name != "" {
-		err = checkDomain(t.Name)
+		err = checkDomain(t)
 	}
 	if err != nil {
 		return Target{}, err
@@ -37,11 +37,9 @@ func parseHostPort(s string) (t Target, err error) {
 	}
 	host, port, hasPort := splitPort(s)
 	if hasPort {
-		n, err := strconv.ParseUint(port, 10, 16)
-		if err != nil || n == 0 {
-			return t, fmt.Errorf("%s has a bad port: give one number from 1 to 65535, or none for any port", quote(s))
+		if t.Port, t.LastPort = parsePorts(port); t.Port == 0 {
+			return t, fmt.Errorf("%s has a bad port: give a number from 1 to 65535, a range such as 8000-8099, or none for any port", quote(s))
 		}
-		t.Port = uint16(n)
 	}
 	if looksLikeAddress(host) {
 		t.Prefix, err = parsePrefix(host)
@@ -49,6 +47,23 @@ func parseHostPort(s string) (t Target, err error) {
 		t.Name, err = parseDomain(host)
 	}
 	return t, err
+}
+
+// parsePorts reads "80" or "80-90". Bad text gives 0, and one port a last of 0.
+func parsePorts(s string) (first, last uint16) {
+	from, to, isRange := strings.Cut(s, "-")
+	if !isRange {
+		to = from
+	}
+	low, lowErr := strconv.ParseUint(from, 10, 16)
+	high, highErr := strconv.ParseUint(to, 10, 16)
+	switch {
+	case lowErr != nil || highErr != nil || high < low:
+		return 0, 0
+	case high == low:
+		return uint16(low), 0
+	}
+	return uint16(low), uint16(high)
 }
 
 // splitPort cuts off a port. An IPv6 address has one only after a bracket or a
@@ -90,15 +105,21 @@ func parsePrefix(s string) (netip.Prefix, error) {
 }
 
 func parseDomain(s string) (Name, error) {
-	name := strings.TrimPrefix(s, "*.")
-	if strings.Contains(name, "*") {
-		return "", fmt.Errorf("%s has a wildcard: name the domain, which covers all its subdomains", quote(s))
-	}
-	if rest, ok := strings.CutPrefix(name, "."); ok {
-		if _, err := ParseName(rest); err == nil {
-			return "", fmt.Errorf("%s starts with a dot: write %s, which covers its subdomains", quote(s), rest)
+	// Other tools write these to include subdomains, which every rule does.
+	for _, prefix := range []string{"*.", "**.", "."} {
+		if rest, ok := strings.CutPrefix(s, prefix); ok && rest != "" {
+			s = rest
+			break
 		}
 	}
+	if strings.Contains(s, "*") {
+		return parsePattern(s)
+	}
+	return parsePlainDomain(s)
+}
+
+func parsePlainDomain(s string) (Name, error) {
+	name := s
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		if !utf8.ValidString(name) {
 			return "", fmt.Errorf("%s is not UTF-8: save the text as UTF-8", quote(s))
@@ -113,9 +134,15 @@ func parseDomain(s string) (Name, error) {
 }
 
 // checkDomain refuses a name that would cover a whole registry.
-func checkDomain(n Name) error {
-	if n.parent() == "" {
+func checkDomain(t Target) error {
+	n := t.Name
+	switch {
+	case n == "localhost":
+		return loopbackError(t)
+	case n.parent() == "":
 		return singleLabelError(string(n))
+	case t.IsPattern():
+		return nil // Warning tells of one that strangers can match.
 	}
 	if suffix, icann := publicsuffix.PublicSuffix(string(n)); icann && suffix == string(n) {
 		return fmt.Errorf("%q is a public suffix, not a site: name a domain under it, such as example.%s", n, n)
@@ -124,9 +151,6 @@ func checkDomain(n Name) error {
 }
 
 func singleLabelError(label string) error {
-	if label == "localhost" {
-		return fmt.Errorf("%q needs no rule inside the VM; for the host's localhost, write %s", label, Host)
-	}
 	if _, ok := presets[label]; ok {
 		return fmt.Errorf("%q is a preset, which takes no port, dot or wildcard: write it alone, or name a domain", label)
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
 	"unsafe"
@@ -34,27 +35,6 @@ type Verdict struct {
 	Allowed bool
 	Reason  Reason
 	Rule    *Rule // the file's rule that decided, or nil; not to be changed
-}
-
-// Ports is a set of ports. Both lists are sorted.
-type Ports struct {
-	All    bool     // every port but those in Except
-	Named  []uint16 // the allowed ports that a rule names
-	Except []uint16 // empty unless All
-}
-
-// Empty reports whether no port is allowed.
-func (ps Ports) Empty() bool { return !ps.All && len(ps.Named) == 0 }
-
-// Admission returns what an address that is admitted on ps has on one port.
-func (ps Ports) Admission(port uint16) Admission {
-	if _, named := slices.BinarySearch(ps.Named, port); named {
-		return AdmittedOnThisPort
-	}
-	if _, excepted := slices.BinarySearch(ps.Except, port); ps.All && !excepted {
-		return AdmittedAnyPort
-	}
-	return AdmittedElsewhere
 }
 
 // Lookup decides whether n may resolve, which it may if some port is allowed.
@@ -94,12 +74,15 @@ func (p *Policy) unlimited() Verdict {
 	return Verdict{Allowed: true, Reason: WhileOpen}
 }
 
-// Ports returns the ports that the rules for names allow n.
-func (p *Policy) Ports(n Name) Ports {
+// Ports is [Policy.NamePorts] with each port listed.
+func (p *Policy) Ports(n Name) Ports { return p.NamePorts(n).listed() }
+
+// NamePorts returns the ports that the rules for names allow n.
+func (p *Policy) NamePorts(n Name) PortSet {
 	var buf chainBuffer
 	c := p.nameChain(&buf, n)
 	if p.mode != Allowlist {
-		return Ports{All: c.denial(0) == nil}
+		return PortSet{All: c.denial(0) == nil}
 	}
 	return c.ports(c)
 }
@@ -111,7 +94,7 @@ func (p *Policy) Admits(n Name, a netip.Addr) Verdict { return p.Answer(n, a) }
 
 // Answer decides whether a may stay in an answer for the allowed name n. That
 // does not by itself allow the address: loopback addresses stay, and so do those
-// that an address rule covers on just one port. [Policy.Grants] says what to admit.
+// that an address rule covers on just one port. [Policy.AnswerPorts] says what to admit.
 func (p *Policy) Answer(n Name, a netip.Addr) Verdict {
 	if p.mode != Allowlist {
 		return p.unlimited()
@@ -131,26 +114,49 @@ func (p *Policy) Answer(n Name, a netip.Addr) Verdict {
 		return v
 	}
 	class := p.classify(a)
-	if class == Listed || class == PrivateAddress && !p.Grants(n, a).Empty() {
+	if class == Listed || class == PrivateAddress && !p.AnswerPorts(n, a).Empty() {
 		return Verdict{Allowed: true, Reason: Listed}
 	}
 	return Verdict{Reason: class}
 }
 
-// Grants returns the ports that an answer for n opens at a. For a public
-// address they are Ports(n). A private one gets only the ports of n's own rules,
-// not a parent's; the host, loopback, reserved and denied addresses get none.
-// Address rules apply on top, and come first.
-func (p *Policy) Grants(n Name, a netip.Addr) Ports {
+// LongPortLists returns the lists of [Policy.NamePorts] for each name whose own
+// rules make at least n ranges, so that an enforcer can prepare them once.
+func (p *Policy) LongPortLists(n int) iter.Seq[[]PortRange] {
+	return func(yield func([]PortRange) bool) {
+		for name, own := range p.names {
+			if own.ports == nil || len(own.ports.allow.ranges)+len(own.ports.deny.ranges) < n {
+				continue
+			}
+			set := p.NamePorts(name)
+			for _, list := range [][]PortRange{set.Named, set.Except} {
+				if len(list) >= n && !yield(list) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Grants is [Policy.AnswerPorts] with each port listed.
+//
+// Deprecated: Use AnswerPorts.
+func (p *Policy) Grants(n Name, a netip.Addr) Ports { return p.AnswerPorts(n, a).listed() }
+
+// AnswerPorts returns the ports that an answer for n allows at a. For a public
+// address they are NamePorts(n). A private one gets only the ports of n's own
+// rules, not a parent's or a pattern's; the host, loopback, reserved and denied
+// addresses get none. Address rules apply on top, and come first.
+func (p *Policy) AnswerPorts(n Name, a netip.Addr) PortSet {
 	if p.mode != Allowlist {
-		return p.Ports(n)
+		return p.NamePorts(n)
 	}
 	a = a.Unmap()
 	var nameBuf, addressBuf chainBuffer
 	allows := p.nameChain(&nameBuf, n)
 	denies := allows
 	if p.addressChain(&addressBuf, a).denial(0) != nil {
-		return Ports{}
+		return PortSet{}
 	}
 	if inner := behindNAT64(a); inner != a {
 		// The kernel won't match IPv4 rules against this address.
@@ -162,14 +168,14 @@ func (p *Policy) Grants(n Name, a netip.Addr) Ports {
 	case PrivateAddress:
 		return chain{p.names[n]}.ports(denies)
 	}
-	return Ports{}
+	return PortSet{}
 }
 
 // classify returns Listed for a public address, or what else a is.
 func (p *Policy) classify(a netip.Addr) Reason {
 	a = behindNAT64(a.WithZone(""))
 	switch {
-	case within(p.host, a):
+	case p.IsHost(a):
 		return HostAddress
 	case !a.IsGlobalUnicast() || within(reserved, a):
 		return ReservedAddress

@@ -43,6 +43,15 @@ func TestVerdicts(t *testing.T) {
 		{"allow host.lima.internal:80", "192.168.5.2:80", true, Listed, "allow host.lima.internal:80"},
 		{"allow host.lima.internal:80", "192.168.5.2:22", false, PortNotAllowed, ""},
 		{"deny host.lima.internal", "192.168.5.2:22", false, Denied, "deny host.lima.internal"},
+		{"allow h*.lima.internal", "host.lima.internal", false, NotListed, ""},
+		{"allow results*.a.com:443", "results12.a.com:443", true, Listed, "allow results*.a.com:443"},
+		{"allow results*.a.com", "results.a.com", true, Listed, "allow results*.a.com"},
+		{"allow results*.a.com", "x.results1.a.com", true, Listed, "allow results*.a.com"},
+		{"allow results*.a.com", "results1.evil.a.com", false, NotListed, ""},
+		{"allow results*.a.com", "myresults.a.com", false, NotListed, ""},
+		{"allow a.com\ndeny *-ads.a.com", "x-ads.a.com", false, Denied, "deny *-ads.a.com"},
+		{"allow a.com:49152-65535", "a.com:65535", true, Listed, "allow a.com:49152-65535"},
+		{"allow a.com:49152-65535", "a.com:49151", false, PortNotAllowed, ""},
 		{"allow lima.internal", "host.lima.internal", false, NotListed, ""},
 	} {
 		v := ask(t, compile(t, c.file), c.destination)
@@ -59,6 +68,7 @@ func TestVerdicts(t *testing.T) {
 func TestAddressesInAnswers(t *testing.T) {
 	p := compile(t, `allow a.com
 		allow db.a.com:5432
+		allow x*.a.com
 		deny 198.51.100.7
 		deny 198.51.100.8:22
 		allow 10.9.0.0/16:443
@@ -126,6 +136,50 @@ func TestExpiry(t *testing.T) {
 	}
 }
 
+func TestARuleThatIsKnownToHaveEnded(t *testing.T) {
+	f := parse(t, "learn\nallow a.com until 2030-01-01T00:00:00Z\nallow b.com until 2001-01-01T00:00:00Z\nallow c.com")
+	p := f.Without(func(r Rule) bool { return r.Name != "b.com" }).AsAllowlist()
+	if p.Lookup("a.com").Allowed || !p.Lookup("b.com").Allowed || !p.Lookup("c.com").Allowed || p.Len() != 2 {
+		t.Errorf("%d rules are in force, and not the right ones", p.Len())
+	}
+}
+
+func TestATemporaryDenyEnds(t *testing.T) {
+	f := parse(t, "allow a.com\ndeny a.com until 2027-01-05T00:00:00Z")
+	if end, _ := f.At(today).NextExpiry(); f.At(today).Lookup("a.com").Allowed || !f.At(end).Lookup("a.com").Allowed {
+		t.Errorf("the deny doesn't hold until %v, and no longer", end)
+	}
+}
+
+func TestCovers(t *testing.T) {
+	for pair, want := range map[string]bool{
+		"a.com x.a.com:1-9": true, "a.com w*.a.com": true, "w*.a.com x.web.a.com": true, "w*.a.com we*.a.com": true,
+		"a.com:1-9 a.com:9": true, "10.0.0.0/8 10.1.0.0/16:22": true,
+		"we*.a.com w*.a.com": false, "w.a.com w*.a.com": false, "a.com:1-9 a.com:9-10": false, "a.com:1-65535 a.com": false,
+		"a.com xa.com": false, "10.0.0.0/16 10.0.0.0/8": false, "0.0.0.0/0 a.com": false, "a.com 10.0.0.1": false,
+		"lima.internal host.lima.internal": false,
+	} {
+		if args, err := ParseArgs(pair); err != nil || args.Targets[0].Covers(args.Targets[1]) != want {
+			t.Errorf("%s: want %t; error %v", pair, want, err)
+		}
+	}
+}
+
+func TestUnionHasThePortsOfEither(t *testing.T) {
+	anySet := rapid.Custom(func(t *rapid.T) PortSet {
+		return compile(t, "allow other.org\n"+joined(rapid.SliceOfN(anyRule, 0, 16).Draw(t, "rules"), "\n")).NamePorts("y.x.a.com")
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		a, b := anySet.Draw(t, "a"), anySet.Draw(t, "b")
+		u := a.Union(b)
+		for _, port := range somePorts {
+			if u.Admission(port) != max(a.Admission(port), b.Admission(port)) || contains(u.Named, port) && contains(u.Except, port) {
+				t.Fatalf("the union %v is wrong at port %d", u, port)
+			}
+		}
+	})
+}
+
 func TestAsAllowlist(t *testing.T) {
 	waiting := compile(t, "locked\nlearn\nallow a.com")
 	p := waiting.AsAllowlist()
@@ -138,13 +192,18 @@ func TestAsAllowlist(t *testing.T) {
 }
 
 var (
+	// somePorts has a port from each stretch that the ends of anyRule's ranges make.
+	somePorts = []uint16{1, 22, 23, 123, 124, 443, 444, 500, 501, 65535}
 	anyPort   = rapid.SampledFrom([]uint16{0, 0, 22, 123, 443})
 	anyName   = rapid.SampledFrom([]Name{"a.com", "x.a.com", "y.x.a.com", "xa.com", "ubuntu.com", "ntp.ubuntu.com"})
 	anyPrefix = rapid.Map(rapid.SampledFrom([]string{"0.0.0.0/0", "10.0.0.0/8", "10.1.0.0/16", "10.1.0.0/32", "2001:db8::/32", "2001:db8::1/128"}), netip.MustParsePrefix)
 	anyRule   = rapid.Custom(func(t *rapid.T) Rule {
 		r := Rule{Deny: rapid.Bool().Draw(t, "deny"), Target: Target{Port: anyPort.Draw(t, "port")}}
+		if r.Port != 0 {
+			r.LastPort = rapid.SampledFrom([]uint16{0, 0, 444, 500, 65535}).Draw(t, "last port")
+		}
 		if rapid.Bool().Draw(t, "named") {
-			r.Name = anyName.Draw(t, "name")
+			r.Name = rapid.OneOf(anyName, anyName, rapid.Just[Name]("x*.a.com")).Draw(t, "name")
 		} else {
 			r.Prefix = anyPrefix.Draw(t, "prefix")
 		}
@@ -156,11 +215,11 @@ var (
 // reference reads every rule, in the plainest way.
 func reference(rules []Rule, covers func(Rule) bool, port uint16) bool {
 	if port == 0 {
-		return slices.ContainsFunc([]uint16{1, 22, 123, 443}, func(port uint16) bool { return reference(rules, covers, port) })
+		return slices.ContainsFunc(somePorts, func(port uint16) bool { return reference(rules, covers, port) })
 	}
 	allowed := false
 	for _, r := range rules {
-		if covers(r) && (r.Port == 0 || r.Port == port) && (r.Until.IsZero() || today.Before(r.Until)) {
+		if covers(r) && (r.Port == 0 || r.Port == port || r.Port < port && port <= r.LastPort) && (r.Until.IsZero() || today.Before(r.Until)) {
 			if r.Deny {
 				return false
 			}
@@ -181,8 +240,8 @@ func TestVerdictsMatchTheReference(t *testing.T) {
 		for range 10 {
 			n, a := anyName.Draw(t, "name"), anyPrefix.Draw(t, "address").Addr()
 			ports := p.Ports(n)
-			for _, port := range []uint16{0, 1, 22, 123, 443} {
-				want := reference(rules, func(r Rule) bool { return n.Under(r.Name) }, port)
+			for _, port := range append(somePorts, 0) {
+				want := reference(rules, func(r Rule) bool { return n.Under(Name(strings.ReplaceAll(string(r.Name), "*", ""))) }, port)
 				inPorts := port == 0 && !ports.Empty() || slices.Contains(ports.Named, port) || ports.All && !slices.Contains(ports.Except, port)
 				if v := p.Connect(n, port); v.Allowed != want || inPorts != want {
 					t.Fatalf("%s:%d: got %+v and ports %+v, want %t", n, port, v, ports, want)
@@ -197,7 +256,7 @@ func TestVerdictsMatchTheReference(t *testing.T) {
 }
 
 func TestVerdictsDoNotAllocate(t *testing.T) {
-	p := compile(t, "allow a.com\nallow x.a.com\ndeny no.a.com\nallow db.org:1\nallow 10.0.0.0/8")
+	p := compile(t, "allow a.com\nallow x.a.com\ndeny no.a.com\nallow db.org:1\nallow y*.x.a.com\nallow 10.0.0.0/8")
 	public, private := netip.MustParseAddr("203.0.113.9"), netip.MustParseAddr("192.168.1.1")
 	allocs := testing.AllocsPerRun(100, func() {
 		var buf [64]byte
@@ -210,7 +269,7 @@ func TestVerdictsDoNotAllocate(t *testing.T) {
 		for _, a := range []netip.Addr{public, private} {
 			p.Address(a, 443)
 			p.Answer("x.a.com", a)
-			p.Grants("x.a.com", a)
+			p.AnswerPorts("x.a.com", a)
 		}
 	})
 	if allocs != 0 {

@@ -9,10 +9,14 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/limabean/limabean/policy"
 )
+
+// maxJournal is more than twice the size of a full table of the longest names.
+const maxJournal = 128 << 20
 
 // A journal keeps a Ledger across restarts of the service. Its file is a
 // header naming the boot, then a line for each answer: address, monotonic
@@ -32,12 +36,16 @@ func newJournal(path, boot string) *journal {
 // load returns the saved table, with no ports until it is reviewed.
 // Whatever is missing, damaged or from another boot is left out.
 func (j *journal) load(now time.Duration) *table {
-	f, err := os.Open(j.path)
+	// Without O_NONBLOCK, opening a FIFO waits for a writer.
+	f, err := os.OpenFile(j.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return newTable()
 	}
 	defer f.Close()
-	return j.read(f, now)
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxJournal {
+		return newTable()
+	}
+	return j.read(io.LimitReader(f, maxJournal), now)
 }
 
 func (j *journal) read(from io.Reader, now time.Duration) *table {
@@ -60,7 +68,7 @@ func (j *journal) read(from io.Reader, now time.Duration) *table {
 		if addrErr != nil || atErr != nil || addr != addr.Unmap().WithZone("") {
 			continue
 		}
-		l.add(policy.Name(strings.Clone(fields[2])), addr, policy.Ports{}, min(now, time.Duration(at)+saveEvery))
+		l.add(policy.Name(strings.Clone(fields[2])), addr, policy.PortSet{}, min(now, time.Duration(at)+saveEvery))
 		l.evict(nil)
 	}
 }
@@ -96,7 +104,8 @@ func (j *journal) overgrown() bool { return j.file != nil && j.size > j.limit }
 // rewrite replaces the file with a snapshot.
 func (j *journal) rewrite(entries []*entry) error {
 	_ = j.close()
-	f, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	_ = os.Remove(j.path + ".new") // Whatever is left there could be a FIFO or a link.
+	f, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

@@ -6,8 +6,10 @@
 package ledger
 
 import (
+	"cmp"
 	"iter"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,13 +35,13 @@ type Ledger struct {
 
 	// write is held by whoever changes the table's contents, and is taken before mu.
 	write    sync.Mutex
-	policy   *policy.Policy
 	journal  *journal
 	inUse    map[netip.Addr]bool
 	lastScan time.Duration // when inUse was last refreshed
 
 	// mu is never held during I/O, so readers and renewals don't wait for any.
 	mu      sync.Mutex
+	policy  *policy.Policy // changes only under both locks
 	table   *table
 	unsaved error
 }
@@ -117,7 +119,7 @@ func (l *Ledger) AdmitAll(answers []Answer) error {
 
 // enter puts an answer in the table and the journal, if the policy allows all of it.
 func (l *Ledger) enter(changes []Change, a Answer, now time.Duration) (_ []Change, ok bool) {
-	ports := make([]policy.Ports, len(a.Addrs))
+	ports := make([]policy.PortSet, len(a.Addrs))
 	for i, addr := range a.Addrs {
 		if ports[i], ok = allowedPorts(l.policy, a.Name, addr); !ok {
 			return changes, false
@@ -207,9 +209,46 @@ func (l *Ledger) Admission(dest netip.AddrPort) policy.Admission {
 	return policy.NotAdmitted
 }
 
+// Names returns the names whose lookups gave addr, the latest first. The host's
+// address needs no lookup, and has the one name [policy.Host].
+func (l *Ledger) Names(addr netip.Addr) (names []policy.Name) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.policy != nil && l.policy.IsHost(addr) {
+		return []policy.Name{policy.Host}
+	}
+	if e := l.table.find(addr.Unmap()); e != nil {
+		for _, ls := range slices.SortedFunc(slices.Values(e.leases), func(a, b lease) int { return cmp.Compare(b.answered, a.answered) }) {
+			names = append(names, ls.name)
+		}
+	}
+	return names
+}
+
+// Addrs returns the addresses that lookups of name gave most recently, of both
+// families and the newest first. The policy must still decide on each.
+func (l *Ledger) Addrs(name policy.Name) (addrs []netip.Addr) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range slices.Backward(l.table.byName[name]) {
+		addrs = append(addrs, e.addr)
+	}
+	return addrs
+}
+
+// NameFor returns the name to record a connection to addr under, given its
+// verdict. That is "" if no name is known, or if an address rule decided, since
+// no rule for a name would change that.
+func (l *Ledger) NameFor(addr netip.Addr, v policy.Verdict) policy.Name {
+	if names := l.Names(addr); len(names) > 0 && (v.Rule == nil || v.Rule.Name != "") {
+		return names[0]
+	}
+	return ""
+}
+
 // All yields every address with its ports. The loop's body must not call l.
-func (l *Ledger) All() iter.Seq2[netip.Addr, policy.Ports] {
-	return func(yield func(netip.Addr, policy.Ports) bool) {
+func (l *Ledger) All() iter.Seq2[netip.Addr, policy.PortSet] {
+	return func(yield func(netip.Addr, policy.PortSet) bool) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		for e := range l.table.entries() {

@@ -1,9 +1,13 @@
 package ledger
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -61,4 +65,53 @@ func TestTheJournalIsWholeThoughAnswersAreRenewedMeanwhile(t *testing.T) {
 		}
 	}
 	wg.Wait()
+}
+
+func TestNamesAndTheirAddresses(t *testing.T) {
+	now := new(time.Duration)
+	l, v6, host := open(t, t.TempDir(), now, "allow a.test\nallow b.test"), netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("192.168.5.2")
+	admit(t, l, "a.test", shared)
+	admit(t, l, "a.test", v6)
+	*now++
+	admit(t, l, "b.test", shared)
+	if got := fmt.Sprint(l.Names(shared), l.Addrs("a.test")); got != "[b.test a.test] [2001:db8::1 198.51.100.1]" {
+		t.Error(got)
+	}
+	file, err := policy.Parse([]byte("allow b.test\ndeny 198.51.100.1:22"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := file.At(time.Now(), netip.PrefixFrom(host, 32))
+	l.Review(p)
+	if got := fmt.Sprint(l.Names(shared), l.Addrs("a.test"), len(l.table.byName)); got != "[b.test] [] 1" {
+		t.Error("after a.test was removed: ", got)
+	}
+	for dest, want := range map[string]policy.Name{"198.51.100.1:80": "b.test", "198.51.100.1:22": "", "192.168.5.2:80": policy.Host, "[2001:db8::1]:80": ""} {
+		to := netip.MustParseAddrPort(dest)
+		if got := l.NameFor(to.Addr(), p.Address(to.Addr(), to.Port())); got != want {
+			t.Errorf("%s is recorded under %q, want %q", dest, got, want)
+		}
+	}
+}
+
+func TestAFIFOOrAHugeFileCountsAsDamaged(t *testing.T) {
+	for name, plant := range map[string]func(string) error{
+		"FIFO": func(path string) error {
+			return errors.Join(syscall.Mkfifo(path, 0o600), syscall.Mkfifo(path+".new", 0o600))
+		},
+		"400 MB": func(path string) error {
+			return errors.Join(os.WriteFile(path, []byte(journalV1), 0o600), os.Truncate(path, 400<<20))
+		},
+	} {
+		dir, now := t.TempDir(), new(time.Duration)
+		if err := plant(filepath.Join(dir, "addresses")); err != nil {
+			t.Fatal(err)
+		}
+		l := open(t, dir, now, "allow a.test")
+		loaded := l.Len()
+		admit(t, l, "a.test", shared)
+		if saved := open(t, dir, now, "allow a.test").Len(); loaded != 0 || saved != 1 || l.Unsaved() != nil {
+			t.Errorf("%s: %d addresses loaded, then %d saved; %v", name, loaded, saved, l.Unsaved())
+		}
+	}
 }

@@ -22,6 +22,8 @@ const (
 	saveEvery = time.Minute
 	// maxLeases bounds the names of one address.
 	maxLeases = 64
+	// maxSiblings bounds the addresses that can be found by one name.
+	maxSiblings = 32
 	// spareBytes bounds the memory of all leases beyond each address's first two.
 	spareBytes = 4 << 20
 	leaseBytes = 64
@@ -36,7 +38,7 @@ type lease struct {
 
 type entry struct {
 	addr   netip.Addr
-	ports  policy.Ports
+	ports  policy.PortSet
 	leases []lease
 	batch  uint64 // the batch that last changed it
 }
@@ -44,18 +46,21 @@ type entry struct {
 // A Change is a change to the ports that one address is admitted on.
 type Change struct {
 	Addr     netip.Addr
-	From, To policy.Ports
+	From, To policy.PortSet
 }
 
 // A table is a Ledger's contents. It is not safe for concurrent use.
 type table struct {
 	byAddr  map[netip.Addr]*list.Element
-	byUse   list.List // of *entry, the longest idle last
-	spare   int       // the bytes counted against spareBytes
-	settled uint64    // the last batch of changes that was applied
+	byName  map[policy.Name][]*entry // the last maxSiblings that each name was given, the newest last
+	byUse   list.List                // of *entry, the longest idle last
+	spare   int                      // the bytes counted against spareBytes
+	settled uint64                   // the last batch of changes that was applied
 }
 
-func newTable() *table { return &table{byAddr: map[netip.Addr]*list.Element{}} }
+func newTable() *table {
+	return &table{byAddr: map[netip.Addr]*list.Element{}, byName: map[policy.Name][]*entry{}}
+}
 
 func (t *table) find(addr netip.Addr) *entry {
 	if el := t.byAddr[addr]; el != nil {
@@ -102,7 +107,7 @@ func (t *table) renew(name policy.Name, addr netip.Addr, now time.Duration) bool
 
 // add records an answer, which the caller must also write to the journal.
 // The caller keeps to Capacity with evict.
-func (t *table) add(name policy.Name, addr netip.Addr, ports policy.Ports, now time.Duration) Change {
+func (t *table) add(name policy.Name, addr netip.Addr, ports policy.PortSet, now time.Duration) Change {
 	el := t.byAddr[addr]
 	if el == nil {
 		el = t.byUse.PushFront(&entry{addr: addr})
@@ -115,15 +120,17 @@ func (t *table) add(name policy.Name, addr netip.Addr, ports policy.Ports, now t
 	i := e.find(name)
 	if i < 0 && len(e.leases) >= 2 && (len(e.leases) >= maxLeases || t.spare+e.spareCost() >= spareBytes) {
 		i = e.victim(name)
+		t.unlink(e.leases[i].name, e)
 	}
 	if fresh := (lease{name: name, answered: now, saved: now}); i < 0 {
 		e.leases = append(e.leases, fresh)
 	} else {
 		e.leases[i] = fresh
 	}
+	t.link(name, e)
 	t.spare += e.spareCost()
 
-	change := Change{Addr: addr, From: e.ports, To: union(e.ports, ports)}
+	change := Change{Addr: addr, From: e.ports, To: e.ports.Union(ports)}
 	e.ports, e.batch = change.To, t.settled+1
 	return change
 }
@@ -168,10 +175,13 @@ func (t *table) review(p *policy.Policy) (dropped bool) {
 	for e := range t.entries() {
 		t.spare -= e.spareCost()
 		before := len(e.leases)
-		e.ports = policy.Ports{}
+		e.ports = policy.PortSet{}
 		e.leases = slices.DeleteFunc(e.leases, func(ls lease) bool {
 			ports, ok := allowedPorts(p, ls.name, e.addr)
-			e.ports = union(e.ports, ports)
+			e.ports = e.ports.Union(ports)
+			if !ok {
+				t.unlink(ls.name, e)
+			}
 			return !ok
 		})
 		t.spare += e.spareCost()
@@ -183,7 +193,26 @@ func (t *table) review(p *policy.Policy) (dropped bool) {
 	return dropped
 }
 
+// link makes e the newest of name's addresses.
+func (t *table) link(name policy.Name, e *entry) {
+	siblings := slices.DeleteFunc(t.byName[name], func(other *entry) bool { return other == e })
+	if len(siblings) == maxSiblings {
+		siblings = slices.Delete(siblings, 0, 1)
+	}
+	t.byName[name] = append(siblings, e)
+}
+
+func (t *table) unlink(name policy.Name, e *entry) {
+	t.byName[name] = slices.DeleteFunc(t.byName[name], func(other *entry) bool { return other == e })
+	if len(t.byName[name]) == 0 {
+		delete(t.byName, name)
+	}
+}
+
 func (t *table) remove(e *entry) Change {
+	for _, ls := range e.leases {
+		t.unlink(ls.name, e)
+	}
 	t.spare -= e.spareCost()
 	t.byUse.Remove(t.byAddr[e.addr])
 	delete(t.byAddr, e.addr)

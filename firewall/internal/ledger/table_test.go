@@ -2,11 +2,9 @@ package ledger
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +13,7 @@ import (
 )
 
 var (
-	anyPort = policy.Ports{All: true}
+	anyPort = policy.PortSet{All: true}
 	shared  = netip.MustParseAddr("198.51.100.1")
 )
 
@@ -26,31 +24,6 @@ func compile(t testing.TB, text string) *policy.Policy {
 		t.Fatal(err)
 	}
 	return file.At(time.Now())
-}
-
-func TestUnionCoversWhatEitherCovers(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	draw := func() (p policy.Ports) {
-		p.All = random.IntN(2) == 0
-		for port := uint16(1); port < 5; port++ {
-			if n := random.IntN(3); n == 0 {
-				p.Named = append(p.Named, port)
-			} else if n == 1 && p.All {
-				p.Except = append(p.Except, port)
-			}
-		}
-		return p
-	}
-	for range 2000 {
-		a, b := draw(), draw()
-		u := union(a, b)
-		for port := uint16(1); port < 6; port++ {
-			named := slices.Contains(a.Named, port) || slices.Contains(b.Named, port)
-			if u.Admission(port) != max(a.Admission(port), b.Admission(port)) || slices.Contains(u.Named, port) != named {
-				t.Fatalf("union(%v, %v) = %v is wrong at port %d", a, b, u, port)
-			}
-		}
-	}
 }
 
 func TestAFloodOfNamesDisplacesOnlyItsOwn(t *testing.T) {

@@ -58,10 +58,12 @@ func appendInsert(b []byte, set *nftables.Set, keys [][]byte) []byte {
 	b = appendText(b, unix.NFTA_SET_ELEM_LIST_SET, set.Name)
 	list := len(b)
 	b = appendAttribute(b, unix.NLA_F_NESTED|unix.NFTA_SET_ELEM_LIST_ELEMENTS, 0)
-	for _, key := range keys { // whose lengths are multiples of 4
-		b = appendAttribute(b, unix.NLA_F_NESTED|unix.NFTA_LIST_ELEM, 2*unix.SizeofNlAttr+len(key))
-		b = appendAttribute(b, unix.NLA_F_NESTED|unix.NFTA_SET_ELEM_KEY, unix.SizeofNlAttr+len(key))
+	for _, key := range keys {
+		padded := (len(key) + 3) &^ 3
+		b = appendAttribute(b, unix.NLA_F_NESTED|unix.NFTA_LIST_ELEM, 2*unix.SizeofNlAttr+padded)
+		b = appendAttribute(b, unix.NLA_F_NESTED|unix.NFTA_SET_ELEM_KEY, unix.SizeofNlAttr+padded)
 		b = append(appendAttribute(b, unix.NFTA_DATA_VALUE, len(key)), key...)
+		b = append(b, "\x00\x00\x00"[:padded-len(key)]...)
 	}
 	binary.NativeEndian.PutUint16(b[list:], uint16(len(b)-list))
 	binary.NativeEndian.PutUint32(b[message:], uint32(len(b)-message))

@@ -129,6 +129,16 @@ var (
 // PortOf is the port at one end. It means something only for TCP and UDP.
 func PortOf(side Side) Value { return transport(2*uint32(side), 2, 1) }
 
+// Service is the protocol joined with the port at one end.
+func Service(side Side) Value {
+	return L4Proto.then(transport(2*uint32(side), 2, unix.NFT_REG32_01)...)
+}
+
+// ServiceKey returns the set key that Service matches.
+func ServiceKey(protocol byte, port uint16) []byte {
+	return []byte{protocol, 0, 0, 0, byte(port >> 8), byte(port), 0, 0}
+}
+
 // Is matches the family's packets.
 func (f Family) Is() Word { return meta(expr.MetaKeyNFPROTO).Is(f.protocol) }
 
@@ -148,6 +158,16 @@ func (f Family) Prefix(side Side, bits int, ports ...Side) Value {
 		v = v.then(transport(2*uint32(port), 2, unix.NFT_REG32_00+size/4+uint32(i))...)
 	}
 	return v
+}
+
+// Block is Prefix joined with the first portBits of the port at the same end.
+func (f Family) Block(side Side, bits, portBits int) Value {
+	v := f.Prefix(side, bits, side)
+	if portBits == 16 {
+		return v
+	}
+	register := unix.NFT_REG32_00 + f.Type.Bytes/4
+	return v.then(&expr.Bitwise{SourceRegister: register, DestRegister: register, Len: 2, Mask: net.CIDRMask(portBits, 32)[:2], Xor: []byte{0, 0}})
 }
 
 // Within matches packets whose address at one end is in the prefix.
