@@ -206,7 +206,8 @@ func TestUpNamesTheCommandForEachDifference(t *testing.T) {
 		o    UpOptions
 		want []string
 	}{
-		{allowing("example.com", "example.net"), []string{"network allow a example.net\n", "network rm a example.org"}},
+		{allowing("example.com", "example.net"), []string{"network allow a example.net"}},
+		{allowing("example.com"), []string{"network rm a example.org"}},
 		{network(PolicyOptions{Deny: []string{"[2001:db8::/32]:22"}}), []string{"network deny a '[2001:db8::/32]:22'"}},
 		{network(PolicyOptions{Locked: true}), []string{"network lock a"}},
 		{network(PolicyOptions{Learn: true}), []string{"network learn a"}},
@@ -215,12 +216,17 @@ func TestUpNamesTheCommandForEachDifference(t *testing.T) {
 		{UpOptions{CPUs: 3, Memory: 0.5}, []string{"it has 2 CPUs", "limactl edit --tty=false a --cpus 3 --memory 0.5 && limabean up a --cpus 3 --memory 0.5"}},
 		{UpOptions{Disk: 10}, []string{"can't shrink", "limabean rm a"}},
 		{UpOptions{Mounts: []string{app}}, []string{"doesn't mount " + app + " read-only"}},
-		{UpOptions{Mounts: []string{docs}}, []string{"it also mounts " + app}},
+		{UpOptions{Mounts: []string{docs}}, []string{"&& limabean up a --mount '" + app + ":w' --mount " + docs}},
 		{UpOptions{NoPush: true}, []string{"limabean up a --policy a.conf --mount '" + app + ":w' --cpus 2 --no-push"}},
 		{UpOptions{GitIdentity: "A B <a@b.example>"}, []string{"--git-identity 'A B <a@b.example>'"}},
 		{UpOptions{Template: c.write("t.yaml", "cpus: 2\n")}, []string{"another template"}},
 	} {
 		wantError(t, c.upError("a", tc.o), ErrConflict, tc.want...)
+	}
+	for _, o := range []UpOptions{allowing("example.net"), mounting(docs)} {
+		if hint := Hint(c.upError("a", o)); strings.Contains(hint, " rm ") || strings.Contains(hint, `== "`+app) {
+			t.Errorf("the advice to add something also removes something:\n%s", hint)
+		}
 	}
 	wantEqual(t, "stored files", c.read(".config/limabean/network/a/network.conf")+c.read(".config/limabean/vms/a.json"), before)
 

@@ -287,14 +287,17 @@ func TestMCPRunIsBounded(t *testing.T) {
 	a.refused("run_in_vm", object{"name": "box", "command": " "}, "empty")
 }
 
-func TestMCPFailureNamesWhatWasBlocked(t *testing.T) {
+func TestMCPRunNamesWhatWasBlocked(t *testing.T) {
 	a := newAgent(t)
 	a.call("create_vm", object{"name": "box", "allow": []string{"github"}})
 	// The stand-in's guest serves this file as its log, so a command can add to it.
 	log := func(rows string) string { return "mkdir -p ../guest; echo '[" + rows + "]' >../guest/lookups" }
 	rows := `{"name":"github.com","kind":"lookup","lookups":1,"allowed":true},{"name":"old.example.net","kind":"lookup","lookups":1,"blocked":1}`
-	if r := a.call("run_in_vm", object{"name": "box", "command": log(rows)}); r.Blocked != nil || r.AllowCommand != "" {
-		t.Errorf("a command that succeeded got %+v", r)
+	if r := a.call("run_in_vm", object{"name": "box", "command": log(rows)}); len(r.Blocked) != 1 || r.Blocked[0].Name != "old.example.net" {
+		t.Errorf("a command that succeeded despite a block got %+v", r)
+	}
+	if r := a.call("run_in_vm", object{"name": "box", "command": "true"}); r.Blocked != nil || r.AllowCommand != "" {
+		t.Errorf("a command that met no block got %+v", r)
 	}
 
 	rows += `,{"name":"files.pythonhosted.org","kind":"lookup","lookups":2,"blocked":2}`
@@ -330,5 +333,35 @@ func TestMCPServerThatEndsStopsAHalfMadeVM(t *testing.T) {
 			}
 			a.eventually("the VM to stop", func() bool { return !exists(a.inLima("box", "running")) })
 		})
+	}
+}
+
+func TestMCPTimeoutLeavesNothingRunning(t *testing.T) {
+	a := newAgent(t)
+	a.call("create_vm", object{"name": "box"})
+	for _, job := range []string{"sleep 77", "sleep 77 >/dev/null", "(trap '' TERM; exec sleep 77)"} {
+		r := a.call("run_in_vm", object{"name": "box", "command": job + " & echo $!", "timeout_seconds": 3})
+		if !r.TimedOut || r.Stdout == "" {
+			t.Fatalf("%s: got %+v", job, r)
+		}
+		// Its state is Z until something reaps it.
+		if state, _ := exec.Command("ps", "-o", "state=", "-p", strings.TrimSpace(r.Stdout)).Output(); strings.ContainsAny(string(state), "RS") {
+			t.Errorf("%s is still running", job)
+		}
+	}
+	r := a.call("run_in_vm", object{"name": "box", "command": "(sleep 1; touch served) >/dev/null 2>&1 &"})
+	if r.TimedOut || r.ExitCode != 0 {
+		t.Errorf("a job with an output of its own got %+v", r)
+	}
+	a.eventually("that job to go on", func() bool { return exists(a.inLima("box", "home", "served")) })
+}
+
+func TestMCPMarksRulesThatHaveEnded(t *testing.T) {
+	a := newAgent(t)
+	a.call("create_vm", object{"name": "box"})
+	a.person(`printf 'allow a.example until 2020-01-01T00:00:00Z\nallow b.example until 2999-01-01T00:00:00Z\n' >$POLICIES/box/network.conf`)
+	want := []string{"allow a.example until 2020-01-01T00:00:00Z (ended)", "allow b.example until 2999-01-01T00:00:00Z"}
+	if got := a.call("list_vms", object{}).VMs[0].Rules; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

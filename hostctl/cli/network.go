@@ -35,7 +35,7 @@ gets it at its next start.`,
 		}),
 		a.switchCommand(network.Unlock, &cobra.Command{
 			Use:     "unlock NAME",
-			Short:   "Give sudo back now, and Docker by the next start",
+			Short:   "Give sudo and Docker back",
 			Example: "  limabean network unlock agent",
 		}),
 	)

@@ -81,9 +81,9 @@ func machineCommand(c *vm.Conflict) (what []string, command string) {
 	}
 	if slices.Contains(edits, "") {
 		return what, fmt.Sprintf("cp %s %[2]s.conf && limabean rm %[2]s && limabean up %[2]s --policy %[2]s.conf%s  # erases its disk",
-			Quote(v.PolicyFile), v.Name, upFlags(c.Merged))
+			Quote(v.PolicyFile), v.Name, upFlags(c.Merged, d.Kept))
 	}
-	return what, fmt.Sprintf("limabean stop %s && limactl edit --tty=false %[1]s %s && limabean up %[1]s%[3]s", v.Name, strings.Join(edits, " "), upFlags(given))
+	return what, fmt.Sprintf("limabean stop %s && limactl edit --tty=false %[1]s %s && limabean up %[1]s%[3]s", v.Name, strings.Join(edits, " "), upFlags(given, d.Kept))
 }
 
 // maxSuggested is the most rules that a suggested command lists.
@@ -112,8 +112,8 @@ func addMount(m store.Mount) string {
 		dropMount(m), lima.Literal(m.Location), lima.Literal(m.MountPoint), m.Writable)
 }
 
-// upFlags returns the flags that give a definition, each after a space.
-func upFlags(d *store.Definition) string {
+// upFlags returns the flags that give a definition and more mounts, each after a space.
+func upFlags(d *store.Definition, more []store.Mount) string {
 	var b strings.Builder
 	flag := func(when bool, name, value string) {
 		if when {
@@ -121,7 +121,7 @@ func upFlags(d *store.Definition) string {
 		}
 	}
 	flag(d.TemplateFile != "", "--template", d.TemplateFile)
-	for _, m := range d.Mounts {
+	for _, m := range slices.Concat(more, d.Mounts) {
 		flag(m.Writable, "--mount", m.Location+":w")
 		flag(!m.Writable, "--mount", m.Location)
 	}

@@ -10,7 +10,7 @@ import (
 var networkCodes = codes{
 	network.Confirming:      "Waiting for {} to confirm",
 	network.RootLivesOn:     "root processes started before the lock live on until {} restarts: limabean stop {} && limabean up {}",
-	network.Unlocked:        "sudo works again now, and Docker by the next start of {}",
+	network.Unlocked:        "sudo and Docker work again in {}, in open shells too",
 	network.LearnedTooMany:  "the VM looked up more names than can be kept apart, so the list may lack some",
 	network.DialledDirectly: "{} was dialled without a lookup, and will be blocked unless you allow that address",
 	network.WorkFirst:       "do the work in the VM first, or name what it needs: limabean network allow {} DOMAIN",

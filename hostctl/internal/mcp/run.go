@@ -33,7 +33,7 @@ type runResult struct {
 	TimedOut  bool   `json:"timed_out"`
 	Truncated bool   `json:"truncated" jsonschema:"the middle of a stream longer than 32 KiB was left out"`
 
-	Blocked      []logEntry `json:"blocked,omitempty" jsonschema:"what the network refused while a failed command ran"`
+	Blocked      []logEntry `json:"blocked,omitempty" jsonschema:"what the network refused while the command ran"`
 	AllowCommand string     `json:"allow_command,omitempty" jsonschema:"what a person would run on the host to allow that"`
 	Notes        []string   `json:"notes,omitempty"`
 }
@@ -62,7 +62,7 @@ func (c *call) runInVM(ctx context.Context, in runInput) (runResult, error) {
 	before, logErr := c.readLog(ctx, in.Name)
 	c.progress("running the command in " + in.Name)
 	result, err := c.execute(ctx, in)
-	if err != nil || result.ExitCode == 0 {
+	if err != nil {
 		return result, err
 	}
 	if logErr == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/limabean/limabean/hostctl/internal/report"
@@ -38,7 +39,7 @@ func (s *server) addTools(srv *sdk.Server) {
 	}, (*call).stopVM)
 	addTool(s, srv, &sdk.Tool{
 		Name:        "run_in_vm",
-		Description: "Run a shell command in a running VM, from its home folder and without input. If it fails, the result names what the network blocked meanwhile.",
+		Description: "Run a shell command in a running VM, from its home folder and without input. The result names what the network blocked meanwhile.",
 		Annotations: &sdk.ToolAnnotations{Title: "Run a command in a VM", DestructiveHint: new(true), OpenWorldHint: new(true)},
 	}, (*call).runInVM)
 	addTool(s, srv, &sdk.Tool{
@@ -87,7 +88,7 @@ type vmInfo struct {
 	Network string   `json:"network" jsonschema:"the policy in a few words"`
 	Mode    string   `json:"mode" jsonschema:"open, learning or allowlist"`
 	Locked  bool     `json:"locked"`
-	Rules   []string `json:"rules" jsonschema:"the policy's rules; the first 200 if it has more"`
+	Rules   []string `json:"rules" jsonschema:"the policy's rules; the first 200 if it has more. One whose time is up is marked (ended)"`
 	CPUs    int      `json:"cpus"`
 	Memory  float64  `json:"memory" jsonschema:"in GiB"`
 }
@@ -118,7 +119,11 @@ func (c *call) describe(v *vm.VM) vmInfo {
 	if f, err := c.Policy(v.Name); err == nil {
 		all := f.Rules()
 		for _, r := range all[:min(len(all), maxRows)] {
-			info.Rules = append(info.Rules, r.String())
+			text := r.String()
+			if r.Expired(time.Now()) {
+				text += " (ended)"
+			}
+			info.Rules = append(info.Rules, text)
 		}
 	}
 	return info

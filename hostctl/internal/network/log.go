@@ -3,6 +3,7 @@ package network
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
@@ -15,14 +16,14 @@ import (
 const maxAdvised = 25
 
 // Log returns a running VM's counts of lookups and blocked connections. Their
-// text is safe to print.
+// text is safe to print. It leaves out doctor's probe, which older guests list.
 func Log(ctx context.Context, m *vm.Manager, name string) ([]api.Entry, error) {
 	c, err := clientOf(ctx, m, name)
 	if err != nil {
 		return nil, err
 	}
 	entries, err := c.Lookups(ctx)
-	return entries, guestError(name, err)
+	return slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Name == string(learn.ProbeName) }), guestError(name, err)
 }
 
 // Follow calls each for every new lookup and blocked connection, until ctx

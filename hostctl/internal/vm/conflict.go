@@ -50,7 +50,11 @@ func comparePolicy(o rules.PolicyOptions, want, have *policy.File) *PolicyDiffer
 	d.Open = whole && want.Mode() == policy.Open && have.Mode() != policy.Open
 	d.Learn = want.Mode() == policy.Learning && have.Mode() != policy.Learning
 	d.Lock, d.Unlock = want.Locked() && !have.Locked(), whole && !want.Locked() && have.Locked()
-	changes := len(d.Deny)+len(d.DropDeny)+len(d.Allow)+len(d.DropAllow) > 0 || d.EndLearning || d.Open || d.Learn || d.Lock || d.Unlock
+	changes := len(d.Deny)+len(d.Allow) > 0 || d.EndLearning || d.Open || d.Learn || d.Lock || d.Unlock
+	if changes && !whole {
+		d.DropDeny, d.DropAllow = nil, nil // Flags that ask for something new don't ask to lose the rest.
+	}
+	changes = changes || len(d.DropDeny)+len(d.DropAllow) > 0
 	d.Replace = want.Offline() && !have.Offline() || whole && !changes
 	if !changes && !d.Replace {
 		return nil
@@ -70,8 +74,9 @@ func without(a, b []policy.Rule) []policy.Rule {
 // MachineDifference says which of the settings that were given aren't the VM's.
 type MachineDifference struct {
 	CPUs, Memory, Disk, Template, Identity, NoPush bool
-	// Missing and Extra are the mounts that only the flags have, and only the VM.
-	Missing, Extra []store.Mount
+	// Missing holds the mounts that only the flags have. Those that only the VM
+	// has are Extra if nothing else differs, and otherwise Kept.
+	Missing, Extra, Kept []store.Mount
 }
 
 // compareMachine returns nil if the VM has all the settings that were given.
@@ -89,10 +94,14 @@ func compareMachine(vm *VM, def, given *store.Definition) *MachineDifference {
 			d.Missing = append(d.Missing, want)
 		}
 	}
+	others := &d.Kept
+	if reflect.ValueOf(*d).IsZero() {
+		others = &d.Extra
+	}
 	for _, have := range def.Mounts {
 		if len(given.Mounts) > 0 && slices.Contains(vm.Mounts, Mount(have)) &&
 			!slices.ContainsFunc(given.Mounts, func(o store.Mount) bool { return hostpath.Same(o.Location, have.Location) }) {
-			d.Extra = append(d.Extra, have)
+			*others = append(*others, have)
 		}
 	}
 	if reflect.ValueOf(*d).IsZero() {

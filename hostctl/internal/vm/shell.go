@@ -3,13 +3,10 @@ package vm
 import (
 	"context"
 	"io"
-	"math"
 	"os"
 	"path"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/lima"
@@ -37,22 +34,6 @@ func (m *Manager) Shell(ctx context.Context, name string, command []string, s St
 	}
 	cwd, _ := os.Getwd() // a deleted folder matches no mount
 	return lima.Shell(ctx, name, guestFolder(vm.Mounts, cwd), argv, s.In, s.Out, s.Err)
-}
-
-// Exec runs a command line with bash in the guest's home, with a login shell's
-// environment, no input and no terminal, and returns its exit code. When ctx
-// ends it returns ctx's error; ctx's deadline also ends the command in the guest.
-func (m *Manager) Exec(ctx context.Context, name, command string, stdout, stderr io.Writer) (exit int, err error) {
-	if _, err := m.FindUsable(ctx, name); err != nil {
-		return 0, err
-	}
-	argv := []string{"bash", "-c", "--", command}
-	if deadline, ok := ctx.Deadline(); ok {
-		// Closing an ssh session that has no terminal leaves its processes running.
-		seconds := max(1, int(math.Ceil(time.Until(deadline).Seconds())))
-		argv = append([]string{"timeout", "--kill-after=2", strconv.Itoa(seconds)}, argv...)
-	}
-	return lima.Shell(ctx, name, "", argv, nil, stdout, stderr)
 }
 
 // FindUsable is Find, but fails unless the VM is running and ready.
