@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -14,18 +15,21 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/firewall/internal/relay"
 	"github.com/limabean/limabean/policy"
 )
 
-// acceptPause is how long to stop accepting when descriptors run out.
+// acceptPause is how long to stop accepting when not even one descriptor is free.
 const acceptPause = 100 * time.Millisecond
 
-// keepAlive makes a socket, and those that it accepts, notice a peer that has vanished.
+// keepAlive makes a socket, and those that it accepts, probe an idle peer every
+// 25 s. That keeps a half-closed connection in conntrack, which forgets one after
+// 60 s and with it the redirect. A peer counts as gone after about 12 minutes.
 func keepAlive(fd int) error {
 	return errors.Join(
-		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 60),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 25),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 25),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 28),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1))
 }
 
@@ -54,10 +58,12 @@ func (f *Firewall) NameCheck(refused func(Refusal), advice func(Refusal) string)
 	c := &NameCheck{firewall: f}
 	config := relay.Config{
 		Flow:    func(dest netip.AddrPort) policy.Flow { return f.flow(c.policy.Load(), policy.TCP, dest) },
+		Dial:    c.dial,
+		Ledger:  f.ledger,
 		Refused: func(r relay.Refusal) { refused(Refusal(r)) },
 		Advice:  func(r relay.Refusal) string { return advice(Refusal(r)) },
 	}
-	// A connection takes two descriptors. Half are left for the rest of the service.
+	// A connection takes two descriptors. Over a third are left for the rest of the service.
 	var files unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		config.MaxConns = int(min(relay.MaxConns, files.Cur/4))
@@ -86,21 +92,33 @@ func (c *NameCheck) Serve(ctx context.Context, ln *net.TCPListener) error {
 	if err := control(ln, keepAlive); err != nil {
 		return err
 	}
+	// When descriptors run out, the spare makes room to accept a connection and
+	// reset it. Left in the backlog, it would hang.
+	spare, _ := os.Open(os.DevNull)
+	defer func() { spare.Close() }()
 	for warned := false; ; {
 		conn, err := ln.AcceptTCP()
+		if err == nil && spare == nil {
+			if spare, _ = os.Open(os.DevNull); spare == nil {
+				relay.TCP(conn).Reset()
+				continue
+			}
+		}
 		switch {
 		case err == nil:
-			warned = false
 			conns.Go(func() { c.serveConn(ctx, conn) })
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):
 			return err
-		default:
+		case spare != nil:
+			spare.Close()
+			spare = nil
 			if !warned {
-				c.firewall.log.Warn("the name check can't accept connections", zap.Error(err))
+				c.firewall.log.Warn("the name check can't accept every connection", zap.Error(err))
 			}
 			warned = true
+		default:
 			time.Sleep(acceptPause)
 		}
 	}
@@ -114,16 +132,14 @@ func (c *NameCheck) serveConn(ctx context.Context, conn *net.TCPConn) {
 		client.Reset() // It was made to the listener itself, and has nowhere to go.
 		return
 	}
-	c.relay.Serve(ctx, relay.Request{Client: client, From: from, Dest: dest, Dial: func(ctx context.Context) (relay.Conn, error) {
-		return c.dial(ctx, dest)
-	}})
+	c.relay.Serve(ctx, relay.Request{Client: client, From: from, Dest: dest})
 }
 
 // dial connects to a server with a socket that the rules don't redirect.
-func (c *NameCheck) dial(ctx context.Context, dest netip.AddrPort) (relay.Conn, error) {
+func (c *NameCheck) dial(ctx context.Context, dest netip.AddrPort, ready bool) (relay.Conn, error) {
 	dialer := net.Dialer{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		closed := raw.Control(func(fd uintptr) {
-			if inspect.WebPort(dest.Port()) {
+			if ready {
 				// The client's first bytes are ready, and can carry the handshake's last ACK.
 				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1)
 			}

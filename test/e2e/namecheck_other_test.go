@@ -75,7 +75,9 @@ func TestSSHThroughTheCheck(t *testing.T) {
 		if server.Connections() != 0 {
 			t.Errorf("%s was dialled", server.Addr)
 		}
-		s.wantLogged(service, server.Addr.String(), 443, "not TLS or HTTP")
+	}
+	if row := s.wantLogged(service, "good.test", 443, "not TLS or HTTP"); row.Blocked != 4 {
+		t.Errorf("want 4 blocked connections: %+v", row)
 	}
 }
 

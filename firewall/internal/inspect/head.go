@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/limabean/limabean/policy"
 )
 
 var crlf = []byte("\r\n")
@@ -69,7 +71,8 @@ func checkRequest(s *Stream, b []byte) (request, *Refusal) {
 		return request{}, badHTTP("the head is invalid or ambiguous")
 	}
 	fields := scanFields(head[len(line)+1:])
-	if refusal := checkHosts(s, req, fields); refusal != nil {
+	tunnel, refusal := checkHosts(s, req, fields)
+	if refusal != nil {
 		return request{}, refusal
 	}
 	switch {
@@ -84,10 +87,10 @@ func checkRequest(s *Stream, b []byte) (request, *Refusal) {
 	}
 	return request{
 		exchange: exchange{
-			head:    req.Method == http.MethodHead,
-			connect: req.Method == http.MethodConnect,
-			upgrade: req.Header.Get("Upgrade") != "",
-			h2c:     carriesHosts(req.Header),
+			head:       req.Method == http.MethodHead,
+			tunnel:     tunnel,
+			upgrade:    req.Header.Get("Upgrade") != "",
+			hidesNames: carriesHosts(req.Header),
 		},
 		size:     len(head),
 		body:     body{chunked: fields.coded, left: max(req.ContentLength, 0)},
@@ -109,41 +112,48 @@ func checkVersion(line []byte) *Refusal {
 	switch string(line[bytes.LastIndexByte(line, ' ')+1:]) {
 	case "HTTP/1.1", "HTTP/1.0":
 		return nil
-	case "HTTP/2.0":
-		return &Refusal{Reason: Cleartext, Detail: "use HTTP/1.1, or HTTPS"}
 	}
 	return badHTTP("not an HTTP/1.0 or HTTP/1.1 request line")
 }
 
 // checkHosts judges both the target's host and the Host field, since servers
-// differ on which one counts.
-func checkHosts(s *Stream, req *http.Request, f fields) *Refusal {
-	target := req.RequestURI
+// differ on which one counts. It returns what a CONNECT asks for.
+//
+// A target with a host is meant for a proxy, so it is judged on the port that
+// the proxy will connect to.
+func checkHosts(s *Stream, req *http.Request, f fields) (tunnel Use, refusal *Refusal) {
+	var host string
+	port, target := s.port, req.RequestURI
 	scheme, rest, _ := strings.Cut(target, "://")
-	switch {
+	switch scheme = strings.ToLower(scheme); {
 	case req.Method == http.MethodConnect:
-		host, port := splitAuthority(target)
-		if port == 0 {
-			return badHTTP("CONNECT needs a host and a port")
+		if host, port = splitAuthority(target); port == 0 {
+			return tunnel, badHTTP("CONNECT needs a host and a port")
 		}
-		if refusal := cmp.Or(s.check(host, port), s.check(host, s.port)); refusal != nil || !f.hasHost {
-			return refusal
-		}
+		name, _ := hostName(host) // check refuses an invalid one.
+		tunnel, refusal = Use{Name: policy.Name(strings.Clone(string(name))), Port: port}, s.check(host, port)
 	case strings.HasPrefix(target, "/"), target == "*":
-	case strings.EqualFold(scheme, "http"), strings.EqualFold(scheme, "https"):
+		f.hasHost = true // A missing field is refused as an empty one.
+	case defaultPorts[scheme] != 0:
 		if end := strings.IndexAny(rest, "/?"); end >= 0 {
 			rest = rest[:end]
 		}
-		host, _ := splitAuthority(rest)
-		if refusal := s.check(host, s.port); refusal != nil || !f.hasHost {
-			return refusal
+		host, port = splitAuthority(rest)
+		port = cmp.Or(port, defaultPorts[scheme])
+		// A web server takes such a target too, and ignores its port.
+		if refusal = s.check(host, port); refusal == nil && WebPort(s.port) {
+			refusal = s.check(host, s.port)
 		}
 	default:
-		return badHTTP("the target is neither a path nor an http URL")
+		return tunnel, badHTTP("the target is neither a path nor an http URL")
 	}
-	host, _ := splitAuthority(f.host)
-	return s.check(host, s.port)
+	if field, _ := splitAuthority(f.host); refusal == nil && f.hasHost && (host == "" || !strings.EqualFold(field, host)) {
+		refusal = s.check(field, s.port)
+	}
+	return tunnel, refusal
 }
+
+var defaultPorts = map[string]uint16{"http": 80, "https": 443}
 
 // splitAuthority takes off a valid port. Anything else, such as a user name,
 // stays in host, where it makes an invalid name.

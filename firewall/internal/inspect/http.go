@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"net/http"
+	"strings"
 )
 
 // maxPipeline is how many requests may await a response before the next waits.
@@ -10,16 +11,17 @@ const maxPipeline = 64
 
 // An exchange is what must be remembered of a request to read its response.
 type exchange struct {
-	head    bool
-	connect bool
-	upgrade bool // asks for another protocol
-	h2c     bool // one in which more hosts could be named
+	head       bool
+	tunnel     Use  // what a CONNECT asks for
+	upgrade    bool // asks for another protocol
+	hidesNames bool // one in which more hosts could be named
 }
 
 // httpPhase checks every request of an HTTP/1 connection. It follows the
 // responses too: only their framing tells a real 101 from the same text in a
 // body, and shows where a refusal belongs among pipelined answers.
 type httpPhase struct {
+	webOnly  bool // as in opening
 	request  body
 	response body
 	pending  []exchange // passed, and not fully answered
@@ -40,7 +42,7 @@ func (h *httpPhase) fromClient(s *Stream, b []byte, _ bool) (int64, error) {
 	if h.request.open() {
 		return h.requestBody(b)
 	}
-	if n := len(h.pending); n == maxPipeline || n > 0 && (h.pending[n-1].upgrade || h.pending[n-1].connect) {
+	if n := len(h.pending); n == maxPipeline || n > 0 && (h.pending[n-1].upgrade || h.pending[n-1].tunnel.Port != 0) {
 		return 0, ErrWait
 	}
 	blank := 0 // RFC 9112, 2.2
@@ -133,9 +135,15 @@ func (h *httpPhase) responseHead(s *Stream, head []byte) (bool, error) {
 		if !asked.upgrade {
 			return false, nil
 		}
-		if asked.h2c || carriesHosts(resp.Header) {
+		if to := resp.Header["Upgrade"]; len(to) == 1 && strings.EqualFold(to[0], "h2c") && asked.hidesNames && !h.request.open() {
+			next := newHTTP2Phase()
+			next.lastStream = 1 // This is the request that asked (RFC 7540, 3.2).
+			s.phase = next
+			return true, nil
+		}
+		if asked.hidesNames || carriesHosts(resp.Header) {
 			h.pending = nil
-			return true, &Refusal{Reason: Cleartext, Detail: "use HTTP/1.1, or HTTPS", Reply: Forbidden}
+			return true, &Refusal{Reason: BadUpgrade, Detail: "use HTTPS", Reply: Forbidden}
 		}
 		s.phase = opaque{}
 		return true, nil
@@ -144,8 +152,12 @@ func (h *httpPhase) responseHead(s *Stream, head []byte) (bool, error) {
 			h.unexpected = nil
 		}
 		return true, nil
-	case asked.connect && code < http.StatusMultipleChoices:
-		s.phase = &opening{tunnel: true}
+	case asked.tunnel.Port != 0 && code < http.StatusMultipleChoices:
+		// A body marks a web server that took CONNECT for an ordinary request.
+		// Its bytes could be mistaken for the responses inside a tunnel.
+		hasBody := resp.ContentLength > 0 || len(resp.TransferEncoding) > 0
+		s.port = asked.tunnel.Port
+		s.phase = &opening{target: asked.tunnel.Name, onlyTLS: hasBody, webOnly: h.webOnly || WebPort(s.port)}
 		return true, nil
 	case asked.head, code == http.StatusNoContent, code == http.StatusNotModified:
 	case len(resp.TransferEncoding) > 0:

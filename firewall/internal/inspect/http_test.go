@@ -65,8 +65,9 @@ var requests = map[string]struct {
 	"bare LF":             {"", post + "A: b\n\n", BadHTTP},
 	"bare LF, first line": {"", "GET / HTTP/1.1\nHost: good.test\r\n\r\n", BadHTTP},
 	"HTTP/0.9":            {"", "GET /\r\n", BadHTTP},
-	"HTTP/2":              {"", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Cleartext},
-	"HTTP/2 later":        {goodGet, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Cleartext},
+	"URL to a port":       {"", "GET http://good.test:25/ HTTP/1.1\r\nHost: good.test\r\n\r\n", policy.PortNotAllowed},
+	"Host beside CONNECT": {"", "CONNECT good.test:443 HTTP/1.1\r\nHost: evil.test\r\n\r\n", policy.NotListed},
+	"HTTP/2 later":        {goodGet, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", BadHTTP},
 	"another protocol":    {goodGet, "SSH-2.0-x\r\n", BadHTTP},
 	"length and coding":   {"", post + "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n", BadHTTP},
 	"two lengths":         {"", post + "Content-Length: 5\r\nContent-Length: 5\r\n\r\n", BadHTTP},
@@ -106,7 +107,7 @@ func TestRequestLimits(t *testing.T) {
 		r.client(fmt.Sprintf("GET / HTTP/1.1\r\nHost: n%d.good.test\r\n\r\n", i)).server(okReply)
 	}
 	if r.reason() != TooLarge {
-		t.Errorf("%d names on one connection, refused as %q", len(r.stream.Names()), r.reason())
+		t.Errorf("%d names on one connection, refused as %q", len(r.stream.Uses()), r.reason())
 	}
 }
 
@@ -158,8 +159,8 @@ func TestUpgrade(t *testing.T) {
 	// Java offers h2c on every plain request, so the offer alone is no fault.
 	h2c := strings.Replace(upgrade, "websocket", "websocket, H2C", 1)
 	everyWay(t, "h2c declined", func(r *relay) { r.client(h2c).server(okReply).client(goodGet).want(h2c+goodGet, "") })
-	everyWay(t, "h2c granted", func(r *relay) {
-		r.client(h2c+"PRI * HTTP/2.0\r\n").server(switching).want(h2c, Cleartext)
+	everyWay(t, "h2c granted under another name", func(r *relay) {
+		r.client(h2c+"PRI * HTTP/2.0\r\n").server(switching).want(h2c, BadUpgrade)
 		if len(r.down.passed) > 0 {
 			r.t.Errorf("the client got %q", r.down.passed)
 		}
@@ -171,6 +172,31 @@ func TestTunnelIsCheckedAgain(t *testing.T) {
 	everyWay(t, "allowed", func(r *relay) { r.client(connect+goodHello).server(made).want(connect+goodHello, "") })
 	everyWay(t, "unlisted", func(r *relay) { r.client(connect+evilHello).server(made).want(connect, policy.NotListed) })
 	everyWay(t, "not a proxy", func(r *relay) { r.client(connect+evilGet).server(okReply).want(connect, NoName) })
+}
+
+func TestTunnelCarriesWhatADirectConnectionWould(t *testing.T) {
+	const made, ssh = "HTTP/1.1 200 OK\r\n\r\n", "SSH-2.0-x\r\n"
+	for _, c := range []struct {
+		port         uint16
+		target, sent string
+		reason       policy.Reason
+	}{
+		{3128, "good.test:22", ssh, ""},
+		{3128, "good.test:80", goodGet, ""},
+		{3128, "good.test:80", evilGet, policy.NotListed},
+		{3128, "ssh.good.test:443", ssh, ""},
+		{3128, "good.test:443", ssh, NotWeb},
+		{3128, "good.test:5432", otherProtocols["postgres"], ""},
+		{80, "good.test:5672", otherProtocols["amqp"], NotWeb},
+		{25, "good.test:443", goodHello, ""}, // The target is not allowed on the proxy's port.
+	} {
+		passed := "CONNECT " + c.target + " HTTP/1.1\r\nHost: " + c.target + "\r\n\r\n"
+		r := newRelay(t, c.port, 0).client(passed + c.sent).server(made)
+		if c.reason == "" {
+			passed += c.sent
+		}
+		r.want(passed, c.reason)
+	}
 }
 
 func TestAnsweredFollowsResponses(t *testing.T) {
@@ -205,7 +231,7 @@ func FuzzRequests(f *testing.F) {
 		if !strings.HasPrefix(answer, string(r.down.passed)) || !strings.HasPrefix(sent, string(r.up.passed)) {
 			t.Fatal("bytes were changed")
 		}
-		if strings.Contains(answer, " 101") || strings.Contains(sent, "CONNECT") && answer != "" {
+		if strings.HasPrefix(sent, "PRI ") || strings.Contains(answer, " 101") || strings.Contains(sent, "CONNECT") && answer != "" {
 			return // the server may have left HTTP
 		}
 		for in := bufio.NewReader(bytes.NewReader(r.up.passed)); ; {

@@ -1,6 +1,13 @@
 package inspect
 
-import "bytes"
+import (
+	"bytes"
+	"strings"
+
+	"golang.org/x/net/http2"
+
+	"github.com/limabean/limabean/policy"
+)
 
 // opening is the first phase: it finds out what the client speaks.
 //
@@ -9,9 +16,11 @@ import "bytes"
 // are known to be something else. Any others pass at once, and are watched
 // until no web server could make a request of them.
 type opening struct {
-	tunnel bool // inside a CONNECT, where only TLS may follow
-	begun  bool // some bytes have passed
-	text   sniffer
+	target  policy.Name // of the CONNECT that this follows, if any
+	onlyTLS bool        // inside a CONNECT whose answer was not a proxy's
+	webOnly bool        // the connection, or the tunnel that this opens, is to a web port
+	begun   bool        // some bytes have passed
+	text    sniffer
 }
 
 func (o *opening) fromServer(_ *Stream, b []byte, _ bool) (int64, error) {
@@ -31,22 +40,34 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 		}
 	}
 
+	if o.webOnly && !o.onlyTLS && bytes.HasPrefix(b, []byte("SSH-")) {
+		if refusal := s.use(Use{Name: o.target, Port: s.port, SSH: true}); refusal != nil {
+			return 0, refusal
+		}
+		o.webOnly = false
+	}
+
 	text := o.text // held bytes will be shown again, so read them into a copy
 	web := text.read(b)
 	switch {
-	case o.tunnel:
-		return 0, &Refusal{Reason: NoName, Detail: "only TLS may follow CONNECT"}
+	case o.onlyTLS:
+		return 0, &Refusal{Reason: NoName, Detail: "only TLS may follow this answer to CONNECT"}
 	case web == yes && o.text.words > 0:
 		return 0, badHTTP("the request began as another protocol")
-	case web == yes:
-		s.phase = &httpPhase{}
+	case !o.begun && bytes.HasPrefix(b, []byte(http2.ClientPreface)):
+		s.phase = newHTTP2Phase()
 		return s.phase.fromClient(s, b, eof)
-	case WebPort(s.port) && (web == no || text.lines > 0):
+	case !o.begun && !eof && strings.HasPrefix(http2.ClientPreface, string(b[:min(len(b), len(http2.ClientPreface))])):
+		return 0, nil
+	case web == yes:
+		s.phase = &httpPhase{webOnly: o.webOnly}
+		return s.phase.fromClient(s, b, eof)
+	case o.webOnly && (web == no || text.lines > 0):
 		return 0, &Refusal{Reason: NotWeb}
 	case web == no:
 		s.phase = opaque{}
 		return All, nil
-	case WebPort(s.port), o.text.words == 0 && !eof && text.lines == 0 && startsWithMethod(b):
+	case o.webOnly, o.text.words == 0 && !eof && text.lines == 0 && startsWithMethod(b):
 		return 0, nil
 	}
 	o.begun, o.text = true, text

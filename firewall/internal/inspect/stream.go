@@ -31,12 +31,12 @@ const (
 
 // Reasons for a refusal that is not the policy's verdict on a name.
 const (
-	NoName    policy.Reason = "no server name"
-	NotWeb    policy.Reason = "not TLS or HTTP"
-	BadTLS    policy.Reason = "malformed TLS"
-	BadHTTP   policy.Reason = "malformed HTTP"
-	Cleartext policy.Reason = "cleartext HTTP/2"
-	TooLarge  policy.Reason = "opening too large"
+	NoName     policy.Reason = "no server name"
+	NotWeb                   = policy.NotWeb
+	BadTLS     policy.Reason = "malformed TLS"
+	BadHTTP    policy.Reason = "malformed HTTP"
+	BadUpgrade policy.Reason = "upgrade that hides names"
+	TooLarge   policy.Reason = "opening too large"
 )
 
 // ErrWait means that the client's next bytes can't be judged until the server
@@ -48,19 +48,21 @@ type Reply uint8
 
 // The replies.
 const (
-	Reset     Reply = iota // a TCP reset
-	Alert                  // a TLS alert
-	Forbidden              // an HTTP 403
+	Reset      Reply = iota // a TCP reset
+	Alert                   // a TLS alert
+	Forbidden               // an HTTP/1 403
+	Forbidden2              // an HTTP/2 403 on Refusal.StreamID
 )
 
 // A Refusal ends a connection. Bytes that were cleared before it may still pass.
 type Refusal struct {
-	Name   policy.Name // set only if the policy refused this name
-	Port   uint16      // the port that Name was refused for
-	Reason policy.Reason
-	Rule   *policy.Rule // the deciding rule, if any
-	Detail string       // a fixed text, never the client's
-	Reply  Reply
+	Name     policy.Name // set only if the policy refused this name
+	Port     uint16      // the port that Name was refused for
+	Reason   policy.Reason
+	Rule     *policy.Rule // the deciding rule, if any
+	Detail   string       // a fixed text, never the client's
+	Reply    Reply
+	StreamID uint32
 }
 
 func (r *Refusal) Error() string {
@@ -70,8 +72,17 @@ func (r *Refusal) Error() string {
 	return string(r.Reason)
 }
 
-// A Judge gives the verdict on a name and port.
-type Judge func(policy.Name, uint16) policy.Verdict
+// A Use is what a client uses a connection for: a name, on a port.
+type Use struct {
+	Name policy.Name
+	Port uint16
+	// SSH says that the client speaks ssh, which has no names. Name is then the
+	// target of the CONNECT that led to it, or empty.
+	SSH bool
+}
+
+// A Judge gives the verdict on a Use.
+type Judge func(Use) policy.Verdict
 
 // A protocol reads one phase of a connection. Its methods keep the contract of
 // Stream.FromClient and Stream.FromServer.
@@ -82,15 +93,15 @@ type protocol interface {
 
 // A Stream follows one connection. It is not safe for concurrent use.
 type Stream struct {
-	port  uint16
+	port  uint16 // where the client's bytes end up: inside a CONNECT tunnel, its target's
 	judge Judge
 	phase protocol
-	names []policy.Name
+	uses  []Use
 }
 
 // NewStream returns the Stream of a new connection to port.
 func NewStream(port uint16, judge Judge) *Stream {
-	return &Stream{port: port, judge: judge, phase: &opening{}}
+	return &Stream{port: port, judge: judge, phase: &opening{webOnly: WebPort(port)}}
 }
 
 // NewUnchecked returns a Stream that refuses nothing. With peek, it holds an
@@ -102,8 +113,8 @@ func NewUnchecked(port uint16, judge Judge, peek bool) *Stream {
 	return &Stream{phase: opaque{}}
 }
 
-// WebPort reports whether only TLS and HTTP may use port. The client speaks
-// first there, so the server need not be dialled until it has.
+// WebPort reports whether port is kept for TLS and HTTP, and for ssh if the Judge
+// agrees. A web client speaks first, so the server need not be dialled until it has.
 func WebPort(port uint16) bool { return port == 80 || port == 443 }
 
 // FromClient is given the client's bytes that follow those already cleared,
@@ -129,14 +140,26 @@ func (s *Stream) FromServer(b []byte, eof bool) (int64, error) {
 	return s.phase.fromServer(s, b, eof || len(b) >= MaxHeld)
 }
 
-// Names returns the names that have passed. The caller must not change them.
-func (s *Stream) Names() []policy.Name { return s.names }
+// Uses returns all that has passed the Judge. The caller must not change it.
+func (s *Stream) Uses() []Use { return s.uses }
+
+// Begun reports whether the server has been sent part of a conversation, so
+// that a name which passes now is not the start of one.
+func (s *Stream) Begun() bool {
+	_, isHTTP2 := s.phase.(*http2Phase)
+	return isHTTP2 || len(s.uses) > 0
+}
 
 // Answered reports whether the responses to all requests that passed have been
 // cleared, so that a refusal sent after them is in its proper place.
 func (s *Stream) Answered() bool {
-	h, ok := s.phase.(*httpPhase)
-	return !ok || len(h.pending) == 0
+	switch h := s.phase.(type) {
+	case *httpPhase:
+		return len(h.pending) == 0
+	case *http2Phase:
+		return !h.serverInBlock
+	}
+	return true
 }
 
 // check judges a host as the client wrote it, and remembers it if it passes.
@@ -145,20 +168,25 @@ func (s *Stream) check(host string, port uint16) *Refusal {
 	if !ok {
 		return &Refusal{Reason: NoName, Detail: "the client did not name a host"}
 	}
-	if v := s.judge(name, port); !v.Allowed {
-		return &Refusal{Name: name, Port: port, Reason: v.Reason, Rule: v.Rule}
+	return s.use(Use{Name: name, Port: port})
+}
+
+func (s *Stream) use(u Use) *Refusal {
+	if v := s.judge(u); !v.Allowed {
+		return &Refusal{Name: u.Name, Port: u.Port, Reason: v.Reason, Rule: v.Rule}
 	}
-	if slices.Contains(s.names, name) {
+	if slices.Contains(s.uses, u) {
 		return nil
 	}
-	size := len(name)
-	for _, n := range s.names {
-		size += len(n)
+	size := len(u.Name)
+	for _, earlier := range s.uses {
+		size += len(earlier.Name)
 	}
 	if size > maxNameBytes {
 		return &Refusal{Reason: TooLarge, Detail: "too many names on one connection"}
 	}
-	s.names = append(s.names, policy.Name(strings.Clone(string(name))))
+	u.Name = policy.Name(strings.Clone(string(u.Name)))
+	s.uses = append(s.uses, u)
 	return nil
 }
 

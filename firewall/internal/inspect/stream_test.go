@@ -7,9 +7,12 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// judge allows good.test and its subdomains, on any port but 25.
-func judge(name policy.Name, port uint16) policy.Verdict {
+// judge allows good.test and its subdomains, on any port but 25, and ssh to ssh.good.test.
+func judge(u Use) policy.Verdict {
+	name, port := u.Name, u.Port
 	switch {
+	case u.SSH && name != "ssh.good.test":
+		return policy.Verdict{Reason: NotWeb}
 	case !name.Under("good.test"):
 		return policy.Verdict{Reason: policy.NotListed}
 	case port == 25:

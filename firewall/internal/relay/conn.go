@@ -15,7 +15,7 @@ type Conn interface {
 	// Reset closes the connection with a TCP reset.
 	Reset()
 	// WaitRead blocks until Read would not. It may return Read's error in its
-	// place. A server's connection must also obey its read deadline here.
+	// place. If it is a kernel socket's, it also obeys the read deadline.
 	WaitRead() error
 	// Unsent returns how many written bytes the peer has yet to acknowledge.
 	Unsent() int

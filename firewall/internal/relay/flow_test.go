@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -172,6 +173,19 @@ func TestRefusalFollowsEarlierResponses(t *testing.T) {
 		t.Errorf("got %s: %s", resp.Status, text)
 	}
 	r.wantRefusal("evil.test", policy.NotListed)
+}
+
+func TestResponseThatEndsWithTheConnectionOutlivesARefusal(t *testing.T) {
+	const response = "HTTP/1.1 200 OK\r\n\r\nall of it"
+	r := newRig(t, func(r *rig) { r.timeout = time.Hour })
+	client, server := r.connect()
+	client.say(goodGet + evilGet)
+	server.hear(goodGet)
+	server.say(response)
+	server.Close()
+	if got := client.rest(); got != response {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestUpgradedBytesWaitForTheServer(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ type link struct {
 	up, down flow           // from the client, and to it
 	workers  sync.WaitGroup // the goroutine of down
 
+	named chan policy.Name // takes the first name that passes, to a dial under way
+
 	held int // bytes counted in relay.held; guarded by relay.mu
 
 	// mu guards Server and what follows. It is never held while a peer is awaited.
@@ -32,6 +35,7 @@ type link struct {
 	changed     sync.Cond
 	stream      *inspect.Stream
 	checked     bool
+	peer        netip.AddrPort // the server's address: Dest, unless a fallback answered
 	intercepted policy.Name
 	refusal     *inspect.Refusal // once set, nothing more of the client's is cleared
 	explained   bool             // the server has been dropped, and the refusal sent
@@ -43,7 +47,7 @@ type link struct {
 }
 
 func newLink(ctx context.Context, r *Relay, req Request) *link {
-	l := &link{Request: req, relay: r}
+	l := &link{Request: req, relay: r, peer: req.Dest, named: make(chan policy.Name, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	l.changed.L = &l.mu
 	return l
@@ -56,10 +60,10 @@ func (l *link) run() {
 		l.reset()
 		return
 	}
-	if l.up.dst != nil || !l.checked || !inspect.WebPort(l.Dest.Port()) {
+	if l.up.dst != nil || l.serverMaySpeakFirst() {
 		l.down.started = true
-		l.workers.Go(func() { // The server may be the first to speak.
-			if l.connect() {
+		l.workers.Go(func() {
+			if l.connect(false) {
 				l.runDown()
 			}
 		})
@@ -88,7 +92,7 @@ func (l *link) open() policy.Reason {
 	if l.closed {
 		l.relay.remove(l)
 	}
-	d := l.relay.decide(l.Dest, "", l.Dest.Port())
+	d := l.relay.decide(l.Dest, inspect.Use{})
 	switch l.checked = d.Inspect; {
 	case !d.Allowed:
 		return reasonNotAdmitted
@@ -104,13 +108,20 @@ func (l *link) open() policy.Reason {
 }
 
 // judge gives the verdict on a name that the client used. The caller holds l.mu.
-func (l *link) judge(name policy.Name, port uint16) policy.Verdict {
-	v := l.relay.decide(l.Dest, name, port).Verdict
-	if intercepts := l.relay.config.Intercepts; v.Allowed && intercepts != nil && name != l.intercepted && intercepts(name) {
-		if len(l.stream.Names()) > 0 {
+func (l *link) judge(u inspect.Use) policy.Verdict {
+	name, v := u.Name, l.relay.decide(l.Dest, u).Verdict
+	if !v.Allowed || u.SSH {
+		return v
+	}
+	if intercepts := l.relay.config.Intercepts; intercepts != nil && name != l.intercepted && intercepts(name) {
+		if l.stream.Begun() {
 			return policy.Verdict{Reason: reasonShared}
 		}
 		l.intercepted = name
+	}
+	select {
+	case l.named <- name:
+	default:
 	}
 	return v
 }
@@ -122,58 +133,13 @@ func (l *link) stillAllowed() bool {
 	if l.stream == nil {
 		return true // It has yet to ask, and will get this policy's answer.
 	}
-	for _, name := range l.stream.Names() {
-		if !l.relay.decide(l.Dest, name, l.Dest.Port()).Allowed {
+	for _, u := range l.stream.Uses() {
+		if !l.relay.decide(l.Dest, u).Allowed {
 			return false
 		}
 	}
-	d := l.relay.decide(l.Dest, "", l.Dest.Port())
-	return d.Allowed && (l.checked || !d.Inspect)
-}
-
-// connect dials the server unless the link came with one, and reports whether
-// the link goes on.
-func (l *link) connect() bool {
-	server := l.Server
-	if server != nil {
-		l.down.src = server
-		return true
-	}
-	server, err := l.Dial(l.ctx)
-	l.mu.Lock()
-	wanted := !l.closed && !l.explained
-	if err == nil && wanted {
-		l.Server, l.down.src = server, server
-		l.updateTimeout()
-		l.changed.Broadcast()
-	}
-	l.mu.Unlock()
-	switch {
-	case err == nil && !wanted:
-		server.Reset()
-	case err != nil && wanted:
-		l.reset()
-	}
-	return err == nil && wanted
-}
-
-// awaitServer sets l.up.dst, dialling if nobody has, and reports whether the
-// link goes on. Only the goroutine of l.up calls it.
-func (l *link) awaitServer() bool {
-	if !l.down.started {
-		l.down.started = true
-		if !l.connect() {
-			return false
-		}
-		l.workers.Go(l.runDown)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for l.Server == nil && !l.closed {
-		l.changed.Wait()
-	}
-	l.up.dst = l.Server
-	return !l.closed
+	d := l.relay.decide(l.Dest, inspect.Use{})
+	return d.Allowed && (l.checked || !d.Inspect) && l.mayFallBackTo(l.peer)
 }
 
 func (l *link) runDown() {
@@ -231,7 +197,7 @@ func (l *link) finish(f *flow, err error) bool {
 	srcFailed := !errors.Is(err, errWrite) && (!orderly || !other.halfClosed && f.src.Broken())
 	f.halfClosed = orderly && !srcFailed
 	l.failed = l.failed || !f.halfClosed
-	last := other.done
+	last, bothEnded := other.done, other.halfClosed
 	l.updateTimeout()
 	l.mu.Unlock()
 
@@ -240,7 +206,7 @@ func (l *link) finish(f *flow, err error) bool {
 		l.resetAfterFlush(f.dst)
 	case !orderly && last:
 		l.resetAfterFlush(f.src)
-	case orderly && !last: // For the last flow, closing says the same.
+	case orderly && !bothEnded: // Otherwise closing says the same.
 		_ = f.dst.CloseWrite() // The opposite flow meets any error again.
 	}
 	return true

@@ -1,8 +1,12 @@
 package relay
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/limabean/limabean/firewall/internal/inspect"
 )
@@ -11,7 +15,14 @@ import (
 var accessDenied = []byte{21, 3, 3, 0, 2, 2, 49}
 
 func (l *link) describe(r *inspect.Refusal) Refusal {
-	return Refusal{Name: r.Name, Port: r.Port, Dest: l.Dest, Client: l.From, Reason: r.Reason, Rule: r.Rule}
+	name := r.Name
+	if ledger := l.relay.config.Ledger; ledger != nil && name == "" && r.Port != 0 {
+		// ssh gave no name, but a rule for the one that it looked up would let it pass.
+		if names := ledger.Names(l.Dest.Addr()); len(names) > 0 {
+			name = names[0]
+		}
+	}
+	return Refusal{Name: name, Port: r.Port, Dest: l.Dest, Client: l.From, Reason: r.Reason, Rule: r.Rule}
 }
 
 func (l *link) report(r *inspect.Refusal) {
@@ -66,10 +77,26 @@ func (l *link) reply(r *inspect.Refusal) []byte {
 	if advice := l.relay.config.Advice; advice != nil {
 		text += advice(l.describe(r))
 	}
+	if r.Reply == inspect.Forbidden2 {
+		return forbidden2(r.StreamID, text)
+	}
 	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\n"+
 		"Content-Type: text/plain; charset=utf-8\r\n"+
 		"Content-Length: %d\r\n"+
 		"Cache-Control: no-store\r\n"+
 		"Connection: close\r\n\r\n%s",
 		http.StatusForbidden, http.StatusText(http.StatusForbidden), len(text), text)
+}
+
+// forbidden2 answers one HTTP/2 request with a 403, and ends the connection.
+// Its fields are never indexed, which leaves the server's header table as it is.
+func forbidden2(stream uint32, text string) []byte {
+	var fields, frames bytes.Buffer // Writes to these can't fail.
+	encoder, framer := hpack.NewEncoder(&fields), http2.NewFramer(&frames, nil)
+	_ = encoder.WriteField(hpack.HeaderField{Name: ":status", Value: "403", Sensitive: true})
+	_ = encoder.WriteField(hpack.HeaderField{Name: "content-type", Value: "text/plain; charset=utf-8", Sensitive: true})
+	_ = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: fields.Bytes(), EndHeaders: true})
+	_ = framer.WriteData(stream, true, []byte(text))
+	_ = framer.WriteGoAway(stream, http2.ErrCodeNo, nil)
+	return frames.Bytes()
 }

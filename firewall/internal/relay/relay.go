@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -49,12 +50,25 @@ type Config struct {
 	// MaxConns, if set, replaces the default limit.
 	MaxConns int
 
+	// Dial connects to a server, for a Request that has none. If ready is set,
+	// the client's first bytes will be written at once.
+	Dial func(ctx context.Context, to netip.AddrPort, ready bool) (Conn, error)
+	// Ledger, if set, gives other addresses to dial when a destination fails, and
+	// the name to report for ssh.
+	Ledger Ledger
+
 	// Intercepts, if set, picks the names whose connections go to Intercept.
 	// Such a name must be the first that its connection uses.
 	Intercepts func(policy.Name) bool
 	// Intercept serves a connection in the relay's place. Both ends are closed
 	// when it returns. If the policy cuts them before that, ctx ends too.
 	Intercept func(ctx context.Context, t Takeover)
+}
+
+// A Ledger knows which lookups gave which addresses.
+type Ledger interface {
+	Names(netip.Addr) []policy.Name
+	Addrs(policy.Name) []netip.Addr
 }
 
 // A Refusal describes a refused connection.
@@ -82,24 +96,25 @@ type Request struct {
 	Client Conn
 	From   netip.Addr
 	Dest   netip.AddrPort
-	// Server is the connection to Dest. If it is nil, the relay calls Dial, and
-	// on a web port it does so only after the first name has passed.
+	// Server is the connection to Dest. If it is nil, the relay calls Config.Dial,
+	// and on a web port it waits for the client's first name before it does.
 	Server Conn
-	Dial   func(ctx context.Context) (Conn, error)
 }
 
 // A Relay checks and carries connections. It refuses all of them until it has
 // a policy.
 type Relay struct {
-	config  Config
-	policy  atomic.Pointer[policy.Policy]
-	timeout time.Duration
-	maxHeld int
+	config    Config
+	policy    atomic.Pointer[policy.Policy]
+	timeout   time.Duration
+	maxHeld   int
+	fallbacks atomic.Int32 // dials under way beside a link's first
 
-	mu      sync.Mutex // guards what follows, and is taken after a link's own
-	links   map[*link]struct{}
-	waiting list.List // of the links that have a timeout running, oldest first
-	held    int
+	mu        sync.Mutex // guards what follows, and is taken after a link's own
+	links     map[*link]struct{}
+	perClient map[netip.Addr]int // how many of links each has
+	waiting   list.List          // of the links that have a timeout running, oldest first
+	held      int
 }
 
 // New returns a Relay with no policy.
@@ -107,7 +122,7 @@ func New(config Config) *Relay {
 	if config.MaxConns == 0 {
 		config.MaxConns = MaxConns
 	}
-	return &Relay{config: config, timeout: timeout, maxHeld: maxHeld, links: map[*link]struct{}{}}
+	return &Relay{config: config, timeout: timeout, maxHeld: maxHeld, links: map[*link]struct{}{}, perClient: map[netip.Addr]int{}}
 }
 
 // Serve relays one connection until it ends, and closes both of its ends. When
@@ -133,25 +148,41 @@ func (r *Relay) SetPolicy(p *policy.Policy) {
 	}
 }
 
-// decide gives the verdict on a connection to dest or, if name is set, on its
-// use of that name and port.
-func (r *Relay) decide(dest netip.AddrPort, name policy.Name, port uint16) policy.Decision {
+// decide gives the verdict on a connection to dest or, unless u is zero, on
+// something that it is used for.
+func (r *Relay) decide(dest netip.AddrPort, u inspect.Use) policy.Decision {
 	p := r.policy.Load()
 	if p == nil {
 		return policy.Decision{}
 	}
 	f := r.config.Flow(dest)
-	f.Addr, f.Name, f.Port = dest.Addr(), name, port
-	return p.Decide(f)
+	f.Addr, f.Port = dest.Addr(), dest.Port()
+	if u.Port == 0 || u.Port == f.Port {
+		f.Name, f.Nameless = u.Name, u.SSH
+		return p.Decide(f)
+	}
+	// The server is a proxy, which will look the name up and connect to u.Port.
+	if d := p.Decide(f); !d.Inspect {
+		return d
+	}
+	d := p.Decide(policy.Flow{Name: u.Name, Port: u.Port, Nameless: u.SSH, CheckNames: true})
+	if d.Reason == policy.Loopback { // That would be the proxy's, and not the client's own.
+		return policy.Decision{Verdict: policy.Verdict{Reason: policy.NotListed}}
+	}
+	return d
 }
 
-// add counts l among the connections, and reports whether there was room.
+// add counts l among the connections, and reports whether there was room. So
+// that one client can't shut out the rest, a client that has few connections
+// may go a little past the limit, and none evicts a client that has fewer.
 func (r *Relay) add(l *link) bool {
-	return r.makeRoom(func(*link) bool { return true }, func() bool {
-		if len(r.links) >= r.config.MaxConns {
+	reserve := r.config.MaxConns / 8
+	return r.makeRoom(func(other *link) bool { return r.perClient[other.From] >= r.perClient[l.From] }, func() bool {
+		if over := len(r.links) - r.config.MaxConns; over >= reserve || over >= 0 && r.perClient[l.From] >= reserve {
 			return false
 		}
 		r.links[l] = struct{}{}
+		r.perClient[l.From]++
 		return true
 	})
 }
@@ -196,7 +227,13 @@ func (r *Relay) makeRoom(evictable func(*link) bool, take func() bool) bool {
 func (r *Relay) remove(l *link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if _, counted := r.links[l]; !counted {
+		return
+	}
 	delete(r.links, l)
+	if r.perClient[l.From]--; r.perClient[l.From] == 0 {
+		delete(r.perClient, l.From)
+	}
 	r.held -= l.held
 	l.held = 0
 }

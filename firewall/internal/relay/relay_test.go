@@ -39,6 +39,7 @@ type rig struct {
 	dialFirst        bool           // dial before Serve, as the gateway does
 	admitted, locked atomic.Bool
 	dials            atomic.Int32
+	from             atomic.Pointer[netip.Addr]
 	refused          chan Refusal
 	stop             func()
 }
@@ -57,6 +58,7 @@ func listen(t testing.TB) *net.TCPListener {
 func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 	r := &rig{t: t, server: listen(t), dest: netip.MustParseAddrPort("198.51.100.10:8080"), refused: make(chan Refusal, 100)}
 	r.admitted.Store(true)
+	r.from.Store(&clientAddr)
 	r.Relay = New(Config{
 		Flow: func(netip.AddrPort) policy.Flow {
 			f := policy.Flow{Admission: policy.NotAdmitted, CheckNames: r.locked.Load()}
@@ -65,6 +67,7 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 			}
 			return f
 		},
+		Dial:    r.dial,
 		Refused: func(c Refusal) { r.refused <- c },
 		Advice:  func(c Refusal) string { return "limabean network allow agent " + string(c.Name) + "\n" },
 	})
@@ -83,9 +86,9 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 			if err != nil {
 				return
 			}
-			req := Request{Client: TCP(conn), From: clientAddr, Dest: r.dest, Dial: r.dial}
+			req := Request{Client: TCP(conn), From: *r.from.Load(), Dest: r.dest}
 			if r.dialFirst {
-				req.Server, _ = r.dial(ctx)
+				req.Server, _ = r.dial(ctx, r.dest, false)
 			}
 			serving.Go(func() { r.Serve(ctx, req) })
 		}
@@ -100,9 +103,9 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 	return r
 }
 
-func (r *rig) dial(ctx context.Context) (Conn, error) {
+func (r *rig) dial(context.Context, netip.AddrPort, bool) (Conn, error) {
 	r.dials.Add(1)
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", r.server.Addr().String())
+	conn, err := net.Dial("tcp", r.server.Addr().String()) // If cancelled, it could end with a FIN.
 	if err != nil {
 		return nil, err
 	}
@@ -142,10 +145,15 @@ func (r *rig) own(c net.Conn, err error) end {
 	return end{c.(*net.TCPConn), r.t}
 }
 
+func (r *rig) dialFront() end {
+	r.t.Helper()
+	return r.own(net.Dial("tcp", r.front.String()))
+}
+
 // connect returns both ends of a new connection through the check.
 func (r *rig) connect() (client, server end) {
 	r.t.Helper()
-	client = r.own(net.Dial("tcp", r.front.String()))
+	client = r.dialFront()
 	must(r.t, r.server.SetDeadline(time.Now().Add(wait)))
 	return client, r.own(r.server.Accept())
 }
@@ -419,4 +427,47 @@ func TestWorkingConnectionsDoNotMakeWay(t *testing.T) {
 	server.Close()
 	r.eventually("the place come free", r.idle)
 	r.exchange(banner)
+}
+
+func TestOneClientDoesNotShutOutAnother(t *testing.T) {
+	const limit = 8
+	r := newRig(t, func(r *rig) { r.config.MaxConns = limit })
+	for range limit {
+		r.exchange(banner)
+	}
+	r.wantTurnedAway()
+
+	container := netip.MustParseAddr("172.17.0.2")
+	r.from.Store(&container)
+	client, server := r.connect()
+	client.say("GET / HTTP/1.1\r\nHost: good")
+	r.eventually("held bytes", func() bool { _, held := r.used(); return held > 0 })
+	r.from.Store(&clientAddr)
+	r.wantTurnedAway() // It can't evict the other's unfinished request.
+	client.say(".test\r\n\r\n")
+	server.hear(goodGet)
+}
+
+func TestRunningOutOfDescriptorsIsARefusal(t *testing.T) {
+	r := newRig(t, func(r *rig) {
+		r.config.Dial = func(context.Context, netip.AddrPort, bool) (Conn, error) { return nil, syscall.EMFILE }
+	})
+	r.wantTurnedAway()
+	r.wantRefusal("", reasonBusy)
+}
+
+func TestProxyTargetIsJudgedOnItsOwnPort(t *testing.T) {
+	const rules = "locked\nallow proxy.test:8080\n"
+	connect := func(target string) string { return "CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n\r\n" }
+	r := newRig(t)
+	r.setPolicy(rules + "allow good.test:443\nallow 198.51.100.10:444\n")
+	for _, target := range []string{"good.test:8080", "evil.test:444", "localhost:22"} {
+		client, server := r.connect()
+		client.say(connect(target))
+		server.wantReset()
+		client.hear("HTTP/1.1 403")
+	}
+	client, _ := r.exchange(connect("good.test:443"))
+	r.setPolicy(rules + "allow good.test:8080\n")
+	client.wantReset()
 }
