@@ -24,6 +24,8 @@ const (
 // Status describes the running service.
 type Status struct {
 	Version   string      `json:"version"`
+	VM        string      `json:"vm,omitempty"`      // the host's name for it
+	Gateway   bool        `json:"gateway,omitempty"` // the service runs on the host
 	Mode      policy.Mode `json:"mode"`
 	Locked    bool        `json:"locked"` // as the policy asks
 	Lock      Lock        `json:"lock"`
@@ -38,7 +40,13 @@ type Status struct {
 	Audit     []Check     `json:"audit,omitempty"`
 	AuditTime time.Time   `json:"audit_time,omitzero"`
 	Counters  Counters    `json:"counters"`
-	Error     string      `json:"error,omitempty"` // the file was refused, or a part has failed
+	Error     string      `json:"error,omitempty"` // all of Faults, in one line
+	Faults    []Fault     `json:"faults,omitempty"`
+
+	// Ended holds the lines of the file's temporary rules that are not live,
+	// sorted, up to 1,024 of them. EndedDigest identifies them all.
+	Ended       []string `json:"ended,omitempty"`
+	EndedDigest string   `json:"ended_digest,omitempty"`
 }
 
 // Check is one finding of the lock's audit.

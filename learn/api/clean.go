@@ -11,6 +11,7 @@ import (
 const (
 	maxWord    = 128
 	maxMessage = 4096
+	maxFaults  = 32
 	maxList    = 1024
 	maxName    = 1024 // a name of 255 bytes, all escaped
 )
@@ -31,10 +32,10 @@ func clean[S ~string](s S, limit int) S {
 	}, string(s)))
 }
 
-func cleanList(list []string) []string {
-	cleaned := make([]string, min(len(list), maxList))
+func cleanList(list []string, limit int) []string {
+	cleaned := list[:min(len(list), maxList)]
 	for i := range cleaned {
-		cleaned[i] = clean(list[i], maxWord)
+		cleaned[i] = clean(list[i], limit)
 	}
 	return cleaned
 }
@@ -55,7 +56,12 @@ func (s *Status) clean() {
 	s.Version, s.Digest = clean(s.Version, maxWord), clean(s.Digest, maxWord)
 	s.Mode, s.Lock = clean(s.Mode, maxWord), clean(s.Lock, maxWord)
 	s.Error, s.LockError, s.Table = clean(s.Error, maxMessage), clean(s.LockError, maxMessage), clean(s.Table, maxMessage)
-	s.Upstreams, s.Listeners = cleanList(s.Upstreams), cleanList(s.Listeners)
+	s.Upstreams, s.Listeners = cleanList(s.Upstreams, maxWord), cleanList(s.Listeners, maxWord)
+	s.VM, s.Ended, s.EndedDigest = clean(s.VM, maxWord), cleanList(s.Ended, maxName), clean(s.EndedDigest, maxWord)
+	s.Faults = s.Faults[:min(len(s.Faults), maxFaults)]
+	for i, f := range s.Faults {
+		s.Faults[i] = Fault{clean(f.Part, maxWord), clean(f.Message, maxMessage)}
+	}
 	s.Audit = s.Audit[:min(len(s.Audit), maxList)]
 	for i, c := range s.Audit {
 		s.Audit[i] = Check{Name: clean(c.Name, maxWord), OK: c.OK, Detail: clean(c.Detail, maxMessage)}

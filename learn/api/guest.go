@@ -51,6 +51,8 @@ const FormatVersion = 1
 // Setup is setup.json: what the host asks of the guest at boot, besides the policy.
 type Setup struct {
 	Version int `json:"version"`
+	// Name is the host's name for the VM.
+	Name string `json:"name,omitempty"`
 	// Provision is false for an adopted VM, whose network must never be opened.
 	Provision bool   `json:"provision"`
 	GitName   string `json:"git_name"`

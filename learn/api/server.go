@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -20,7 +21,6 @@ import (
 // Any local user can connect, so everything that a caller can hold is bounded.
 const (
 	maxConns      = 256
-	maxSilent     = 128 // connections that have yet to send a request
 	dumpChunk     = 7 << 10
 	maxHeaderSize = 8 << 10
 
@@ -45,7 +45,7 @@ type Backend interface {
 func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := &server{backend: b, reloading: make(chan struct{}, 1)}
+	s := &server{backend: b, maxConns: connLimit(), reloading: make(chan struct{}, 1)}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v1/status", s.status)
 	mux.HandleFunc("POST /v1/reload", s.reload)
@@ -66,7 +66,7 @@ func Serve(ctx context.Context, l net.Listener, b Backend) error {
 		<-ctx.Done()
 		srv.Close()
 	})
-	err := srv.Serve(netutil.LimitListener(l, maxConns))
+	err := srv.Serve(netutil.LimitListener(l, s.maxConns))
 	cancel()
 	s.running.Wait()
 	if errors.Is(err, http.ErrServerClosed) {
@@ -75,14 +75,24 @@ func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	return err
 }
 
+// connLimit leaves most of a small allowance of descriptors to the rest of the service.
+func connLimit() int {
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
+		return maxConns
+	}
+	return int(max(4, min(maxConns, files.Cur/8)))
+}
+
 type server struct {
 	backend   Backend
+	maxConns  int
 	reloading chan struct{} // full during a reload
 	encoding  sync.Mutex
 	running   sync.WaitGroup
 
 	mu     sync.Mutex
-	silent []net.Conn // oldest first
+	silent []net.Conn // connections that have yet to send a request, oldest first
 }
 
 // track counts connections, and closes the oldest silent one when there are too
@@ -94,7 +104,7 @@ func (s *server) track(c net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
 		s.running.Add(1)
-		if s.silent = append(s.silent, c); len(s.silent) > maxSilent {
+		if s.silent = append(s.silent, c); len(s.silent) > s.maxConns/2 {
 			s.silent[0].Close()
 			s.silent = slices.Delete(s.silent, 0, 1)
 		}

@@ -22,6 +22,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// noon is far ahead of the change times that the tests' files really get.
+var noon = time.Date(2127, 1, 5, 12, 0, 0, 0, time.UTC)
+
 type setClock struct {
 	mu     sync.Mutex
 	now    time.Time

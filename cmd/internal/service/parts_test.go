@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,53 +11,14 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-var noon = time.Date(2027, 1, 5, 12, 0, 0, 0, time.UTC)
-
-func TestTimeForRulesNeverRunsBackwards(t *testing.T) {
-	var r ratchet
-	c := &setClock{}
-	for _, step := range []struct {
-		what               string
-		wall, uptime, want time.Duration
-		newFile            bool
-	}{
-		{"start", 0, time.Hour, 0, false},
-		{"clock set back a day, a minute later", -24 * time.Hour, time.Hour + time.Minute, time.Minute, false},
-		{"reboot with the clock still back", -24 * time.Hour, time.Second, time.Minute, false},
-		{"clock set far ahead", 1000 * time.Hour, time.Second, 1000 * time.Hour, false},
-		{"clock corrected", time.Hour, time.Second, 1000 * time.Hour, false},
-		{"the host writes a file, with the clock back again", -24 * time.Hour, time.Second, 2 * time.Hour, true},
-	} {
-		c.set(noon.Add(step.wall), step.uptime)
-		if step.newFile {
-			r.restart(c, noon.Add(2*time.Hour))
-		}
-		if got := r.advance(c).Sub(noon); got != step.want {
-			t.Errorf("%s: noon + %v, want + %v", step.what, got, step.want)
-		}
-	}
-	r.Passed = noon.Add(3 * time.Hour)
-	if r.restart(c, noon); r.advance(c).Before(r.Passed) {
-		t.Error("a new file revived a rule that had ended")
-	}
-}
-
-// The format that released versions wrote.
 const savedV1 = `{"version":1,"clock":{"time":"2027-01-05T12:00:00Z","uptime":5000000000,"passed":"0001-01-01T00:00:00Z"},"policy":"locked\nallow a.test\n"}`
 
 func TestTheSavedPolicyOpensWhole(t *testing.T) {
-	file, clock, err := decodeSaved([]byte(savedV1))
-	if err != nil || !file.Locked() || len(file.Rules()) != 1 || !clock.Time.Equal(noon) || clock.Uptime != 5*time.Second {
+	file, clock, err := decodeSaved(strings.NewReader(savedV1))
+	if err != nil || !file.Locked() || len(file.Rules()) != 1 || clock.Latest.Format(time.RFC3339) != "2027-01-05T12:00:00Z" || clock.Uptime != 5*time.Second {
 		t.Fatalf("got %v, %v, %v", file, clock, err)
 	}
-	dir := t.TempDir()
-	if err := savePolicy(dir, file, clock); err != nil {
-		t.Fatal(err)
-	}
-	if data, _ := os.ReadFile(filepath.Join(dir, savedName)); string(data) != savedV1 {
-		t.Errorf("saved as %s", data)
-	}
-	if _, _, err := decodeSaved([]byte(strings.Replace(savedV1, ":1,", ":2,", 1))); err == nil {
+	if _, _, err := decodeSaved(strings.NewReader(strings.Replace(savedV1, ":1,", ":3,", 1))); err == nil {
 		t.Error("a later format was taken for this one")
 	}
 }
@@ -66,7 +28,7 @@ func FuzzSavedPolicy(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		file, _, err := decodeSaved(data)
+		file, _, err := decodeSaved(bytes.NewReader(data))
 		if err != nil {
 			return
 		}
@@ -76,13 +38,16 @@ func FuzzSavedPolicy(f *testing.F) {
 	})
 }
 
-func TestAHalfWrittenFileDoesNotOpenOrUnlock(t *testing.T) {
-	const whole = "# agent\nallow a.test\nlocked\n"
+func TestAHalfWrittenFileIsNeverTaken(t *testing.T) {
+	const whole = "# agent\nallow a.test\ndeny x.a.test\nlocked\nallow b.test:5432\n"
 	current, err := policy.Parse([]byte(whole))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, half := range []string{"# agent\n", "# agent\nallow a.test\n"} {
+	for _, half := range []string{
+		"# agent\n", "# agent\nallow a.test\n", "locked\nallow a.test\n",
+		strings.TrimSuffix(whole, ":5432\n"), strings.TrimSuffix(whole, "2\n"),
+	} {
 		path := filepath.Join(t.TempDir(), "network.conf")
 		write := func(text string) {
 			if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
@@ -90,7 +55,11 @@ func TestAHalfWrittenFileDoesNotOpenOrUnlock(t *testing.T) {
 			}
 		}
 		write(half)
-		if file, _, err := readWhole(path, current, func() { write(whole) }); err != nil || file.Digest() != current.Digest() {
+		if file, _, err := readWhole(path, current, func(d time.Duration) {
+			if d > 0 {
+				write(whole)
+			}
+		}); err != nil || file.Digest() != current.Digest() {
 			t.Errorf("after %q: read %q, %v", half, file.Bytes(), err)
 		}
 	}

@@ -2,71 +2,124 @@ package service
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 
+	"github.com/limabean/limabean/cmd/internal/regular"
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
 const (
 	savedName    = "policy.json"
-	savedVersion = 1
+	savedVersion = 2
+	// maxSaved has room for the largest policy with every byte escaped, and its ended rules.
+	maxSaved = 8 * policy.MaxSize
 )
 
 // saved is the last good policy, as the state folder keeps it.
 type saved struct {
-	Version int     `json:"version"`
-	Clock   ratchet `json:"clock"`
-	Policy  string  `json:"policy"`
+	Version int    `json:"version"`
+	Clock   expiry `json:"clock"`
+	Policy  string `json:"policy"`
 }
 
 // save writes the policy to the state folder if it isn't there yet. The caller holds s.mu.
 func (s *Service) save() {
-	if s.unsaved {
-		err := savePolicy(s.cfg.StateDir, s.file, s.time)
-		s.unsaved = err != nil
-		s.SetFault(faultSave, err)
+	if !s.unsaved {
+		return
 	}
+	err := writeJSON(s.savedPath(), saved{savedVersion, s.expiry, string(s.file.Bytes())})
+	switch s.unsaved = err != nil; {
+	case s.unsaved && s.voidErr != nil:
+		err = fmt.Errorf("the policy can't be saved, and an earlier one may hold at the next boot until it has read the file: %w", err)
+	case s.unsaved:
+		err = fmt.Errorf("the policy can't be saved, so the next boot is offline until it has read the file: %w", err)
+	}
+	s.SetFault(api.PartSave, err)
 }
 
-func savePolicy(dir string, file *policy.File, clock ratchet) error {
-	data, err := json.Marshal(saved{savedVersion, clock, string(file.Bytes())})
+// saveOrVoid never leaves an earlier policy behind, which may be wider. If it
+// can't replace the saved file it empties it, which takes no space and no
+// descriptor, and dates it so that the rules that have ended stay so.
+func (s *Service) saveOrVoid() {
+	s.voidErr = nil
+	if s.save(); !s.unsaved {
+		return
+	}
+	err := os.Truncate(s.savedPath(), 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.WriteFile(s.savedPath(), nil, 0o644)
+	}
 	if err == nil {
-		err = renameio.WriteFile(filepath.Join(dir, savedName), data, 0o644, renameio.WithTempDir(dir))
+		err = os.Chtimes(s.savedPath(), time.Time{}, s.expiry.Latest)
 	}
-	if err != nil {
-		return fmt.Errorf("saving the policy for the next boot: %w", err)
-	}
-	return nil
+	s.voidErr = err
+	s.save() // There may be room now. If not, this words the fault by s.voidErr.
 }
 
-func loadPolicy(dir string) (*policy.File, ratchet, error) {
-	// A crash in the middle of a save leaves its temporary file.
-	leftovers, _ := filepath.Glob(filepath.Join(dir, "."+savedName+"*"))
-	for _, path := range leftovers {
-		_ = os.Remove(path)
-	}
-	data, err := os.ReadFile(filepath.Join(dir, savedName))
+func (s *Service) savedPath() string { return filepath.Join(s.cfg.StateDir, savedName) }
+
+func writeJSON(path string, v any) error {
+	data, err := json.Marshal(v)
 	if err != nil {
-		return nil, ratchet{}, err
+		return err
 	}
-	return decodeSaved(data)
+	err = renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path)))
+	if cause := errors.Unwrap(err); cause != nil {
+		// The temporary file's name differs each time, so the same fault would look new.
+		return fmt.Errorf("%s: %w", path, cause)
+	}
+	return err
 }
 
-func decodeSaved(data []byte) (*policy.File, ratchet, error) {
+// removeLeftovers removes the temporary files that a crash left in the middle of a writeJSON.
+func removeLeftovers(path string) {
+	leftovers, _ := fs.Glob(os.DirFS(filepath.Dir(path)), "."+filepath.Base(path)+"*")
+	for _, name := range leftovers {
+		_ = os.Remove(filepath.Join(filepath.Dir(path), name))
+	}
+}
+
+func loadPolicy(path string) (*policy.File, expiry, error) {
+	removeLeftovers(path)
+	file, err := regular.Open(path, maxSaved)
+	if err != nil {
+		return nil, expiry{}, err
+	}
+	defer file.Close()
+	return decodeSaved(file)
+}
+
+func decodeSaved(r io.Reader) (*policy.File, expiry, error) {
 	var s saved
-	if err := json.Unmarshal(data, &s); err != nil {
-		return nil, ratchet{}, fmt.Errorf("%s: %w", savedName, err)
+	if err := json.NewDecoder(r).Decode(&s); errors.Is(err, io.EOF) {
+		return nil, expiry{}, errors.New(savedName + " is empty, because the last policy could not be saved")
+	} else if err != nil {
+		return nil, expiry{}, fmt.Errorf("%s: %w", savedName, err)
 	}
-	if s.Version != savedVersion {
-		return nil, ratchet{}, fmt.Errorf("%s has format %d, and this release reads %d", savedName, s.Version, savedVersion)
+	if s.Version < 1 || s.Version > savedVersion {
+		return nil, expiry{}, fmt.Errorf("%s has format %d, and this release reads up to %d", savedName, s.Version, savedVersion)
 	}
 	file, err := policy.Parse([]byte(s.Policy))
 	if err != nil {
-		return nil, ratchet{}, fmt.Errorf("%s: %w", savedName, err)
+		return nil, expiry{}, fmt.Errorf("%s: %w", savedName, err)
+	}
+	if s.Version == 1 {
+		// Format 1 had no list: a rule had ended if the clock's time had passed it.
+		// That time was never before the floor, "passed", that it also kept.
+		for _, r := range file.Rules() {
+			if r.Expired(s.Clock.Latest) {
+				s.Clock.Ended = append(s.Clock.Ended, r.String())
+			}
+		}
 	}
 	return file, s.Clock, nil
 }

@@ -7,9 +7,11 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,6 +63,8 @@ type Config struct {
 	SocketMode fs.FileMode
 	Clock      Clock
 	Log        *zap.Logger
+	// Gateway says that the service runs on the host, outside the guest's reach.
+	Gateway bool
 	// DNS holds the enforcer's own settings for the resolver, such as Control.
 	DNS resolver.Config
 	// VM gives the host's name for the VM, and must not block. It is nil for `limabean run`.
@@ -85,9 +89,9 @@ type Service struct {
 	mu       sync.Mutex
 	lastRead stamp // of the policy file
 	file     *policy.File
-	unsaved  bool // The state folder lacks the latest file or time.
-	time     ratchet
-	policy   *policy.Policy
+	unsaved  bool  // The state folder lacks the latest file or time.
+	voidErr  error // Why an earlier policy may still be there.
+	expiry   expiry
 
 	// Status reads these without mu.
 	faults          faults
@@ -157,33 +161,33 @@ func (s *Service) Refresh() error {
 // enforcer is first, since it has the last word on a lookup in flight. The
 // caller holds s.mu.
 func (s *Service) enforce() error {
-	now := s.time.advance(s.cfg.Clock)
-	for _, rule := range s.file.Rules() {
-		if rule.Expired(now) && rule.Until.After(s.time.Passed) {
-			s.time.Passed, s.unsaved = rule.Until, true
-		}
-	}
+	ended, added := s.expiry.review(s.file, s.cfg.Clock, s.trustsWallClock())
+	s.unsaved = s.unsaved || added
 	// The policy is saved before it is enforced, so that no crash brings back an older and wider one.
 	var saving sync.WaitGroup
-	saving.Go(s.save)
-	s.policy = s.file.At(now, s.enforcer.Host()...)
+	saving.Go(s.saveOrVoid)
+	p := s.file.Without(func(r policy.Rule) bool { return ended[r] }, s.enforcer.Host()...)
+	latest := &compiled{policy: p, offline: s.file.Offline()}
+	latest.ended, latest.endedDigest = api.DescribeEnded(slices.Collect(maps.Keys(ended)))
 	saving.Wait()
 
-	err := s.enforcer.Enforce(s.policy)
-	s.recorder.SetLearning(s.policy.Mode() == policy.Learning)
-	s.resolver.SetPolicy(s.policy)
-	s.latest.Store(&compiled{s.policy, s.file.Offline()})
-	s.policyInForce(s.enforcer.State())
+	err := s.enforcer.Enforce(p)
+	s.recorder.SetLearning(p.Mode() == policy.Learning)
+	s.resolver.SetPolicy(p)
+	s.latest.Store(latest)
+	s.policyInForce()
 	return err
 }
+
+// trustsWallClock reports whether setting the clock gains the guest's user nothing. The caller holds s.mu.
+func (s *Service) trustsWallClock() bool { return s.cfg.Gateway || !s.file.Locked() }
 
 // expire ends the rules whose time has come, and retries a save that failed.
 func (s *Service) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.time.advance(s.cfg.Clock)
-	if next, ok := s.policy.NextExpiry(); ok && !now.Before(next) {
-		s.cfg.Log.Info("a temporary rule has ended", zap.Time("until", next))
+	if s.expiry.due(s.cfg.Clock, s.trustsWallClock()) {
+		s.cfg.Log.Info("a temporary rule has ended")
 		_ = s.enforce() // The enforcer keeps trying, and status has the error.
 	}
 	s.save()

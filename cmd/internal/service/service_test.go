@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/limabean/limabean/learn/api"
 )
@@ -49,17 +48,6 @@ func TestStatusNamesThePolicyThatTheEnforcerTook(t *testing.T) {
 	if s, err := f.client.Reload(t.Context()); err == nil || s.Digest != before.Digest || s.Offline || s.Table != "no buffer space" {
 		t.Errorf("reload gave %+v, %v", s, err)
 	}
-}
-
-func TestAnEndedRuleStaysEndedWhenTheClockGoesBack(t *testing.T) {
-	t.Parallel()
-	f := start(t, "allow a.test until 2027-01-05T13:00:00Z\n")
-	f.want("a.test", true)
-	f.clock.set(noon.Add(time.Hour), 2*time.Hour)
-	f.eventually("the rule's end", func() bool { return !f.resolves("a.test") })
-	f.clock.set(noon, time.Second)
-	f.restart()
-	f.want("a.test", false)
 }
 
 func TestTheSocketHasItsModeAndEndsWithTheService(t *testing.T) {

@@ -1,15 +1,18 @@
 package service
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -17,7 +20,7 @@ import (
 type stamp struct {
 	inode             uint64
 	size              int64
-	modified, changed unix.Timespec
+	modified, changed time.Time
 }
 
 func stampOf(path string) stamp {
@@ -25,29 +28,33 @@ func stampOf(path string) stamp {
 	if unix.Stat(path, &st) != nil {
 		return stamp{}
 	}
-	return stamp{st.Ino, st.Size, st.Mtim, st.Ctim}
+	return stamp{st.Ino, st.Size, time.Unix(st.Mtim.Unix()), time.Unix(st.Ctim.Unix())}
 }
 
-// written is when the host, by its own clock, wrote the file.
-func (s stamp) written() time.Time { return time.Unix(s.modified.Unix()) }
-
 // readFirstPolicy takes the host's file or, failing that, the last good one.
+// If that is damaged, the service starts offline.
 func (s *Service) readFirstPolicy() error {
 	var savedErr error
-	s.file, s.time, savedErr = loadPolicy(s.cfg.StateDir)
-	file, at, err := readWhole(s.cfg.PolicyFile, s.file, pause)
+	s.file, s.expiry, savedErr = loadPolicy(s.savedPath())
+	info, statErr := os.Lstat(s.savedPath())
+	if savedErr != nil && statErr == nil {
+		s.expiry.lost = info.ModTime()
+	}
+	file, at, err := readWhole(s.cfg.PolicyFile, s.file, time.Sleep)
 	s.lastRead = at
 	switch {
 	case err == nil:
 		s.setFile(file, at)
-	case errors.Is(savedErr, fs.ErrNotExist):
+		return nil
+	case statErr != nil:
 		return fmt.Errorf("%w; there is no saved policy either, so nothing was changed", err)
 	case savedErr != nil:
-		return fmt.Errorf("%w; the saved policy is no use either (%w), so nothing was changed", err, savedErr)
-	default:
-		s.fromSaved.Store(true)
-		s.SetFault(faultFile, err)
+		s.cfg.Log.Error("starting offline, because the saved policy is no use either", zap.Error(savedErr))
+		s.file = policy.New()
+		s.file.SetOffline()
 	}
+	s.fromSaved.Store(true)
+	s.SetFault(api.PartFile, err)
 	return nil
 }
 
@@ -55,9 +62,11 @@ func (s *Service) readFirstPolicy() error {
 func (s *Service) followFile(ctx context.Context) error {
 	var last stamp
 	return Poll(ctx, func() {
-		now := stampOf(s.cfg.PolicyFile)
+		now, fault := stampOf(s.cfg.PolicyFile), s.faults.current()[api.PartFile]
+		// A failed read may work next time. A large file with a bad line is not parsed again.
+		_, unread := errors.AsType[*fs.PathError](fault)
 		s.mu.Lock()
-		due := now == last && (now != s.lastRead || s.faults.current()[faultFile] != nil && now.size < 1<<16)
+		due := now == last && (now != s.lastRead || unread || fault != nil && now.size < 1<<16)
 		s.mu.Unlock()
 		if last = now; due {
 			_ = s.reloadFile(ctx) // Status has the error.
@@ -84,12 +93,12 @@ func (s *Service) reloadFile(ctx context.Context) error {
 	s.mu.Lock()
 	current := s.file
 	s.mu.Unlock()
-	file, at, err := readWhole(s.cfg.PolicyFile, current, pause)
+	file, at, err := readWhole(s.cfg.PolicyFile, current, time.Sleep)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastRead = at
-	if s.SetFault(faultFile, err); err != nil {
+	if s.SetFault(api.PartFile, err); err != nil {
 		return err
 	}
 	s.fromSaved.Store(false)
@@ -103,23 +112,31 @@ func (s *Service) reloadFile(ctx context.Context) error {
 
 // setFile makes file the policy, and reports whether it means anything new. The caller holds s.mu.
 func (s *Service) setFile(file *policy.File, at stamp) bool {
-	if s.file != nil && file.Digest() == s.file.Digest() {
-		return false
+	isNew := s.file == nil || file.Digest() != s.file.Digest()
+	if isNew || !at.changed.Equal(s.expiry.Changed) {
+		s.expiry.fileChanged(s.cfg.Clock, at)
+		s.unsaved = true
 	}
-	s.file, s.unsaved = file, true
-	s.time.restart(s.cfg.Clock, at.written())
-	return true
+	if isNew {
+		s.file = file
+	}
+	return isNew
 }
 
-// readWhole reads a policy file that nobody is in the middle of writing. The
-// first half of a file can be valid, and lack its allow lines or its lock, so
-// one that drops either has to stay as it is for a moment.
-func readWhole(path string, current *policy.File, wait func()) (*policy.File, stamp, error) {
+// ReadPolicy reads a policy file that is to replace current, which may be nil,
+// and that an editor may be in the middle of saving.
+func ReadPolicy(path string, current *policy.File) (*policy.File, error) {
+	file, _, err := readWhole(path, current, time.Sleep)
+	return file, err
+}
+
+// readWhole returns a file only once it has stayed the same for its settleTime.
+func readWhole(path string, current *policy.File, sleep func(time.Duration)) (*policy.File, stamp, error) {
 	for range 10 {
 		before := stampOf(path)
 		file, err := policy.Read(path)
-		if err == nil && current != nil && loosens(current, file) {
-			wait()
+		if err == nil && current != nil && file.Digest() != current.Digest() {
+			sleep(settleTime(current, file, before))
 		}
 		if stampOf(path) == before {
 			return file, before, err
@@ -128,8 +145,19 @@ func readWhole(path string, current *policy.File, wait func()) (*policy.File, st
 	return nil, stamp{}, fmt.Errorf("%s keeps changing while it is read", path)
 }
 
-func pause() { time.Sleep(pollInterval) }
-
-func loosens(from, to *policy.File) bool {
-	return from.Locked() && !to.Locked() || from.Mode() == policy.Allowlist && to.Mode() == policy.Open
+// settleTime is how long a changed file must stay the same to count as whole.
+// The first part of a file can be valid, and wider than the whole: it may lack
+// a deny line, the lock, or a rule's port.
+func settleTime(current, file *policy.File, at stamp) time.Duration {
+	text := file.Bytes()
+	// A write sets both timestamps, and a rename only the change time. So the
+	// host's own changes, which end in a rename, need no wait.
+	renamed := !at.changed.Equal(at.modified)
+	switch {
+	case !bytes.HasSuffix(text, []byte("\n")), !renamed && bytes.HasPrefix(current.Bytes(), text):
+		return time.Second // It looks cut short.
+	case !renamed, current.Locked() && !file.Locked(), current.Mode() == policy.Allowlist && file.Mode() == policy.Open:
+		return pollInterval
+	}
+	return 0
 }

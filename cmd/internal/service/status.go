@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -16,12 +17,6 @@ import (
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
-)
-
-// The service's own parts that can fail without stopping it.
-const (
-	faultFile = "file"
-	faultSave = "save"
 )
 
 // faults holds each part's current error.
@@ -57,37 +52,44 @@ func oneLine(err error) string {
 
 // compiled is a policy with what status says of its file.
 type compiled struct {
-	policy  *policy.Policy
-	offline bool
+	policy      *policy.Policy
+	offline     bool
+	ended       []string
+	endedDigest string
 }
 
 // policyInForce returns the latest policy that both the enforcer and the resolver have taken.
-func (s *Service) policyInForce(state State) *compiled {
-	if latest := s.latest.Load(); latest.policy == state.Policy {
-		s.inForce.Store(latest)
+func (s *Service) policyInForce() *compiled {
+	last := s.inForce.Load()
+	if latest := s.latest.Load(); latest != last && latest.policy == s.enforcer.State().Policy {
+		s.inForce.CompareAndSwap(last, latest)
 	}
 	return s.inForce.Load()
 }
 
 // Status never waits for the policy file or the kernel.
 func (s *Service) Status() api.Status {
-	state := s.enforcer.State()
-	inForce, faults := s.policyInForce(state), s.faults.current()
-	var errs []error
-	for _, part := range slices.Sorted(maps.Keys(faults)) {
-		errs = append(errs, faults[part])
-	}
+	inForce, state := s.policyInForce(), s.enforcer.State()
 	p := inForce.policy
 	status := api.Status{
-		Version: s.cfg.Version, Mode: p.Mode(), Offline: inForce.offline, Locked: p.Locked(), Lock: api.LockOff,
-		Rules: p.Len(), Digest: p.Digest(), Saved: s.fromSaved.Load(),
-		Upstreams: state.Upstreams, Listeners: state.Listeners, Table: "intact", Counters: s.recorder.Counters(),
-		Error: oneLine(errors.Join(append(errs, state.Fault, state.Unsaved, s.recorder.Err())...)),
-	}
-	if state.Fault != nil {
-		status.Table = oneLine(state.Fault)
+		Version: s.cfg.Version, Gateway: s.cfg.Gateway, Mode: p.Mode(), Offline: inForce.offline, Locked: p.Locked(), Lock: api.LockOff,
+		Rules: p.Len(), Digest: p.Digest(), Ended: inForce.ended, EndedDigest: inForce.endedDigest, Saved: s.fromSaved.Load(),
+		Upstreams: state.Upstreams, Listeners: state.Listeners, Table: cmp.Or(oneLine(state.Fault), "intact"), Counters: s.recorder.Counters(),
 	}
 	status.Counters.Addresses, status.Counters.Repairs, status.Counters.Reloads = uint64(state.Addresses), state.Repairs, s.reloads.Load()
+
+	faults := s.faults.current()
+	faults[api.PartEnforcer], faults["addresses"], faults["record"] = state.Fault, state.Unsaved, s.recorder.Err()
+	var messages []string
+	for _, part := range slices.Sorted(maps.Keys(faults)) {
+		if message := oneLine(faults[part]); message != "" {
+			status.Faults, messages = append(status.Faults, api.Fault{Part: part, Message: message}), append(messages, message)
+		}
+	}
+	status.Error = strings.Join(messages, "; ")
+	if s.cfg.VM != nil {
+		status.VM = s.cfg.VM()
+	}
 	if s.cfg.Lock != nil {
 		s.cfg.Lock(&status)
 	}

@@ -45,7 +45,10 @@ func writeStatus(w io.Writer, s api.Status) error {
 	if s.Saved {
 		row("Policy", "the saved copy of the last good file")
 	}
-	row("Error", s.Error)
+	for _, f := range s.AllFaults() {
+		row("Error", f.Message)
+	}
+	row("Ended", strings.Join(s.Ended, ", "))
 	row("Lock", string(s.Lock))
 	row("Lock error", s.LockError)
 	row("Digest", s.Digest)

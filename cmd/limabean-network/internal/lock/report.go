@@ -86,7 +86,9 @@ func report(m *machine.Machine, asked bool, now time.Duration) (api.Lock, string
 	age := now - r.Uptime
 	if age > refreshAfter || r.Locked != asked {
 		// If this fails, the timer brings the next audit.
-		_ = os.WriteFile(m.Path(requestFile), nil, 0o600)
+		if request, err := os.OpenFile(m.Path(requestFile), os.O_WRONLY|os.O_CREATE|unix.O_NONBLOCK, 0o600); err == nil {
+			request.Close()
+		}
 	}
 	state, problem := r.state(asked, age)
 	return state, problem, r.Checks, r.Time

@@ -13,12 +13,19 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/learn/api"
 )
 
 const (
 	blockStart = "# BEGIN limabean; edits up to END are overwritten\n"
 	blockEnd   = "# END limabean\n"
+)
+
+// The most that is read of a JSON file, and of any other.
+const (
+	MaxJSON = 4 << 20
+	maxFile = 64 << 20
 )
 
 // Exists reports whether anything, even a dangling symlink, is at path.
@@ -39,9 +46,9 @@ func (m *Machine) Glob(patterns ...string) []string {
 	return paths
 }
 
-// Read returns a file's text. A missing file is empty.
+// Read returns a file's text. A missing file is empty, and a FIFO or a huge file is an error.
 func (m *Machine) Read(path string) (string, error) {
-	data, err := os.ReadFile(m.Path(path))
+	data, err := regular.Read(m.Path(path), maxFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -120,7 +127,7 @@ func WithBlock(text, body string) string {
 // ReadJSON decodes a file of api.FormatVersion into v. The error for a missing
 // file is fs.ErrNotExist.
 func (m *Machine) ReadJSON(path string, v any) error {
-	data, err := os.ReadFile(m.Path(path))
+	data, err := regular.Read(m.Path(path), MaxJSON)
 	if err != nil {
 		return err
 	}

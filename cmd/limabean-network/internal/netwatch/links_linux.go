@@ -110,27 +110,31 @@ func toAddr(ip net.IP) netip.Addr {
 }
 
 // FollowLinks calls changed whenever ReadLinks may give something new, until ctx ends.
-func FollowLinks(ctx context.Context, changed func() error) error {
+// After any error, such as an overflow or a lack of descriptors, events may have
+// been missed, so it starts afresh.
+func FollowLinks(ctx context.Context, changed func() error) {
 	for ctx.Err() == nil {
-		events, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK,
-			unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE)
-		if err != nil {
-			return err
-		}
-		stop := context.AfterFunc(ctx, events.Close)
-		// Any error, an overflow among them, means that events were missed: start afresh.
-		for err == nil {
-			if err = changed(); err == nil {
-				_, _, err = events.Receive()
-			}
-		}
-		if stop() {
-			events.Close()
-		}
+		followUntilError(ctx, changed)
 		select {
 		case <-ctx.Done():
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-	return nil
+}
+
+func followUntilError(ctx context.Context, changed func() error) {
+	events, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK,
+		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE)
+	if err != nil {
+		return
+	}
+	stop := context.AfterFunc(ctx, events.Close)
+	for err == nil {
+		if err = changed(); err == nil {
+			_, _, err = events.Receive()
+		}
+	}
+	if stop() {
+		events.Close()
+	}
 }

@@ -49,7 +49,8 @@ func TestUpstreamsAreNeverInsideTheGuest(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if got := fmt.Sprint(ReadServers(files, []netip.Addr{netip.MustParseAddr("172.17.0.1")})); got != want {
+		servers, search, err := ReadServers(files, []netip.Addr{netip.MustParseAddr("172.17.0.1")})
+		if got := fmt.Sprint(servers, search); got != want || err != nil {
 			t.Errorf("%q gave %s, want %s", first, got, want)
 		}
 	}

@@ -1,10 +1,12 @@
 package netwatch
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/policy"
 )
@@ -15,11 +17,14 @@ var ResolvConfs = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf
 
 // ReadServers returns the servers in the first file that has any outside the
 // guest, and the search domains of the files up to it. A server inside the
-// guest is no use: its own queries are steered back to the service.
-func ReadServers(files []string, own []netip.Addr) (servers []netip.AddrPort, search []policy.Name) {
+// guest is no use: its own queries are steered back to the service. The only
+// error is a lack of descriptors.
+func ReadServers(files []string, own []netip.Addr) (servers []netip.AddrPort, search []policy.Name, err error) {
 	for _, file := range files {
 		conf, err := dns.ClientConfigFromFile(file)
-		if err != nil {
+		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+			return nil, nil, err
+		} else if err != nil {
 			continue
 		}
 		for _, domain := range conf.Search {
@@ -36,7 +41,7 @@ func ReadServers(files []string, own []netip.Addr) (servers []netip.AddrPort, se
 			break
 		}
 	}
-	return servers, search
+	return servers, search, nil
 }
 
 // IsLocal reports whether packets to addr stay in a guest with those addresses.

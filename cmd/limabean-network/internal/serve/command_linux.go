@@ -3,10 +3,9 @@
 package serve
 
 import (
-	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime/debug"
-	"strings"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -51,8 +50,9 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		cfg.Log, cfg.Lock = service.NewLogger(cmd.ErrOrStderr()), lock.Reporter(cfg.RunDir)
+		name := &vmName{setupFile: filepath.Join(filepath.Dir(cfg.PolicyFile), api.SetupName)}
 		if !*noVM {
-			cfg.VM = vmName
+			cfg.VM = name.String
 		}
 		cfg.Ready = func() {
 			if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
@@ -63,7 +63,7 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		if err != nil {
 			return err
 		}
-		e, err := openEnforcer(s, cfg, servers)
+		e, err := openEnforcer(s, cfg, servers, name)
 		if err != nil {
 			return err
 		}
@@ -71,13 +71,4 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		return s.Run(ctx, e)
 	}
 	return cmd
-}
-
-// vmName returns the name that the host knows this VM by, which Lima puts in the host name.
-func vmName() string {
-	host, _ := os.Hostname()
-	if name, ok := strings.CutPrefix(host, "lima-"); ok {
-		return name
-	}
-	return "NAME"
 }

@@ -25,6 +25,7 @@ type enforcer struct {
 	*firewall.Firewall
 	checker *firewall.NameCheck
 	service *service.Service
+	name    *vmName
 	log     *zap.Logger
 	dns     *resolver.Resolver
 	// fixed are the servers of --upstream.
@@ -39,7 +40,7 @@ type enforcer struct {
 	search    []policy.Name
 }
 
-func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.AddrPort) (*enforcer, error) {
+func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.AddrPort, name *vmName) (*enforcer, error) {
 	links, err := netwatch.ReadLinks()
 	if err != nil {
 		return nil, fmt.Errorf("listing the interfaces: %w", err)
@@ -49,7 +50,7 @@ func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.Addr
 			return nil, fmt.Errorf("--upstream %s is this service itself", server)
 		}
 	}
-	e := &enforcer{service: s, log: cfg.Log, fixed: upstreams, listeners: map[endpoint]context.CancelFunc{}}
+	e := &enforcer{service: s, name: name, log: cfg.Log, fixed: upstreams, listeners: map[endpoint]context.CancelFunc{}}
 	e.links.Store(&links)
 	e.Firewall, err = firewall.Open(firewall.Config{
 		StateDir: cfg.StateDir, Uptime: cfg.Clock.Uptime, Log: cfg.Log,
@@ -108,8 +109,13 @@ func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()
 		e.listen(ctx)
 	}
 	poll()
+	e.name.load()
+	g.Go(func() error { return service.Poll(ctx, e.name.load) })
 	g.Go(func() error { return e.Firewall.Run(ctx) })
-	g.Go(func() error { return netwatch.FollowLinks(ctx, func() error { return e.readLinks(ctx) }) })
+	g.Go(func() error {
+		netwatch.FollowLinks(ctx, func() error { return e.readLinks(ctx) })
+		return nil
+	})
 	g.Go(func() error { return service.Poll(ctx, poll) })
 	ready()
 	return g.Wait()
@@ -136,13 +142,15 @@ func (e *enforcer) readLinks(ctx context.Context) error {
 
 // chooseUpstreams gives the resolver the servers of --upstream, or else the machine's.
 func (e *enforcer) chooseUpstreams() {
-	servers, search := netwatch.ReadServers(netwatch.ResolvConfs, e.links.Load().Own)
+	servers, search, err := netwatch.ReadServers(netwatch.ResolvConfs, e.links.Load().Own)
 	if len(e.fixed) > 0 {
 		servers = e.fixed
+	} else if err != nil {
+		return // The servers of the last poll stay.
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !slices.Equal(search, e.search) {
+	if err == nil && !slices.Equal(search, e.search) {
 		e.search = search
 		e.service.SetSearch(search)
 	}

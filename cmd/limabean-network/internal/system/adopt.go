@@ -5,6 +5,7 @@ package system
 import (
 	"context"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/learn/api"
 )
@@ -87,7 +89,7 @@ func (g *guest) retireDnsmasq(ctx context.Context) error {
 // makeMutable undoes chattr +i, where the file has it.
 func (g *guest) makeMutable(path string) {
 	const immutable = 0x10 // FS_IMMUTABLE_FL
-	file, err := os.Open(g.Path(path))
+	file, err := regular.Open(g.Path(path), math.MaxInt64)
 	if err != nil {
 		return
 	}
@@ -107,7 +109,7 @@ func (g *guest) retireOldLock() error {
 // isOurs reports whether the file is a binary or has the marker. The old
 // limabean-network was a script.
 func (g *guest) isOurs(path string) bool {
-	file, err := os.Open(g.Path(path))
+	file, err := regular.Open(g.Path(path), math.MaxInt64)
 	if err != nil {
 		return false
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/policy"
 )
@@ -60,7 +61,10 @@ func (g *guest) withLock(f func(*lock.Lock) error) error {
 
 func (g *guest) setLock(ctx context.Context, l *lock.Lock) error {
 	record := lock.Record{Locked: l.Engaged()}
-	if file, err := g.hostPolicy(); err == nil {
+	// The user can start this at any moment, and half of a file lacks its "locked" line.
+	current := policy.New()
+	current.SetLocked(record.Locked)
+	if file, err := service.ReadPolicy(g.Path(policyFile), current); err == nil {
 		record.Digest, record.Locked = file.Digest(), file.Locked()
 	} else {
 		g.log.Printf("keeping the lock as it is: %v", err)

@@ -55,8 +55,8 @@ type state struct {
 	Ready bool `json:"ready"`
 }
 
-// service is the running limabean-network serve.
-type service interface {
+// A statusClient calls the running limabean-network serve.
+type statusClient interface {
 	Status(context.Context) (api.Status, error)
 	Reload(context.Context) (api.Status, error)
 }
@@ -64,7 +64,7 @@ type service interface {
 // A guest is the VM that root is working on.
 type guest struct {
 	*machine.Machine
-	service service
+	service statusClient
 	log     *log.Logger
 	// self is the running binary.
 	self string

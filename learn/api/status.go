@@ -1,0 +1,75 @@
+package api
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/limabean/limabean/policy"
+)
+
+// A Fault is the error of one part of the service.
+type Fault struct {
+	Part    string `json:"part"`
+	Message string `json:"message"`
+}
+
+// The parts whose faults bear on the policy. A fault of any other part leaves
+// the policy in force.
+const (
+	// PartFile means that the policy file was refused, and the last good one holds.
+	PartFile = "file"
+	// PartSave means that the policy is in force, but has no saved copy for the next boot.
+	PartSave = "save"
+	// PartEnforcer means that the latest policy may not be in force.
+	PartEnforcer = "enforcer"
+)
+
+// AllFaults returns s.Faults. For a service of a release that didn't tell
+// faults apart, it returns s.Error as one fault with no Part.
+func (s Status) AllFaults() []Fault {
+	if len(s.Faults) == 0 && s.Error != "" {
+		return []Fault{{Message: s.Error}}
+	}
+	return s.Faults
+}
+
+// DescribeEnded returns a Status's Ended and EndedDigest for the rules that have ended.
+func DescribeEnded(ended []policy.Rule) (lines []string, digest string) {
+	for _, r := range ended {
+		lines = append(lines, r.String())
+	}
+	slices.Sort(lines)
+	digest = fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
+	return slices.Clone(lines[:min(len(lines), maxList)]), digest
+}
+
+// CompareRules reports whether the service's live rules are those that f has at
+// now, given that s.Digest is f's. If not, early are rules that the service has
+// ended before their time, and late are rules that it has yet to end. The lists
+// may be incomplete, and a service without EndedDigest gives only a count to compare.
+func (s Status) CompareRules(f *policy.File, now time.Time) (same bool, early, late []policy.Rule) {
+	rules := f.Rules()
+	var ended []policy.Rule
+	for _, r := range rules {
+		if r.Until.IsZero() {
+			continue
+		}
+		_, listed := slices.BinarySearch(s.Ended, r.String())
+		if r.Expired(now) {
+			ended = append(ended, r)
+		}
+		if listed && !r.Expired(now) {
+			early = append(early, r)
+		} else if !listed && r.Expired(now) && len(s.Ended) < maxList {
+			late = append(late, r)
+		}
+	}
+	if s.EndedDigest == "" {
+		return s.Rules == len(rules)-len(ended), nil, nil
+	}
+	_, digest := DescribeEnded(ended)
+	return digest == s.EndedDigest, early, late
+}
