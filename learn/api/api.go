@@ -39,6 +39,7 @@ type Status struct {
 	Table     string      `json:"table"` // "intact", or the fault
 	Audit     []Check     `json:"audit,omitempty"`
 	AuditTime time.Time   `json:"audit_time,omitzero"`
+	Pending   int         `json:"pending,omitempty"` // requests without an answer
 	Counters  Counters    `json:"counters"`
 	Error     string      `json:"error,omitempty"` // all of Faults, in one line
 	Faults    []Fault     `json:"faults,omitempty"`

@@ -85,3 +85,10 @@ func (e *Event) clean() {
 		e.Addresses[i] = a.WithZone("")
 	}
 }
+
+func (r *Request) clean() {
+	if t, err := ParseRequestTarget(r.Target); err != nil || t.String() != r.Target {
+		r.Target = InvalidName
+	}
+	r.Reason, r.Message, r.State = clean(r.Reason, MaxReason), clean(r.Message, MaxReason), clean(r.State, maxWord)
+}

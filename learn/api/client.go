@@ -2,6 +2,7 @@ package api
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -19,11 +20,15 @@ const (
 	maxDumpSize   = 64 << 20
 	maxDumpRows   = 100_000
 	maxEventSize  = 64 << 10
+	dialTimeout   = 5 * time.Second
 	callTimeout   = time.Minute
 )
 
 // ErrUnavailable is wrapped by the error of a call that nothing answered.
 var ErrUnavailable = errors.New("the network service doesn't answer")
+
+// ErrUnsupported is wrapped by the error of a call that the service's release doesn't have.
+var ErrUnsupported = errors.New("the network service doesn't have this call")
 
 // Client calls a status socket. In all that it returns, errors included, sizes
 // are capped, names are well formed, and text has no control characters.
@@ -33,10 +38,15 @@ type Client struct {
 }
 
 // NewClient returns a client for the unix socket at that path.
-func NewClient(socket string) *Client {
+func NewClient(socket string) *Client { return newClient("unix", socket) }
+
+// NewGuestClient returns a client for the API that a gateway serves to its guest.
+func NewGuestClient() *Client { return newClient("tcp", GuestAPI.String()) }
+
+func newClient(network, address string) *Client {
 	return &Client{&http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
+			return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 		},
 		DisableKeepAlives:      true,
 		DisableCompression:     true,
@@ -59,7 +69,7 @@ func (c *Client) Reload(ctx context.Context) (Status, error) {
 func (c *Client) status(ctx context.Context, method, path string) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	body, code, err := c.call(ctx, method, path)
+	body, code, err := c.call(ctx, method, path, nil)
 	if err != nil {
 		return Status{}, err
 	}
@@ -85,11 +95,32 @@ func (c *Client) Learned(ctx context.Context) ([]Learned, error) {
 	return fetch(ctx, c, "/v1/learned", (*Learned).clean)
 }
 
+// object sends in, unless it is nil, and decodes a reply of one object into out.
+func (c *Client) object(ctx context.Context, method, path string, in, out any) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var sent bytes.Buffer
+	if in != nil {
+		if err := json.NewEncoder(&sent).Encode(in); err != nil {
+			return err
+		}
+	}
+	body, _, err := c.call(ctx, method, path, &sent)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if err := json.NewDecoder(http.MaxBytesReader(nil, body, maxEventSize)).Decode(out); err != nil {
+		return badReply(ctx, err)
+	}
+	return nil
+}
+
 // fetch decodes an array row by row, because a small reply can hold very many.
 func fetch[T any](ctx context.Context, c *Client, path string, clean func(*T)) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	body, _, err := c.call(ctx, http.MethodGet, path)
+	body, _, err := c.call(ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +150,7 @@ func fetch[T any](ctx context.Context, c *Client, path string, clean func(*T)) (
 // Events calls each for every new event. It returns the error of each or of
 // ctx, or one that wraps ErrUnavailable when the service ends the stream.
 func (c *Client) Events(ctx context.Context, each func(Event) error) error {
-	body, _, err := c.call(ctx, http.MethodGet, "/v1/events")
+	body, _, err := c.call(ctx, http.MethodGet, "/v1/events", nil)
 	if err != nil {
 		return err
 	}
@@ -145,8 +176,8 @@ func (c *Client) Events(ctx context.Context, each func(Event) error) error {
 
 // call returns the body of a successful reply, or of a refused reload. Going
 // straight to the transport means that no redirect is followed.
-func (c *Client) call(ctx context.Context, method, path string) (io.ReadCloser, int, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://limabean"+path, nil)
+func (c *Client) call(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, int, error) {
+	req, err := http.NewRequestWithContext(ctx, method, "http://limabean"+path, body)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -154,10 +185,13 @@ func (c *Client) call(ctx context.Context, method, path string) (io.ReadCloser, 
 	if err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", ErrUnavailable, cleanError{err})
 	}
-	if resp.StatusCode == http.StatusOK || method == http.MethodPost && resp.StatusCode == http.StatusUnprocessableEntity {
+	if resp.StatusCode == http.StatusOK || path == "/v1/reload" && resp.StatusCode == http.StatusUnprocessableEntity {
 		return resp.Body, resp.StatusCode, nil
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotFound {
+		return nil, 0, fmt.Errorf("%w (404)", ErrUnsupported)
+	}
 	message, _, _ := bufio.NewReaderSize(resp.Body, maxMessage).ReadLine()
 	return nil, 0, fmt.Errorf("the network service answered %d: %s", resp.StatusCode, clean(string(message), maxMessage))
 }

@@ -43,6 +43,8 @@ var (
 	HostAddr  = netip.MustParseAddr("192.168.5.2")
 	GuestAddr = netip.MustParseAddr("192.168.5.15")
 	Subnet    = netip.MustParsePrefix("192.168.5.0/24")
+	// GuestAPI is where a gateway serves its guest.
+	GuestAPI = netip.MustParseAddrPort("192.168.5.4:80")
 )
 
 // FormatVersion is the Version of a Setup and of a Boot.
@@ -58,6 +60,11 @@ type Setup struct {
 	GitName   string `json:"git_name"`
 	GitEmail  string `json:"git_email"`
 	NoPush    bool   `json:"no_push"`
+	// Gateway means that the host enforces the policy. The guest then has no
+	// service, table or lock, and removes any that it had.
+	Gateway bool `json:"gateway,omitempty"`
+	// Environment is applied at every boot, on a first boot as its last step.
+	Environment Environment `json:"environment,omitzero"`
 }
 
 // Boot is boot.json: the guest's account of how its boot is going. The host
@@ -80,3 +87,22 @@ const (
 	BootDone    BootState = "done"
 	BootFailed  BootState = "failed"
 )
+
+// Environment is what a guest, or the command of `limabean run`, is given. None
+// of it is secret.
+type Environment struct {
+	// Certificate is an authority to trust beside the usual ones, in PEM form.
+	Certificate string            `json:"certificate,omitempty"`
+	Variables   map[string]string `json:"variables,omitempty"`
+	// Git is git's settings, in order. A key may repeat.
+	Git []GitSetting `json:"git,omitempty"`
+}
+
+// A GitSetting is a key and a value, as `git config --add` takes them.
+type GitSetting struct {
+	Key   string `json:"key"`
+	Value string `json:"value"`
+}
+
+// GuestBundle is the guest's file of trusted roots, which update-ca-certificates writes.
+const GuestBundle = "/etc/ssl/certs/ca-certificates.crt"

@@ -41,19 +41,30 @@ type Backend interface {
 }
 
 // Serve answers on l until ctx ends. Then it closes l and every connection,
-// waits for their handlers, and returns nil.
+// waits for their handlers, and returns nil. If b is a RequestBackend, it
+// serves requests too.
 func Serve(ctx context.Context, l net.Listener, b Backend) error {
+	s := newServer(b)
+	s.mux.HandleFunc("GET /v1/status", s.status)
+	s.mux.HandleFunc("POST /v1/reload", s.reload)
+	s.mux.HandleFunc("GET /v1/lookups", dump(&s.encoding, b.Lookups))
+	s.mux.HandleFunc("GET /v1/learned", dump(&s.encoding, b.Learned))
+	s.mux.HandleFunc("GET /v1/events", s.events)
+	if b, ok := b.(RequestBackend); ok {
+		s.handleRequests(b)
+	}
+	return s.serve(ctx, l)
+}
+
+func newServer(b Backend) *server {
+	return &server{backend: b, maxConns: connLimit(), reloading: make(chan struct{}, 1)}
+}
+
+func (s *server) serve(ctx context.Context, l net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := &server{backend: b, maxConns: connLimit(), reloading: make(chan struct{}, 1)}
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /v1/status", s.status)
-	mux.HandleFunc("POST /v1/reload", s.reload)
-	mux.HandleFunc("GET /v1/lookups", dump(&s.encoding, b.Lookups))
-	mux.HandleFunc("GET /v1/learned", dump(&s.encoding, b.Learned))
-	mux.HandleFunc("GET /v1/events", s.events)
 	srv := &http.Server{
-		Handler:        mux,
+		Handler:        &s.mux,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 		ConnState:      s.track,
 		ReadTimeout:    readTimeout,
@@ -86,6 +97,7 @@ func connLimit() int {
 
 type server struct {
 	backend   Backend
+	mux       http.ServeMux
 	maxConns  int
 	reloading chan struct{} // full during a reload
 	encoding  sync.Mutex
@@ -136,9 +148,13 @@ func (s *server) reload(w http.ResponseWriter, r *http.Request) {
 func writeStatus(w http.ResponseWriter, code int, status Status) {
 	status.Upstreams = append([]string{}, status.Upstreams...) // [] rather than null
 	status.Listeners = append([]string{}, status.Listeners...)
+	writeJSON(w, code, status)
+}
+
+func writeJSON(w http.ResponseWriter, code int, v any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(status) // it fails only if the caller has left
+	_ = json.NewEncoder(w).Encode(v) // it fails only if the caller has left
 }
 
 // dump writes an array a chunk at a time, so that a caller who stalls holds one

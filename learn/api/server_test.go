@@ -101,7 +101,7 @@ func TestCalls(t *testing.T) {
 		t.Errorf("a refused follower: %v", err)
 	}
 	for _, call := range [][2]string{{"GET", "/v1/reload"}, {"DELETE", "/v1/lookups"}, {"POST", "/v1/status"}} {
-		if _, _, err := c.call(t.Context(), call[0], call[1]); !strings.Contains(fmt.Sprint(err), "405") {
+		if _, _, err := c.call(t.Context(), call[0], call[1], nil); !strings.Contains(fmt.Sprint(err), "405") {
 			t.Errorf("%v: %v", call, err)
 		}
 	}

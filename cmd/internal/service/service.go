@@ -82,8 +82,10 @@ type Service struct {
 	resolver *resolver.Resolver
 	recorder *learn.Recorder
 
-	// reading is full while the policy file is read. It is taken before mu.
-	reading chan struct{}
+	// reading is full while one of the host's files is read. It is taken before mu.
+	reading      chan struct{}
+	declinesRead stamp // guarded by reading
+	requests     requests
 
 	// mu makes one change at a time, and guards the fields below it.
 	mu       sync.Mutex
@@ -130,9 +132,12 @@ func (s *Service) Run(ctx context.Context, e Enforcer) (err error) {
 	dns.Admitter, dns.Recorder, dns.Now, dns.Log = e, lookupRecorder{s.recorder}, s.cfg.Clock.Now, s.cfg.Log
 	s.resolver = resolver.New(dns)
 	defer s.resolver.Close()
+	s.loadRequests()
+	defer s.saveRequests()
 	if err := s.Refresh(); err != nil {
 		return err
 	}
+	s.readDeclines()
 
 	// The recorder stops last, so that it has every lookup that was answered.
 	recording, stopRecording := context.WithCancel(context.WithoutCancel(ctx))
@@ -144,6 +149,12 @@ func (s *Service) Run(ctx context.Context, e Enforcer) (err error) {
 	g.Go(func() error { return e.Run(ctx, s.resolver, ready) })
 	g.Go(func() error { return s.followFile(ctx) })
 	g.Go(func() error { return Poll(ctx, s.expire) })
+	g.Go(func() error {
+		return Poll(ctx, func() {
+			s.reviewRequests() // The enforcer may have taken a policy at its second try.
+			s.saveRequests()
+		})
+	})
 	err = g.Wait()
 	stopRecording()
 	return errors.Join(err, recorder.Wait())
@@ -175,7 +186,7 @@ func (s *Service) enforce() error {
 	s.recorder.SetLearning(p.Mode() == policy.Learning)
 	s.resolver.SetPolicy(p)
 	s.latest.Store(latest)
-	s.policyInForce()
+	s.reviewRequests()
 	return err
 }
 

@@ -68,27 +68,30 @@ func (s *Service) followFile(ctx context.Context) error {
 		s.mu.Lock()
 		due := now == last && (now != s.lastRead || unread || fault != nil && now.size < 1<<16)
 		s.mu.Unlock()
-		if last = now; due {
-			_ = s.reloadFile(ctx) // Status has the error.
-		}
+		last = now
+		_ = s.reload(ctx, due) // Status has the error.
 	})
 }
 
-// Reload returns once the policy file is in force.
+// Reload returns once the policy file is in force, and the declines have been read.
 func (s *Service) Reload(ctx context.Context) error {
-	err := s.reloadFile(ctx)
+	err := s.reload(ctx, true)
 	s.expire()
 	s.enforcer.Sweep()
 	return err
 }
 
-func (s *Service) reloadFile(ctx context.Context) error {
+// reload reads the declines, and the policy file too if withPolicy.
+func (s *Service) reload(ctx context.Context, withPolicy bool) error {
 	// One reader at a time, and without s.mu, so that a hung mount stalls nothing else.
 	select {
 	case s.reading <- struct{}{}:
 		defer func() { <-s.reading }()
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+	if s.readDeclines(); !withPolicy {
+		return nil
 	}
 	s.mu.Lock()
 	current := s.file

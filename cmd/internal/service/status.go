@@ -87,6 +87,9 @@ func (s *Service) Status() api.Status {
 		}
 	}
 	status.Error = strings.Join(messages, "; ")
+	s.requests.mu.Lock()
+	status.Pending = s.requests.pending()
+	s.requests.mu.Unlock()
 	if s.cfg.VM != nil {
 		status.VM = s.cfg.VM()
 	}
@@ -100,6 +103,11 @@ func (s *Service) Status() api.Status {
 type backend struct {
 	*Service
 	*learn.Recorder
+}
+
+// ServeGuest serves the guest of a gateway on l, until ctx ends. An Enforcer may call it from its Run.
+func (s *Service) ServeGuest(ctx context.Context, l net.Listener) error {
+	return api.ServeGuest(ctx, l, backend{s, s.recorder})
 }
 
 // serveStatus makes the socket under another name first, so that it appears with its final mode.

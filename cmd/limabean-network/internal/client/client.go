@@ -1,5 +1,5 @@
 // Package client has the guest's commands that call the running service:
-// status, log and reload. None of them needs root.
+// ask, check, status, log and reload. None of them needs root.
 package client
 
 import (
@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -14,17 +16,29 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-// Commands returns the status, log and reload commands.
-func Commands() []*cobra.Command {
-	return []*cobra.Command{statusCommand(), logCommand(), reloadCommand()}
+// AgentCommands returns the commands that every guest has under the name limabean.
+func AgentCommands() []*cobra.Command {
+	return []*cobra.Command{askCommand(), checkCommand(), logCommand(), statusCommand()}
 }
 
-// withClient completes cmd, whose run talks to the service in --run-dir.
+// Commands returns the AgentCommands and reload.
+func Commands() []*cobra.Command {
+	return append(AgentCommands(), reloadCommand())
+}
+
+// withClient completes cmd, whose run talks to the service in --run-dir. A
+// guest without the service's folder has a gateway, and run talks to that.
 func withClient(cmd *cobra.Command, run func(*api.Client) error) *cobra.Command {
 	runDir := cmd.Flags().String("run-dir", api.RunDir, "the service's run folder")
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(*cobra.Command, []string) error {
 		cmd.SilenceUsage = true
+		if _, err := os.Stat(*runDir); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("run-dir") {
+			if err = run(api.NewGuestClient()); errors.Is(err, api.ErrUnavailable) {
+				return fmt.Errorf("%w\nthis VM has no service of its own, and no gateway answers; the person can see why with: limabean doctor", err)
+			}
+			return err
+		}
 		err := run(api.NewClient(filepath.Join(*runDir, api.SocketName)))
 		if errors.Is(err, api.ErrUnavailable) {
 			return fmt.Errorf("%w\nsee why with: systemctl status limabean-network", err)

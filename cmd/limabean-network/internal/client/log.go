@@ -22,8 +22,8 @@ func logCommand() *cobra.Command {
 		Use:   "log",
 		Short: "List the names looked up and the connections refused",
 		Long:  "Log lists each name with its counts and its latest verdict, since the VM started.",
-		Example: `  limabean-network log --blocked
-  limabean-network log --json`,
+		Example: `  limabean log --blocked
+  limabean log --json`,
 	}
 	onlyBlocked := cmd.Flags().Bool("blocked", false, "list only what was refused")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")

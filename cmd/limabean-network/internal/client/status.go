@@ -18,8 +18,8 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show the policy in force, the lock and the counters",
 		Long:  "Status shows what the service is enforcing. It exits 0 whenever the service answers.",
-		Example: `  limabean-network status
-  limabean-network status --json`,
+		Example: `  limabean status
+  limabean status --json`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	return withClient(cmd, func(c *api.Client) error {
@@ -49,12 +49,19 @@ func writeStatus(w io.Writer, s api.Status) error {
 		row("Error", f.Message)
 	}
 	row("Ended", strings.Join(s.Ended, ", "))
-	row("Lock", string(s.Lock))
+	if s.Pending > 0 {
+		row("Requests", fmt.Sprintf("%d waiting for an answer", s.Pending))
+	}
+	if !s.Gateway {
+		row("Lock", string(s.Lock))
+	}
 	row("Lock error", s.LockError)
 	row("Digest", s.Digest)
 	row("Table", s.Table)
-	row("Upstreams", cmp.Or(strings.Join(s.Upstreams, ", "), "none"))
-	row("Listeners", cmp.Or(strings.Join(s.Listeners, ", "), "none"))
+	if !s.Gateway {
+		row("Upstreams", cmp.Or(strings.Join(s.Upstreams, ", "), "none"))
+		row("Listeners", cmp.Or(strings.Join(s.Listeners, ", "), "none"))
+	}
 	c := s.Counters
 	row("Lookups", fmt.Sprintf("%d (%d blocked, %d failed)", c.Lookups, c.Blocked, c.Failed))
 	row("Connections", fmt.Sprintf("%d blocked", c.BlockedConnections))
@@ -79,7 +86,9 @@ func describeMode(s api.Status) string {
 	case s.Rules > 1 || s.Mode == policy.Allowlist:
 		mode += fmt.Sprintf(", %d rules", s.Rules)
 	}
-	if s.Locked {
+	if s.Gateway {
+		mode += ", gateway"
+	} else if s.Locked {
 		mode += ", locked"
 	}
 	return mode

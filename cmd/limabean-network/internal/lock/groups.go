@@ -34,7 +34,7 @@ func (l *Lock) leaveGroups(ctx context.Context) error {
 	s, err := l.readState()
 	if err == nil {
 		s.Groups = slices.Compact(slices.Sorted(slices.Values(append(s.Groups, groups...))))
-		err = l.m.WriteJSON(stateFile, s)
+		err = l.m.WriteJSON(StateFile, s)
 	}
 	for _, group := range groups {
 		err = errors.Join(err, l.m.Run(ctx, "gpasswd", "--delete", l.user.Name, group))

@@ -13,8 +13,8 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-// stateFile exists from the start of Engage to the end of Release.
-const stateFile = machine.StateDir + "/lock.json"
+// StateFile exists from the start of Engage to the end of Release.
+const StateFile = machine.StateDir + "/lock.json"
 
 // state is what Release has to give back.
 type state struct {
@@ -34,7 +34,7 @@ func New(m *machine.Machine, user machine.User) *Lock { return &Lock{m: m, user:
 
 // Engaged reports whether the lock was engaged and has not been released
 // since. It says nothing of whether the lock holds: Audit does.
-func (l *Lock) Engaged() bool { return l.m.Exists(stateFile) }
+func (l *Lock) Engaged() bool { return l.m.Exists(StateFile) }
 
 // Engage closes every way to root, for open shells too, and repairs whatever
 // was reopened. One that can't be closed doesn't spare the others.
@@ -57,7 +57,7 @@ func (l *Lock) Release(ctx context.Context) error {
 		l.freeAgent(ctx),
 	)
 	if err == nil {
-		_, err = l.m.Remove(stateFile)
+		_, err = l.m.Remove(StateFile)
 	}
 	return err
 }
@@ -89,7 +89,7 @@ func check(name, good string, fault error) api.Check {
 
 func (l *Lock) readState() (state, error) {
 	s := state{Version: api.FormatVersion}
-	if err := l.m.ReadJSON(stateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := l.m.ReadJSON(StateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
 	return s, nil

@@ -18,9 +18,10 @@ import (
 const sudoers = "/etc/sudoers"
 
 // sudoRules names the user by number, which needs no quoting. With arguments
-// in a rule, sudo accepts exactly those.
+// in a rule, sudo accepts exactly those. NOPASSWD on the first rule makes it
+// refuse without asking for a password.
 func (l *Lock) sudoRules() string {
-	return fmt.Sprintf("#%[1]d ALL=(ALL:ALL) !ALL\n#%[1]d ALL=(root) NOPASSWD:NOSETENV: %[2]s apply\n", l.user.UID, api.Binary)
+	return fmt.Sprintf("#%[1]d ALL=(ALL:ALL) NOPASSWD: !ALL\n#%[1]d ALL=(root) NOPASSWD:NOSETENV: %[2]s apply\n", l.user.UID, api.Binary)
 }
 
 func (l *Lock) denySudo() error { return l.m.SetBlock(sudoers, l.sudoRules(), 0o440) }

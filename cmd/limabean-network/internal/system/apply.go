@@ -72,6 +72,11 @@ func (g *guest) setLock(ctx context.Context, l *lock.Lock) error {
 	change := l.Release
 	if record.Locked {
 		change = l.Engage
+		if user, err := g.user(); err == nil {
+			if err := g.explainSudo(user); err != nil {
+				g.log.Print(err)
+			}
+		}
 	}
 	err := change(ctx)
 	if err != nil {

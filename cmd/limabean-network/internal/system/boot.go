@@ -43,8 +43,11 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 		return err
 	}
 	var want api.Setup
-	if err := g.ReadJSON(setupFile, &want); err != nil && !s.Ready {
-		return err
+	setupErr := g.ReadJSON(setupFile, &want)
+	if setupErr == nil {
+		s.Gateway = want.Gateway
+	} else if !s.Ready {
+		return setupErr
 	}
 	s.User = user.Name
 	if err := errors.Join(g.makeDirs(), g.WriteJSON(stateFile, s)); err != nil {
@@ -54,9 +57,9 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 		g.log.Print(err)
 	}
 	if want.Provision && !s.Ready {
-		return g.scheduleProvision(ctx, user)
+		return g.scheduleProvision(ctx, user, want)
 	}
-	if err := g.enforce(ctx); err != nil {
+	if err := g.enforce(ctx, s.Gateway); err != nil {
 		return err
 	}
 	if !s.Ready { // An adopted VM's first boot.
@@ -68,16 +71,24 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 			g.log.Print(err)
 		}
 	}
+	if setupErr != nil {
+		g.log.Printf("keeping the environment as it is: %v", setupErr)
+	} else if err := g.configureEnvironment(ctx, want.Environment); err != nil {
+		g.log.Print(err)
+	}
+	if err := g.explainSandbox(ctx, user); err != nil {
+		g.log.Print(err)
+	}
 	return g.report(api.Boot{State: api.BootDone})
 }
 
 // scheduleProvision has provision run once Lima's own boot scripts have. It is
 // not one of them, because Lima gives those only ten minutes.
-func (g *guest) scheduleProvision(ctx context.Context, user machine.User) error {
+func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want api.Setup) error {
 	if _, err := g.installBinary(); err != nil {
 		return err
 	}
-	if file, err := g.hostPolicy(); err == nil && file.Locked() {
+	if file, err := g.hostPolicy(); err == nil && file.Locked() && !want.Gateway {
 		if err := lock.New(g.Machine, user).ConfineAgent(ctx); err != nil {
 			return err
 		}
@@ -94,12 +105,16 @@ func (g *guest) scheduleProvision(ctx context.Context, user machine.User) error 
 
 // enforce installs and starts the service, and returns nil once the host's
 // policy, or the last good one if the host's is refused, is in force with its lock.
-func (g *guest) enforce(ctx context.Context) error {
-	if err := g.retireOldService(ctx); err != nil {
-		return err
-	}
+// Behind a gateway it leaves all that to the host.
+func (g *guest) enforce(ctx context.Context, gateway bool) error {
 	if err := g.nameSelf(); err != nil {
 		g.log.Print(err)
+	}
+	if gateway {
+		return g.leaveToGateway(ctx)
+	}
+	if err := g.retireOldService(ctx); err != nil {
+		return err
 	}
 	if err := g.installService(ctx); err != nil {
 		return err

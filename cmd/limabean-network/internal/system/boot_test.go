@@ -37,6 +37,7 @@ type testVM struct {
 func newTestVM(t *testing.T, setup, policy string) *testVM {
 	vm := &testVM{Guest: machinetest.New(t)}
 	vm.root = &guest{Machine: vm.Machine, service: vm, log: log.New(t.Output(), "", 0), self: vm.Path(api.SharedDir + "/limabean-network"), retry: time.Millisecond}
+	vm.root.deleteTable = func() error { return vm.Run(t.Context(), "nft", "delete table") }
 	vm.Put(api.SharedDir+"/limabean-network", "\x7fELF one")
 	vm.Put(setupFile, setup)
 	vm.Put(policyFile, policy)

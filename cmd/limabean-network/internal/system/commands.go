@@ -29,6 +29,9 @@ command that a locked user may run with sudo.`,
 		Example: "  sudo limabean-network apply",
 		Args:    cobra.NoArgs,
 		RunE: asRoot(func(ctx context.Context, g *guest, _ []string) error {
+			if g.behindGateway() {
+				return errGateway
+			}
 			if throughSudo {
 				return g.applyThroughSystemd(ctx)
 			}
@@ -39,7 +42,12 @@ command that a locked user may run with sudo.`,
 		Short:  "Audit the lock without repairing it, or apply a changed policy",
 		Hidden: true,
 		Args:   cobra.NoArgs,
-		RunE:   asRoot(func(ctx context.Context, g *guest, _ []string) error { return g.audit(ctx) }),
+		RunE: asRoot(func(ctx context.Context, g *guest, _ []string) error {
+			if g.behindGateway() {
+				return errGateway
+			}
+			return g.audit(ctx)
+		}),
 	}, {
 		Use:    "boot [USER]",
 		Short:  "Install this binary and bring the policy into force",

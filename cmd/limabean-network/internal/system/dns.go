@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 )
 
@@ -36,6 +38,19 @@ func (g *guest) configureDNS(ctx context.Context) error {
 		return err
 	}
 	// As it stops it may wait for D-Bus, which at boot is waiting for us.
+	return g.Systemctl(ctx, "try-restart", "--no-block", resolvedUnit)
+}
+
+// restoreDNS undoes configureDNS.
+func (g *guest) restoreDNS(ctx context.Context) error {
+	if g.isOurs(resolvConf) {
+		if err := renameio.Symlink("../run/systemd/resolve/stub-resolv.conf", g.Path(resolvConf)); err != nil {
+			return err
+		}
+	}
+	if changed, err := g.Remove(resolvedDropIn); err != nil || !changed {
+		return err
+	}
 	return g.Systemctl(ctx, "try-restart", "--no-block", resolvedUnit)
 }
 

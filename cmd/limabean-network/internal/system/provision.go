@@ -87,7 +87,13 @@ func (p *provisioner) runSteps(ctx context.Context) error {
 	if err := p.WriteJSON(stateFile, s); err != nil {
 		return err
 	}
-	return p.runStep(ctx, step{"network policy", p.enforce})
+	if err := p.runStep(ctx, step{"network policy", func(ctx context.Context) error { return p.enforce(ctx, want.Gateway) }}); err != nil {
+		return err
+	}
+	if err := p.explainSandbox(ctx, user); err != nil {
+		p.log.Print(err)
+	}
+	return nil
 }
 
 // steps puts the toolchain after the template's system scripts, so that what
@@ -99,6 +105,8 @@ func (p *provisioner) steps(want api.Setup) []step {
 		[]step{{"toolchain", p.installToolchain}},
 		p.scripts("user"),
 		[]step{{"git settings", func(ctx context.Context) error { return p.configureUser(ctx, p.user, want) }}},
+		// The environment comes last: a secret's placeholder would break the scripts' downloads.
+		[]step{{"environment", func(ctx context.Context) error { return p.configureEnvironment(ctx, want.Environment) }}},
 	)
 }
 

@@ -18,7 +18,7 @@ func (vm *testVM) standIns(t *testing.T, scripts map[string]string) {
 		_, err := vm.Write("/bin/"+name, "#!/bin/sh\n"+script+"\n", 0o755)
 		vm.Must(err)
 	}
-	for _, tool := range []string{"setpriv", "false", "mkdir", "grep", "seq"} {
+	for _, tool := range []string{"setpriv", "false", "mkdir", "grep", "seq", "stat", "cmp"} {
 		vm.Must(os.Symlink("/usr/bin/"+tool, vm.Path("/bin/"+tool)))
 	}
 	t.Setenv("PATH", vm.Path("/bin"))

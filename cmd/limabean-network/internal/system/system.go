@@ -8,7 +8,8 @@
 // from the host's mount, and hold back every ordinary unit until it ends. On a
 // new VM that command only schedules provision, which brings the policy into
 // force when it has finished. From then on audit, which systemd runs when the
-// policy changes, calls apply.
+// policy changes, calls apply. A VM behind a gateway has no service and no lock,
+// so boot only brings its environment up to date.
 package system
 
 import (
@@ -53,6 +54,8 @@ type state struct {
 	Steps []string `json:"steps,omitempty"`
 	// Ready means that the first boot is over, and the policy applies.
 	Ready bool `json:"ready"`
+	// Gateway is from the last set-up file that could be read.
+	Gateway bool `json:"gateway,omitempty"`
 }
 
 // A statusClient calls the running limabean-network serve.
@@ -66,6 +69,8 @@ type guest struct {
 	*machine.Machine
 	service statusClient
 	log     *log.Logger
+	// deleteTable removes the service's rules from the kernel.
+	deleteTable func() error
 	// self is the running binary.
 	self string
 	// retry is the wait between attempts to bring the policy into force.
@@ -74,11 +79,12 @@ type guest struct {
 
 func localGuest(stderr io.Writer) *guest {
 	return &guest{
-		Machine: machine.Local(),
-		service: api.NewClient(api.Socket),
-		log:     log.New(stderr, "limabean: ", 0),
-		self:    "/proc/self/exe",
-		retry:   5 * time.Second,
+		Machine:     machine.Local(),
+		service:     api.NewClient(api.Socket),
+		log:         log.New(stderr, "limabean: ", 0),
+		deleteTable: deleteTable,
+		self:        "/proc/self/exe",
+		retry:       5 * time.Second,
 	}
 }
 

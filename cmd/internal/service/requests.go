@@ -1,0 +1,277 @@
+package service
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/limabean/limabean/cmd/internal/regular"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+const (
+	requestsName = "requests.json"
+	// maxRequests bounds the rows. Past it, the answered one that was asked longest ago goes.
+	maxRequests = 500
+	// maxListSize bounds the files of requests and declines.
+	maxListSize = 8 << 20
+)
+
+// A request is a row of requests.json.
+type request struct {
+	api.Request
+	// Private says that the name was refused for its private address, which only a rule for that very name opens.
+	Private bool `json:"private,omitempty"`
+	// Spent is the time of a decline that the person overrode by allowing the target.
+	Spent  time.Time `json:"spent,omitzero"`
+	target policy.Target
+}
+
+type savedRequests struct {
+	Version  int        `json:"version"`
+	Requests []*request `json:"requests"`
+}
+
+// requests holds what the guest has asked for. Every answer comes from the
+// policy or the file of declines, neither of which the guest can write.
+type requests struct {
+	// saving makes one write at a time. It is taken before mu.
+	saving sync.Mutex
+
+	mu       sync.Mutex
+	rows     []*request
+	declines map[string]api.Decline
+	reviewed *compiled // the policy that the rows were last held to
+	unsaved  bool
+}
+
+// Ask records a request and answers it if it can. It looks nothing up.
+func (s *Service) Ask(target policy.Target, reason string) (api.Request, error) {
+	private := s.refusedAsPrivate(target.Name)
+	r, isNew, err := s.addRequest(target, reason, private)
+	if isNew && r.State == api.RequestPending {
+		s.saveRequests() // The rest wait for the next poll, so that a flood costs no more writes.
+	}
+	return r, err
+}
+
+func (s *Service) addRequest(target policy.Target, reason string, private bool) (_ api.Request, isNew bool, _ error) {
+	q, now := &s.requests, s.cfg.Clock.Now().Round(0).UTC()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r := request{Request: api.Request{Target: target.String(), First: now}, target: target}
+	i := slices.IndexFunc(q.rows, func(r *request) bool { return r.target == target })
+	if i >= 0 {
+		r = *q.rows[i]
+	}
+	isNew = r.State != api.RequestPending
+	r.State, r.Message, r.Reason, r.Private = api.RequestPending, "", cmp.Or(reason, r.Reason), r.Private || private
+	r.Count, r.Last = r.Count+1, now
+	if s.answer(&r, s.policyInForce().policy); isNew && r.State == api.RequestPending && q.pending() >= api.MaxPending {
+		return api.Request{}, false, api.ErrTooManyRequests
+	}
+	if q.unsaved = true; i >= 0 {
+		*q.rows[i] = r
+		return r.Request, isNew, nil
+	}
+	if len(q.rows) >= maxRequests {
+		answered := slices.DeleteFunc(slices.Clone(q.rows), func(r *request) bool { return r.State == api.RequestPending })
+		oldest := slices.MinFunc(answered, func(a, b *request) int { return a.Last.Compare(b.Last) })
+		q.rows = slices.DeleteFunc(q.rows, func(r *request) bool { return r == oldest })
+	}
+	q.rows = append(q.rows, &r)
+	return r.Request, isNew, nil
+}
+
+// answer gives r the answer that it now has, if any. The caller holds s.requests.mu.
+func (s *Service) answer(r *request, p *policy.Policy) {
+	decline, declined := s.requests.declines[r.Target]
+	if !declined {
+		decline, declined = s.requests.declines[policy.Target{Name: r.target.Name, Prefix: r.target.Prefix}.String()]
+	}
+	switch v := s.decide(p, r.target, r.Private); {
+	case v.Allowed:
+		r.State, r.Message, r.Spent = api.RequestAllowed, ruleOf(v), decline.Time
+	case declined && (r.Spent.IsZero() || !r.Spent.Equal(decline.Time)):
+		r.State, r.Message = api.RequestDeclined, decline.Message
+	case v.Reason == policy.Denied:
+		r.State, r.Message = api.RequestDeclined, ruleOf(v)
+	case v.Reason == policy.ServiceDNS:
+		r.State, r.Message = api.RequestDeclined, string(v.Reason)
+	}
+}
+
+// reviewRequests answers the waiting requests if the policy or the declines have changed.
+// An allowed request stays so until it is repeated: a rule's end must not ask the person again.
+func (s *Service) reviewRequests() {
+	q := &s.requests
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	inForce := s.policyInForce()
+	if inForce == q.reviewed {
+		return
+	}
+	q.reviewed = inForce
+	for _, r := range q.rows {
+		if before := *r; r.State != api.RequestAllowed {
+			s.answer(r, inForce.policy)
+			q.unsaved = q.unsaved || *r != before
+		}
+	}
+}
+
+// Requests returns the requests, in the order that they were first made.
+func (s *Service) Requests() []api.Request {
+	s.requests.mu.Lock()
+	defer s.requests.mu.Unlock()
+	list := make([]api.Request, len(s.requests.rows))
+	for i, r := range s.requests.rows {
+		list[i] = r.Request
+	}
+	return list
+}
+
+// pending counts the requests without an answer. The caller holds q.mu.
+func (q *requests) pending() (n int) {
+	for _, r := range q.rows {
+		if r.State == api.RequestPending {
+			n++
+		}
+	}
+	return n
+}
+
+// Check gives the verdict on a destination. It looks nothing up.
+func (s *Service) Check(t policy.Target) api.Decision {
+	v := s.decide(s.policyInForce().policy, t, s.refusedAsPrivate(t.Name))
+	return api.Decision{Target: t.String(), Allowed: v.Allowed, Reason: v.Reason, Rule: ruleOf(v)}
+}
+
+// somePrivateAddress stands for the address of a name that is known to have a private one.
+var somePrivateAddress = netip.MustParseAddr("fd00::1")
+
+func (s *Service) decide(p *policy.Policy, t policy.Target, private bool) policy.Verdict {
+	addr := t.Prefix.Addr()
+	v := p.Decide(policy.Flow{
+		Name: t.Name, Addr: addr, Port: t.Port, CheckNames: s.cfg.Gateway || p.Locked(),
+		Gateway: s.cfg.Gateway && !addr.IsLoopback(), // The guest's loopback is its own.
+	}).Verdict
+	if v.Allowed && private && p.Grants(t.Name, somePrivateAddress).Empty() {
+		return policy.Verdict{Reason: policy.PrivateAddress}
+	}
+	return v
+}
+
+// refusedAsPrivate reports whether the last lookup of name was refused for its private address.
+func (s *Service) refusedAsPrivate(name policy.Name) bool {
+	if p := s.policyInForce().policy; name == "" || !p.Lookup(name).Allowed || !p.Grants(name, somePrivateAddress).Empty() {
+		return false
+	}
+	for e := range s.recorder.Lookups() {
+		if e.Kind == api.Lookup && e.Name == string(name) {
+			return e.Reason == policy.PrivateAddress
+		}
+	}
+	return false
+}
+
+func ruleOf(v policy.Verdict) string {
+	if v.Rule == nil {
+		return ""
+	}
+	return v.Rule.String()
+}
+
+// readDeclines reads the file beside the policy if it has changed. The caller holds s.reading.
+func (s *Service) readDeclines() {
+	path := filepath.Join(filepath.Dir(s.cfg.PolicyFile), api.DeclinesName)
+	at := stampOf(path)
+	if at == s.declinesRead {
+		return
+	}
+	var file api.Declines
+	data, err := regular.Read(path, maxListSize)
+	if err == nil {
+		file, err = api.ParseDeclines(data)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if _, unread := errors.AsType[*fs.PathError](err); !unread {
+		s.declinesRead = at
+	}
+	if s.SetFault("declines", err); err != nil {
+		return
+	}
+	declines := map[string]api.Decline{}
+	for _, d := range file.Declined {
+		declines[d.Target] = d
+	}
+	s.requests.mu.Lock()
+	s.requests.declines, s.requests.reviewed = declines, nil
+	s.requests.mu.Unlock()
+	s.reviewRequests()
+}
+
+func (s *Service) saveRequests() {
+	q := &s.requests
+	q.saving.Lock()
+	defer q.saving.Unlock()
+	q.mu.Lock()
+	file, unsaved := savedRequests{Version: api.FormatVersion}, q.unsaved
+	if q.unsaved = false; unsaved {
+		for _, r := range q.rows {
+			file.Requests = append(file.Requests, new(*r))
+		}
+	}
+	q.mu.Unlock()
+	if !unsaved {
+		return
+	}
+	err := writeJSON(filepath.Join(s.cfg.StateDir, requestsName), file)
+	if err != nil {
+		err = fmt.Errorf("a restart would lose the latest requests: %w", err)
+		q.mu.Lock()
+		q.unsaved = true
+		q.mu.Unlock()
+	}
+	s.SetFault("requests", err)
+}
+
+// loadRequests starts with no requests if their file is damaged.
+func (s *Service) loadRequests() {
+	path := filepath.Join(s.cfg.StateDir, requestsName)
+	removeLeftovers(path)
+	var file savedRequests
+	data, err := regular.Read(path, maxListSize)
+	if err == nil {
+		err = json.Unmarshal(data, &file)
+	}
+	if err == nil && file.Version != api.FormatVersion {
+		err = fmt.Errorf("it has format %d, and this release reads %d", file.Version, api.FormatVersion)
+	}
+	if err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			s.cfg.Log.Error("dropping the saved requests", zap.Error(err))
+		}
+		return
+	}
+	q := &s.requests
+	for _, r := range file.Requests[:min(len(file.Requests), maxRequests)] {
+		if r == nil || r.State == api.RequestPending && q.pending() >= api.MaxPending {
+			continue
+		}
+		if r.target, err = api.ParseRequestTarget(r.Target); err == nil {
+			q.rows = append(q.rows, r)
+		}
+	}
+}

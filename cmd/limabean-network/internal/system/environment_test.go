@@ -1,0 +1,82 @@
+//go:build linux
+
+package system
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/limabean/limabean/learn/api"
+)
+
+func (vm *testVM) bootWith(t *testing.T, env api.Environment) {
+	t.Helper()
+	vm.Must(vm.WriteJSON(setupFile, api.Setup{Version: api.FormatVersion, GitName: "A", GitEmail: "a@example.com", Environment: env}))
+	vm.boot(t)
+}
+
+func TestVariablesStayTextAndFollowTheHost(t *testing.T) {
+	vm := newTestVM(t, adoptedVM, unlockedPolicy)
+	vm.Put(pamVariables, "# the system's\n")
+	for _, value := range []string{"plain/one two", "", `it's "$(id)" \ @{HOME} # é`, "a\n# END limabean\nb\n"} {
+		vm.bootWith(t, api.Environment{Variables: map[string]string{"X": value, "a;id": "bad name"}})
+		for _, shell := range []string{"sh", "bash"} {
+			out, err := exec.Command(shell, "-c", `. "$0"; printenv X`, vm.Path(variablesFile)).CombinedOutput()
+			if string(out) != value+"\n" || err != nil {
+				t.Errorf("%s has %q (%v), want %q", shell, out, err, value)
+			}
+		}
+		if pam := vm.Text(pamVariables); strings.Contains(pam, "X DEFAULT=") != strings.HasPrefix(value, "plain") {
+			t.Errorf("for %q, PAM has %q", value, pam)
+		}
+	}
+	vm.bootWith(t, api.Environment{})
+	if vm.Exists(variablesFile) || vm.Text(pamVariables) != "# the system's\n" {
+		t.Error("a variable outlived its setting")
+	}
+}
+
+func TestGitAnswersWithThePlaceholder(t *testing.T) {
+	vm := newTestVM(t, adoptedVM, unlockedPolicy)
+	const key = "credential.https://git.example.com.helper"
+	env := api.Environment{Git: []api.GitSetting{{Key: key}, {Key: key, Value: `!f() { echo username=x; echo "password=made-up"; }; f`}}}
+	vm.bootWith(t, env)
+	vm.bootWith(t, env)
+	system := vm.Text("/etc/gitconfig")
+	if strings.Count(system, gitInclude) != 1 || !strings.Contains(system, "a@example.com") {
+		t.Fatalf("/etc/gitconfig is %q", system)
+	}
+	vm.Put("/etc/gitconfig", strings.Replace(system, gitInclude, vm.Path(gitInclude), 1))
+	fill := exec.Command("git", "credential", "fill")
+	fill.Dir, fill.Env = vm.Root, []string{"GIT_CONFIG_SYSTEM=" + vm.Path("/etc/gitconfig"), "GIT_TERMINAL_PROMPT=0", "PATH=" + os.Getenv("PATH")}
+	fill.Stdin = strings.NewReader("url=https://git.example.com/a/b\n")
+	if out, err := fill.CombinedOutput(); !strings.Contains(string(out), "password=made-up\n") {
+		t.Errorf("git said %q (%v)", out, err)
+	}
+	vm.bootWith(t, api.Environment{})
+	if out, err := vm.git("config", "--list"); err != nil || strings.Contains(out, "made-up") {
+		t.Errorf("without the secret, git has %q (%v)", out, err)
+	}
+}
+
+func TestTheBundleIsUpdatedOnlyWhenTheAuthorityChanges(t *testing.T) {
+	vm := newTestVM(t, adoptedVM, unlockedPolicy)
+	vm.Put("/lib/systemd/system/docker.service", "")
+	vm.Before = func(line string) error {
+		if strings.HasPrefix(line, "update-ca-certificates") {
+			vm.Put(api.GuestBundle, "usual\n"+vm.Text(certificateFile))
+		}
+		return nil
+	}
+	last := ""
+	for _, pem := range []string{"", "one\n", "one\n", "two\n", "", ""} {
+		vm.bootWith(t, api.Environment{Certificate: pem})
+		restarted := vm.Ran("systemctl try-restart --no-block docker.service")
+		if got := strings.TrimPrefix(vm.Text(api.GuestBundle), "usual\n"); got != pem || restarted != (pem != last) {
+			t.Errorf("from %q to %q: the bundle has %q after %q", last, pem, got, vm.Calls)
+		}
+		last = pem
+	}
+}
