@@ -115,7 +115,7 @@ func (g guest) hasPolicy(t *testing.T, lock api.Lock, allowed ...string) {
 func (g guest) isLocked(t *testing.T) {
 	t.Helper()
 	g.user(t, "sudo -n touch /run/by-sudo; curl -sS --unix-socket /run/docker.sock http://docker/_ping").
-		says("sudo: a password is required", "curl: (7)")
+		says("is not allowed to execute", "curl: (7)")
 	g.root(t, "test ! -e /run/by-sudo && test -S /run/docker.sock && id -nG tester").prints("tester")
 }
 

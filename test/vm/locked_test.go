@@ -92,9 +92,9 @@ func (g guest) userCannotUndo(t *testing.T) {
 		{"systemctl --no-ask-password stop limabean-network", "Access denied"},
 		{"kill $(systemctl show -P MainPID limabean-network)", "Operation not permitted"},
 		{"nft delete table inet limabean", "Operation not permitted"},
-		{"sudo -n nft flush ruleset", "password is required"},
-		{"sudo -n limabean-network apply --help", "password is required"},
-		{"sudo -n limabean-network serve", "password is required"},
+		{"sudo -n nft flush ruleset", "is not allowed to execute"},
+		{"sudo -n limabean-network apply --help", "is not allowed to execute"},
+		{"sudo -n limabean-network serve", "is not allowed to execute"},
 	} {
 		g.user(t, attempt[0]).fails(attempt[1])
 	}
@@ -238,7 +238,7 @@ func (g guest) restart(t *testing.T) {
 
 	for _, job := range []string{"cron", "unit"} {
 		g.user(t, "for i in $(seq 60); do test -e ~/"+job+".log && break; sleep 1; done; cat ~/"+job+".log").exits(0).
-			says("hello from github.com", "a password is required", "Could not resolve host: files.pythonhosted.org",
+			says("hello from github.com", "a is not allowed to execute", "Could not resolve host: files.pythonhosted.org",
 				"Failed to connect to "+g.sites["unlisted.example.net"].addr.String(), "Failed to connect to docker")
 	}
 	for _, check := range checks {

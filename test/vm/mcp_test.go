@@ -32,7 +32,7 @@ func TestMCP(t *testing.T) {
 	if r := a.runInBox("curl -fsS https://pypi.org", 120); r.ExitCode != 0 || r.Stdout != "hello from pypi.org\n" {
 		t.Errorf("an allowed site: %+v", r)
 	}
-	if r := a.runInBox("sudo -n true", 120); r.ExitCode != 1 || !strings.Contains(r.Stderr, "password is required") {
+	if r := a.runInBox("sudo -n true", 120); r.ExitCode != 1 || !strings.Contains(r.Stderr, "is not allowed to execute") {
 		t.Errorf("sudo: %+v", r)
 	}
 	unheard := c.unheard(t, "example.org")

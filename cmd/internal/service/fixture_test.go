@@ -102,6 +102,7 @@ type fixture struct {
 	cfg      Config
 	clock    *setClock
 	client   *api.Client
+	service  *Service
 	enforcer *fakeEnforcer
 	stop     func()
 }
@@ -155,7 +156,7 @@ func (f *fixture) restart() {
 	f.must(err)
 	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
 	f.must(err)
-	f.enforcer = &fakeEnforcer{conn: conn}
+	f.service, f.enforcer = s, &fakeEnforcer{conn: conn}
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() { done <- s.Run(ctx, f.enforcer) }()
 	select {

@@ -166,7 +166,7 @@ func (s *Service) decide(p *policy.Policy, t policy.Target, private bool) policy
 		Name: t.Name, Addr: addr, Port: t.Port, CheckNames: s.cfg.Gateway || p.Locked(),
 		Gateway: s.cfg.Gateway && !addr.IsLoopback(), // The guest's loopback is its own.
 	}).Verdict
-	if v.Allowed && private && p.Grants(t.Name, somePrivateAddress).Empty() {
+	if v.Allowed && private && p.AnswerPorts(t.Name, somePrivateAddress).Empty() {
 		return policy.Verdict{Reason: policy.PrivateAddress}
 	}
 	return v
@@ -174,7 +174,7 @@ func (s *Service) decide(p *policy.Policy, t policy.Target, private bool) policy
 
 // refusedAsPrivate reports whether the last lookup of name was refused for its private address.
 func (s *Service) refusedAsPrivate(name policy.Name) bool {
-	if p := s.policyInForce().policy; name == "" || !p.Lookup(name).Allowed || !p.Grants(name, somePrivateAddress).Empty() {
+	if p := s.policyInForce().policy; name == "" || !p.Lookup(name).Allowed || !p.AnswerPorts(name, somePrivateAddress).Empty() {
 		return false
 	}
 	for e := range s.recorder.Lookups() {
