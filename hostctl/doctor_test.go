@@ -69,7 +69,7 @@ func TestDoctorVM(t *testing.T) {
 	f, err := c.Policy(vm)
 	must(t, err)
 	c.m.Waits.Policy = 50 * time.Millisecond
-	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"held","table":"flushed","digest":"`+f.Digest()+`"}`)
+	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"held","table":"flushed","rules":2,"digest":"`+f.Digest()+`"}`)
 	wantText(t, audit(false), "not intact: flushed", "didn't refuse", "no longer audits")
 
 	c.write(".config/limabean/network/a/network.conf", "offline\n")

@@ -38,8 +38,11 @@ func TestEnforceNeedsTheDigestAndTheLock(t *testing.T) {
 		`"lock":"held","table":"intact","digest":"00"`:                    "not confirmed the policy",
 		`"lock":"pending","table":"intact","digest":"` + f.Digest() + `"`: "not confirmed the lock",
 		`"lock":"held","table":"deleted","digest":"` + f.Digest() + `"`:   "not intact",
+		`"lock":"held","ended_digest":"00","digest":"` + f.Digest() + `"`: "which temporary rules have ended",
+		`"lock":"held","rules":0,"digest":"` + f.Digest() + `"`:           "which temporary rules have ended",
+		`"lock":"held","digest":"00","error":"dns.log: disk full"`:        "not confirmed the policy\nthe guest reports: dns.log: disk full",
 	} {
-		c.write(".lima/a/guest/status", `{"mode":"allowlist",`+status+"}")
+		c.write(".lima/a/guest/status", `{"mode":"allowlist","rules":1,`+status+"}")
 		_, err := c.m.Enforce(t.Context(), vm)
 		wantError(t, err, nil, "may not be in force", want)
 	}
@@ -48,4 +51,15 @@ func TestEnforceNeedsTheDigestAndTheLock(t *testing.T) {
 	applied, err := c.m.Enforce(t.Context(), c.find("a"))
 	must(t, err)
 	wantEqual(t, "applied", applied, false)
+}
+
+func TestAPolicyThatWasNotSavedIsInForceWithAWarning(t *testing.T) {
+	c := newComputer(t)
+	f, err := c.Policy(c.up("a", allowing("example.com")))
+	must(t, err)
+	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"off","rules":1,"digest":"`+f.Digest()+`","error":"no space","faults":[{"part":"save","message":"no space"}]}`)
+	change, err := c.Allow(t.Context(), "a", []string{"example.com"}, 0)
+	must(t, err)
+	wantEqual(t, "applied", change.Applied, true)
+	wantText(t, c.said(), "but reports: no space", "its next boot is closed")
 }

@@ -60,7 +60,7 @@ func (h *Host) Allow(ctx context.Context, name string, args []string, lifetime t
 
 // Deny adds deny rules, which beat every allow rule.
 func (h *Host) Deny(ctx context.Context, name string, args []string) (Change, error) {
-	return hinted(network.Deny(ctx, &h.m, name, args))
+	return hinted(network.Deny(ctx, &h.m, name, args, 0))
 }
 
 // RemoveRules removes allow and deny rules. It refuses to empty an allowlist.

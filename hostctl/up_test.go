@@ -156,7 +156,7 @@ func TestUpDoesNotBelieveTheBootReport(t *testing.T) {
 func TestUpStopsARunningVMWithAnotherPolicy(t *testing.T) {
 	c := newComputer(t)
 	c.up("a", allowing("go"))
-	c.write(".lima/a/guest/status", `{"mode":"open","lock":"off","table":"intact","digest":"00","error":"line 1: no"}`)
+	c.write(".lima/a/guest/status", `{"mode":"open","lock":"off","table":"intact","digest":"00","error":"line 1: no","faults":[{"part":"file","message":"line 1: no"}]}`)
 	wantError(t, c.upError("a", UpOptions{}), nil, "refused the policy: line 1: no")
 	wantUnfinished(t, c, "a")
 }

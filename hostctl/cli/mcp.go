@@ -4,9 +4,8 @@ import (
 	"context"
 
 	"github.com/limabean/limabean/hostctl/internal/mcp"
-	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
 )
 
@@ -33,12 +32,9 @@ and can use every limabean VM.`,
 		},
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if len(maxAllow) > 0 {
-				list, err := policy.ParseArgs(append(maxAllow, args...)...)
+				list, err := rules.ParseNew(m.Reporter, append(maxAllow, args...), false)
 				if err != nil {
-					return &report.Error{Kind: report.ErrUsage, Err: err}
-				}
-				for _, n := range list.Notes {
-					a.note(n)
+					return err
 				}
 				o.Ceiling = mcp.NewCeiling(list.Targets)
 			}

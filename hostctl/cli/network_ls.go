@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/network"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/vm"
@@ -75,6 +76,8 @@ func (a *app) printNetworks(networks ...network.Network) (err error) {
 			a.note(fmt.Sprintf("this may not be in force in %s: %s", n.Name, n.Error))
 		} else if n.Error != "" {
 			a.note(n.Error)
+		} else if n.GuestError != "" {
+			a.note(words.Text(vm.GuestReports{VM: n.Name, Error: n.GuestError}))
 		}
 	}
 	return err

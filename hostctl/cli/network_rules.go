@@ -12,23 +12,36 @@ import (
 )
 
 func (a *app) allowCommand() *cobra.Command {
-	var lifetime time.Duration
-	cmd := &cobra.Command{
+	return a.addCommand(network.Allow, &cobra.Command{
 		Use:   "allow NAME X...",
 		Short: "Allow domains, addresses or presets",
-		Long: `Allow domains with their subdomains, addresses, ranges or presets. A port after
-any but a preset limits the rule to that port. An open or offline VM gets an
-allowlist of just these.` + presetHelp(),
+		Long: `Allow domains with their subdomains, addresses, ranges or presets. A port, or a
+range of ports, after any but a preset limits the rule to those. An open or
+offline VM gets an allowlist of just these.` + presetHelp(),
 		Example: `  limabean network allow agent example.org npm
   limabean network allow agent db.example.com:5432 203.0.113.0/24:443
   limabean network allow agent huggingface --for 30m`,
-		SuggestFor:        []string{"add"},
-		Args:              takes(many, argVM, argTargets),
-		ValidArgsFunction: a.completeVMThenPresets,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			return a.printChange(network.Allow(ctx, m, args[0], args[1:], lifetime))
-		}),
-	}
+		SuggestFor: []string{"add"},
+	})
+}
+
+func (a *app) denyCommand() *cobra.Command {
+	return a.addCommand(network.Deny, &cobra.Command{
+		Use:        "deny NAME X...",
+		Short:      "Block domains, addresses or presets, whatever allows them",
+		Example:    "  limabean network deny agent gist.github.com\n  limabean network deny agent github.com:22 --for 1h",
+		SuggestFor: []string{"block"},
+	})
+}
+
+// addCommand completes cmd as one that adds rules.
+func (a *app) addCommand(add func(context.Context, *vm.Manager, string, []string, time.Duration) (network.Change, error), cmd *cobra.Command) *cobra.Command {
+	var lifetime time.Duration
+	cmd.Args = takes(many, argVM, argTargets)
+	cmd.ValidArgsFunction = a.completeVMThenPresets
+	cmd.RunE = a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		return a.printChange(add(ctx, m, args[0], args[1:], lifetime))
+	})
 	cmd.Flags().Func("for", "end the rules after this `TIME`, such as 30m or 8h", func(s string) (err error) {
 		if lifetime, err = time.ParseDuration(s); err != nil || lifetime <= 0 {
 			return errors.New("give a time above 0 in s, m or h, such as 30m or 48h")
@@ -36,20 +49,6 @@ allowlist of just these.` + presetHelp(),
 		return nil
 	})
 	return cmd
-}
-
-func (a *app) denyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "deny NAME X...",
-		Short:             "Block domains, addresses or presets, whatever allows them",
-		Example:           "  limabean network deny agent gist.github.com\n  limabean network deny agent github.com:22",
-		SuggestFor:        []string{"block"},
-		Args:              takes(many, argVM, argTargets),
-		ValidArgsFunction: a.completeVMThenPresets,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			return a.printChange(network.Deny(ctx, m, args[0], args[1:]))
-		}),
-	}
 }
 
 func (a *app) networkRmCommand() *cobra.Command {

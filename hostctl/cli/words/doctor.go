@@ -20,6 +20,7 @@ var doctorCodes = codes{
 
 	doctor.Restart:      "limabean stop {} && limabean up {}",
 	doctor.Relock:       "a restart puts the lock back: limabean stop {} && limabean up {}\nif the guest may have had root, erase it with limabean rebuild",
+	doctor.MakeRoom:     "if the VM's disk is full, make room on it",
 	doctor.Weakens:      "these weaken the sandbox:",
 	doctor.LabelFolders: "label the mounted folders, if you haven't:",
 	doctor.EnableKVM:    "turn on virtualization in the firmware, or nested virtualization for this machine",

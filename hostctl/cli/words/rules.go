@@ -8,13 +8,14 @@ import (
 )
 
 var rulesCodes = codes{
-	rules.WasOpen:        "{} was open, and now reaches only what is listed",
-	rules.RulesWait:      "{} is learning, so allow rules wait for: limabean network learn {} --done",
-	rules.EndsClosed:     "when the last rule ends, {} is closed, not open",
-	rules.AlreadyLasting: "{} was already allowed without a time limit, and stays so",
-	rules.TookHost:       "took the URL as its host, {}: a rule can't be limited to a path",
-	rules.NoSuchRule:     "there was no rule for {}",
+	rules.WasOpen:     "{} was open, and now reaches only what is listed",
+	rules.RulesWait:   "{} is learning, so allow rules wait for: limabean network learn {} --done",
+	rules.EndsClosed:  "when the last rule ends, {} is closed, not open",
+	rules.OwnLoopback: "{} is the VM's own loopback, which no rule blocks; the host's localhost is host.lima.internal",
+	rules.TookHost:    "took the URL as its host, {}: a rule can't be limited to a path",
+	rules.NoSuchRule:  "there was no rule for {}",
 
+	rules.NotAFile:      "a policy file goes with --policy FILE; for a domain of that name, run this in another folder",
 	rules.SeeRules:      "see its rules with: limabean network ls {}",
 	rules.OfflineAlone:  "--offline allows nothing, so leave it or the other flag out",
 	rules.OfflineOrFile: "leave out --offline, or the file's allow and learn lines",
@@ -22,7 +23,12 @@ var rulesCodes = codes{
 
 func rulesText(m report.Message) string {
 	switch m := m.(type) {
+	case rules.AlreadyLasting:
+		return m.Target.String() + " was already " + when(m.Deny, "denied") + when(!m.Deny, "allowed") + " without a time limit, and stays so"
 	case rules.StillDenied:
+		if !m.By.Until.IsZero() {
+			return fmt.Sprintf("%s is still blocked by %q, until that ends", m.Target, m.By)
+		}
 		verb := "rm"
 		if m.By.Target == m.Target {
 			verb = "allow" // rm would take the new rule too

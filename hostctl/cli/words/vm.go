@@ -20,6 +20,7 @@ var vmCodes = codes{
 	vm.AwaitingPolicy: "Waiting for the policy to be in force",
 
 	vm.Remaking:       "{} was never finished; making it afresh",
+	vm.BootsClosed:    "{} could not save the policy, so its next boot is closed until it has read the host's file",
 	vm.ScriptsRunOnce: "the provision scripts of {} will no longer run at each boot; a rebuild runs them once",
 
 	vm.Start:             "start it with: limabean up {}",
@@ -32,6 +33,7 @@ var vmCodes = codes{
 	vm.CorrectWithLima:   "correct it with: limactl edit {}",
 	vm.ChangeWithLima:    "change its settings with: limactl edit {}",
 	vm.ExamineOrStop:     "look closer with: limabean doctor {}\nor make sure with:  limabean stop {}",
+	vm.CheckClock:        "compare the VM's clock with this computer's; a rule that has ended early must be given again",
 	vm.WaitOrInterrupt:   "wait for it, or interrupt it",
 
 	vm.TryName:          "try a name such as \"{}\"",

@@ -19,6 +19,7 @@ const (
 const (
 	Restart      report.Code = "restart"
 	Relock       report.Code = "relock"
+	MakeRoom     report.Code = "make-room"
 	Weakens      report.Code = "weakens"
 	LabelFolders report.Code = "label-folders"
 	EnableKVM    report.Code = "enable-kvm"

@@ -3,8 +3,8 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
@@ -34,16 +34,21 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 	if err != nil {
 		return found, ctx.Err()
 	}
-	if status.Error != "" {
+	f, err := m.Policy(v.Name)
+	switch {
+	case status.Error != "" && err != nil:
+		found[0] = result("service", nil, errors.New(status.Error), nil) // The file is to be corrected first.
+	case slices.ContainsFunc(status.Faults, func(f api.Fault) bool { return f.Part == api.PartSave }):
+		found[0] = result("service", nil, errors.New(status.Error), MakeRoom)
+	case status.Error != "":
 		found[0] = result("service", nil, errors.New(status.Error), restart)
-	} else if status.Version != m.Version {
+	case status.Version != m.Version:
 		found[0].Fix = Update{name, m.Version}
 	}
-	f, err := m.Policy(v.Name)
 	if err != nil {
 		return append(found, result("policy", nil, err, report.Advice(err))), nil
 	}
-	found = append(found, auditPolicy(f, status, restart), auditTable(status, restart))
+	found = append(found, auditPolicy(f, status, restart), result("firewall", Intact, vm.TableFault(status), restart))
 	if f.Mode() == policy.Allowlist && status.Digest == f.Digest() {
 		found = append(found, result("unlisted name", Refused, probeUnlisted(ctx, name, c), restart))
 	}
@@ -53,21 +58,16 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 }
 
 func auditPolicy(f *policy.File, s api.Status, fix report.Message) Result {
-	var err error
-	if s.Digest != f.Digest() {
+	err := vm.PolicyFault(f, s)
+	switch {
+	case s.Digest != f.Digest():
 		err = errors.New("the policy in force is not the host's")
-	} else if s.Saved {
+	case err != nil:
+		fix = report.Advice(err)
+	case s.Saved:
 		err = errors.New("the guest can't read the host's file, and runs on its saved copy")
 	}
 	return result("policy", InForce.About(rules.Describe(f)), err, fix)
-}
-
-func auditTable(s api.Status, fix report.Message) Result {
-	var err error
-	if s.Table != "intact" {
-		err = fmt.Errorf("the table is not intact: %s", s.Table)
-	}
-	return result("firewall", Intact, err, fix)
 }
 
 // probeUnlisted has the guest's resolver library look up an unlisted name. The

@@ -122,10 +122,11 @@ func (g guest) status() api.Status {
 	s.Counters.Blocked = uint64(bytes.Count(blocked, []byte("\n")))
 	f, err := g.policy()
 	if err != nil {
-		s.Error = err.Error()
+		s.Error, s.Faults = err.Error(), []api.Fault{{Part: api.PartFile, Message: err.Error()}}
 		return s
 	}
-	s.Mode, s.Locked, s.Offline, s.Rules, s.Digest = f.Mode(), f.Locked(), f.Offline(), len(f.Rules()), f.Digest()
+	s.Mode, s.Locked, s.Offline, s.Rules, s.Digest = f.Mode(), f.Locked(), f.Offline(), f.At(time.Now()).Len(), f.Digest()
+	s.Error, _ = knob("error")
 	if s.Locked {
 		fault, failed := knob("lock")
 		s.Lock, s.LockError, s.Audit = api.LockHeld, fault, []api.Check{{Name: "sudo", OK: !failed, Detail: fault}}

@@ -12,6 +12,7 @@
 //	fail-VERB  makes `limactl VERB` fail, with the file's text
 //	boot.json  is the guest's boot report; while it exists, the socket is absent
 //	lock       is the lock's failure
+//	error      is a fault that the guest reports beside its policy
 //	calls      is written: a line for each call
 //
 // A file NAME/guest/X is served as it is for GET /v1/X.

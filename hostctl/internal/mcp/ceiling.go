@@ -19,24 +19,15 @@ import (
 // to check; so only an entry with that port covers it.
 type Ceiling struct {
 	rules []policy.Rule
-	// policies holds, for each of the rules, a policy of that rule alone.
-	policies []*policy.Policy
 }
 
 // NewCeiling returns the ceiling that consists of targets.
 func NewCeiling(targets []policy.Target) *Ceiling {
 	c := new(Ceiling)
 	for _, t := range targets {
-		c.rules, c.policies = append(c.rules, policy.Rule{Target: t}), append(c.policies, allowing(t))
+		c.rules = append(c.rules, policy.Rule{Target: t})
 	}
 	return c
-}
-
-func allowing(t policy.Target) *policy.Policy {
-	f := policy.New()
-	f.SetOffline()
-	_ = f.Add(policy.Rule{Target: t}) // A target that isn't valid allows nothing.
-	return rules.Compile(f)
 }
 
 // String lists the ceiling's entries.
@@ -67,15 +58,9 @@ func (c *Ceiling) covers(allowed []policy.Rule) (subdomains bool, err error) {
 // find reports whether an entry passes all that a rule for t would in a locked
 // VM, and whether one such entry has the same name.
 func (c *Ceiling) find(t policy.Target) (within, listed bool) {
-	tcp := policy.Flow{Name: t.Name, Addr: t.Prefix.Addr(), Port: t.Port, CheckNames: true}
-	udp := tcp
-	udp.Protocol = policy.UDP
-	opensUDP := allowing(t).Decide(udp).Allowed
-	for i, entry := range c.rules {
-		passes := func(f policy.Flow) bool { return c.policies[i].Decide(f).Reason == policy.Listed }
-		// A flow asks about one address and some port, so the rest is compared here.
-		asWide := entry.Prefix.IsValid() == t.Prefix.IsValid() && entry.Prefix.Bits() <= t.Prefix.Bits() && (t.Port != 0 || entry.Port == 0)
-		if entry.Target == t || asWide && passes(tcp) && (!opensUDP || passes(udp)) {
+	udp := rules.PassesUDP(t)
+	for _, entry := range c.rules {
+		if entry.Covers(t) && (!udp || entry.Port != 0) {
 			within, listed = true, listed || entry.Name == t.Name
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 func TestCeilingHolds(t *testing.T) {
-	list, err := policy.ParseArgs("example.com db.example.net:5432 203.0.113.0/24 [2001:db8::/32]:443 lima.internal")
+	list, err := policy.ParseArgs("example.com db.example.net:5432 203.0.113.0/24 [2001:db8::/32]:443 lima.internal turn.example.net:5000-6000 web*.example.org")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,6 +36,16 @@ func TestCeilingHolds(t *testing.T) {
 		"locked;allow example.com;allow example.org":  false,
 		"locked;allow badexample.com":                 false,
 		"locked;allow api.example.com":                false,
+		"locked;allow example.com:54":                 false,
+		"locked;allow example.com:53-54":              false,
+		"locked;allow example.com:443-444":            false,
+		"locked;allow turn.example.net:5000-6001":     false,
+		"locked;allow turn.example.net:5500-6000":     true,
+		"locked;allow web*.example.org":               true,
+		"locked;allow w*.example.org" + noPrivate:     false,
+		"locked;allow web1.example.org":               false,
+		"locked;allow web1.example.org" + noPrivate:   true,
+		"locked;allow api*.example.com" + noPrivate:   true,
 		"locked;allow example.com:53":                 false,
 		"locked;allow db.example.net":                 false,
 		"locked;allow db.example.net:443":             false,

@@ -167,13 +167,25 @@ func (c *call) createVM(ctx context.Context, in createInput) (vmResult, error) {
 }
 
 func (c *call) policyFor(in createInput) (*policy.File, error) {
-	o := rules.PolicyOptions{Allow: in.Allow, Locked: in.Locked || c.ceiling != nil, Offline: in.Allow != nil && len(in.Allow) == 0}
-	f, err := rules.Build(c.Reporter, o)
-	if err != nil || c.ceiling == nil {
-		return f, err
-	}
-	if in.Allow == nil {
+	f := policy.New()
+	f.SetLocked(in.Locked || c.ceiling != nil)
+	switch {
+	case in.Allow == nil && c.ceiling == nil:
+		return f, nil
+	case in.Allow == nil:
 		return f, f.Add(c.ceiling.rules...)
+	case len(in.Allow) == 0:
+		f.SetOffline()
+		return f, nil
+	}
+	// ParseNew would tell the client which files the host has.
+	list, err := rules.ParseList(in.Allow)
+	if err != nil {
+		return nil, err
+	}
+	list.Explain(c.Reporter, true)
+	if err := list.Add(f, false, 0); err != nil || c.ceiling == nil {
+		return f, err
 	}
 	subdomains, err := c.ceiling.covers(f.Rules())
 	if err != nil || !subdomains {

@@ -88,29 +88,31 @@ func newWarnings(before, after *policy.File) []string {
 // Allow adds allow rules for domains, addresses, presets and URLs, which end
 // after lifetime unless that is 0. An open or offline VM gets an allowlist of just those.
 func Allow(ctx context.Context, m *vm.Manager, name string, args []string, lifetime time.Duration) (Change, error) {
-	list, err := rules.ParseList(args)
+	return addRules(ctx, m, name, args, false, lifetime)
+}
+
+// Deny is Allow for deny rules, which beat every allow rule.
+func Deny(ctx context.Context, m *vm.Manager, name string, args []string, lifetime time.Duration) (Change, error) {
+	return addRules(ctx, m, name, args, true, lifetime)
+}
+
+func addRules(ctx context.Context, m *vm.Manager, name string, args []string, deny bool, lifetime time.Duration) (Change, error) {
+	list, err := rules.ParseNew(m.Reporter, args, deny)
 	if err != nil {
 		return Change{}, err
 	}
 	if lifetime < 0 {
 		return Change{}, report.Fail(report.ErrUsage, nil, "a rule can't last for %s", lifetime)
 	}
-	list.Explain(m.Reporter, true)
-	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Allow(f, lifetime) })
-	if c.Policy != nil {
-		m.Note(list.Surprises(name, c.before, c.Policy, lifetime > 0)...)
-	}
-	return c, err
+	return addList(ctx, m, name, list, deny, lifetime)
 }
 
-// Deny adds deny rules, which beat every allow rule.
-func Deny(ctx context.Context, m *vm.Manager, name string, args []string) (Change, error) {
-	list, err := rules.ParseList(args)
-	if err != nil {
-		return Change{}, err
+func addList(ctx context.Context, m *vm.Manager, name string, list rules.List, deny bool, lifetime time.Duration) (Change, error) {
+	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Add(f, deny, lifetime) })
+	if c.Policy != nil {
+		m.Note(list.Surprises(name, c.before, c.Policy, deny, lifetime > 0)...)
 	}
-	list.Explain(m.Reporter, false)
-	return change(ctx, m, name, list.Deny)
+	return c, err
 }
 
 // Remove removes rules, as [rules.List.Remove] does.

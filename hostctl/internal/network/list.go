@@ -33,6 +33,8 @@ type Network struct {
 	PolicyFile string `json:"policy_file"`
 	// Error says why the policy can't be read, or isn't in force in a running VM.
 	Error string `json:"error,omitempty"`
+	// GuestError is every fault that the guest reports, also while the policy is in force.
+	GuestError string `json:"guest_error,omitempty"`
 }
 
 // Rule is a policy's rule, as listings show it.
@@ -95,7 +97,8 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 		n.Rules = append(n.Rules, Rule{Action: action, Target: r.Target.String(), Until: r.Until.UTC(), Expired: r.Expired(now)})
 	}
 	if v.Status == vm.Running {
-		n.Lock, err = askOnce(ctx, m, v)
+		status, err := askOnce(ctx, m, v)
+		n.Lock, n.GuestError = status.Lock, status.Error
 		if n.InForce = err == nil; err != nil {
 			n.Error = report.Printable(err.Error())
 		}
@@ -103,16 +106,15 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 	return n, nil
 }
 
-// askOnce asks the guest once whether it enforces the policy file.
-func askOnce(ctx context.Context, m *vm.Manager, v *vm.VM) (api.Lock, error) {
+// askOnce asks the guest whether it enforces the policy file.
+func askOnce(ctx context.Context, m *vm.Manager, v *vm.VM) (api.Status, error) {
 	c, err := m.Client(v)
 	if err != nil {
-		return "", err
+		return api.Status{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	status, err := m.Compare(ctx, v, c.Status)
-	return status.Lock, err
+	return m.Compare(ctx, v, c.Status)
 }
 
 // Check says what a VM's policy file makes of names, addresses, URLs and

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -41,11 +42,36 @@ func ParseList(args []string) (List, error) {
 	return l, nil
 }
 
+// ParseNew is ParseList for the rules that a person adds. It refuses the name of
+// a file, which would pass for a domain, and an allow rule that could do nothing.
+func ParseNew(r report.Reporter, args []string, deny bool) (List, error) {
+	for _, word := range slices.Concat(args, splitWords(strings.Join(args, " "))) {
+		_, isPreset := policy.Preset(word)
+		if info, err := os.Stat(word); err == nil && info.Mode().IsRegular() && !isPreset {
+			return List{}, report.Fail(report.ErrUsage, NotAFile.About(word), "%s is a file, and not taken as a domain", word)
+		}
+	}
+	l, err := ParseList(args)
+	for _, t := range l.Targets {
+		if own := t.CheckRemote(); own != nil && !deny {
+			return List{}, report.Fail(report.ErrUsage, nil, "%w", own)
+		} else if own != nil {
+			r.Note(OwnLoopback.About(t.String()))
+		}
+	}
+	l.Explain(r, !deny)
+	return l, err
+}
+
 func splitWords(s string) []string {
 	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-func (l List) rules(deny bool, until time.Time) []policy.Rule {
+func (l List) rules(deny bool, lifetime time.Duration) []policy.Rule {
+	var until time.Time
+	if lifetime > 0 {
+		until = time.Now().Add(lifetime).Add(time.Second - 1).Truncate(time.Second)
+	}
 	rules := make([]policy.Rule, len(l.Targets))
 	for i, t := range l.Targets {
 		rules[i] = policy.Rule{Deny: deny, Target: t, Until: until}
@@ -67,51 +93,49 @@ func (l List) Explain(r report.Reporter, warnings bool) {
 	}
 }
 
-// Allow adds allow rules to f, which end after lifetime unless that is 0. A
-// lasting rule that is spelled out replaces a deny rule for the very same
+// Add adds the list's rules to f. They end after lifetime unless that is 0. A
+// lasting allow rule that is spelled out replaces a deny rule for the very same
 // target; any other deny rule stays, and wins.
-func (l List) Allow(f *policy.File, lifetime time.Duration) error {
-	if lifetime > 0 {
-		return f.Add(l.rules(false, time.Now().Add(lifetime).Add(time.Second-1).Truncate(time.Second))...)
+func (l List) Add(f *policy.File, deny bool, lifetime time.Duration) error {
+	if err := f.Add(l.rules(deny, lifetime)...); err != nil || deny || lifetime > 0 {
+		return err
 	}
 	spelled := map[policy.Target]bool{}
 	for _, t := range l.Targets {
 		spelled[t] = !l.viaPreset[t]
 	}
-	if err := f.Add(l.rules(false, time.Time{})...); err != nil {
-		return err
-	}
 	f.Remove(func(r policy.Rule) bool { return r.Deny && spelled[r.Target] })
 	return nil
 }
 
-// Deny adds deny rules to f.
-func (l List) Deny(f *policy.File) error { return f.Add(l.rules(true, time.Time{})...) }
-
-// Surprises returns where allowing the list did something unexpected to the named VM's policy.
-func (l List) Surprises(name string, before, after *policy.File, temporary bool) (notes []report.Message) {
+// Surprises returns where adding the list did something unexpected to the named VM's policy.
+func (l List) Surprises(name string, before, after *policy.File, deny, temporary bool) (notes []report.Message) {
+	lasting := map[policy.Target]bool{}
+	for _, r := range after.Rules() {
+		if r.Deny == deny && r.Until.IsZero() {
+			lasting[r.Target] = true
+		}
+	}
+	for _, t := range l.Targets {
+		if temporary && lasting[t] {
+			notes = append(notes, AlreadyLasting{t, deny})
+		}
+	}
 	switch {
+	case deny:
+		return notes
 	case before.Mode() == policy.Open:
 		notes = append(notes, WasOpen.About(name))
 	case after.Mode() == policy.Learning:
 		notes = append(notes, RulesWait.About(name))
-	}
-	lasting := map[policy.Target]bool{}
-	for _, r := range after.Rules() {
-		if !r.Deny && r.Until.IsZero() {
-			lasting[r.Target] = true
-		}
 	}
 	if len(lasting) == 0 && after.Mode() == policy.Allowlist {
 		notes = append(notes, EndsClosed.About(name))
 	}
 	p := Compile(after)
 	for _, t := range l.Targets {
-		if v := Decide(p, t); v.Reason == policy.Denied && v.Rule != nil {
+		if v, ok := findVerdict(p, t, func(v policy.Verdict) bool { return v.Reason == policy.Denied && v.Rule != nil }); ok {
 			notes = append(notes, StillDenied{name, t, v.Rule})
-		}
-		if temporary && lasting[t] {
-			notes = append(notes, AlreadyLasting.About(t.String()))
 		}
 	}
 	return notes

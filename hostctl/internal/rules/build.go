@@ -3,8 +3,6 @@
 package rules
 
 import (
-	"time"
-
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/policy"
 )
@@ -63,10 +61,9 @@ func addRules(r report.Reporter, f *policy.File, args []string, deny bool) error
 	if len(args) == 0 {
 		return nil
 	}
-	list, err := ParseList(args)
+	list, err := ParseNew(r, args, deny)
 	if err != nil {
 		return err
 	}
-	list.Explain(r, true)
-	return f.Add(list.rules(deny, time.Time{})...)
+	return f.Add(list.rules(deny, 0)...)
 }

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,4 +71,26 @@ func Compile(f *policy.File) *policy.Policy {
 // address, and a target without a port is allowed if some port is.
 func Decide(p *policy.Policy, t policy.Target) policy.Verdict {
 	return p.Decide(policy.Flow{Name: t.Name, Addr: t.Prefix.Addr(), Port: t.Port}).Verdict
+}
+
+// findVerdict returns the first verdict on one of t's ports that match accepts.
+func findVerdict(p *policy.Policy, t policy.Target, match func(policy.Verdict) bool) (policy.Verdict, bool) {
+	for last := max(t.Port, t.LastPort); ; t.Port++ {
+		if v := Decide(p, t); match(v) || t.Port == last {
+			return v, match(v)
+		}
+	}
+}
+
+// PassesUDP reports whether a rule for the name t would take UDP past the name
+// check. Two ports of a range tell, since only single ports are exempt.
+func PassesUDP(t policy.Target) bool {
+	f := policy.New()
+	if t.Name == "" || t.Name == policy.Host || f.Add(policy.Rule{Target: t}) != nil {
+		return false
+	}
+	p := Compile(f)
+	return slices.ContainsFunc([]uint16{t.Port, max(t.Port, t.LastPort)}, func(port uint16) bool {
+		return p.Decide(policy.Flow{Name: t.Name, Port: port, Protocol: policy.UDP, CheckNames: true}).Reason != policy.NotTCP
+	})
 }

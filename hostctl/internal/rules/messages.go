@@ -7,16 +7,17 @@ import (
 
 // Notes on an edit, about a VM or a target.
 const (
-	WasOpen        report.Code = "was-open"
-	RulesWait      report.Code = "rules-wait"
-	EndsClosed     report.Code = "ends-closed"
-	AlreadyLasting report.Code = "already-lasting"
-	TookHost       report.Code = "took-host"
-	NoSuchRule     report.Code = "no-such-rule"
+	WasOpen     report.Code = "was-open"
+	RulesWait   report.Code = "rules-wait"
+	EndsClosed  report.Code = "ends-closed"
+	OwnLoopback report.Code = "own-loopback"
+	TookHost    report.Code = "took-host"
+	NoSuchRule  report.Code = "no-such-rule"
 )
 
 // Advice on a list or flags that are refused.
 const (
+	NotAFile      report.Code = "not-a-file"
 	SeeRules      report.Code = "see-rules"
 	OfflineAlone  report.Code = "offline-alone"
 	OfflineOrFile report.Code = "offline-or-file"
@@ -42,4 +43,10 @@ type KeptForPreset struct {
 type KeepOneRule struct {
 	VM      string
 	Targets []policy.Target
+}
+
+// AlreadyLasting notes a temporary rule that a lasting one made needless.
+type AlreadyLasting struct {
+	Target policy.Target
+	Deny   bool
 }

@@ -10,7 +10,7 @@ import (
 
 // Remove takes the list's rules out of the named VM's policy, and returns notes
 // on what that left undone. A target without a port takes the rules for every
-// port. A preset takes the allow rules for its subdomains with it, but leaves
+// port, and one with a range those within it. A preset takes the allow rules for its subdomains with it, but leaves
 // what another whole preset needs. It refuses to empty an allowlist, and fails
 // if no rule matches.
 func (l List) Remove(name string, f *policy.File) (notes []report.Message, err error) {
@@ -19,6 +19,9 @@ func (l List) Remove(name string, f *policy.File) (notes []report.Message, err e
 	gone := map[policy.Target]bool{}
 	for _, r := range f.Remove(rm.matches) {
 		gone[r.Target], gone[anyPort(r.Target)] = true, true
+		for _, t := range rm.rangesOver(r.Target) {
+			gone[t] = true
+		}
 	}
 	unmatched := slices.Clone(l.Presets)
 	for _, t := range l.Targets {
@@ -43,12 +46,17 @@ type removal struct {
 	named map[policy.Target]bool
 	// needed maps a domain to the fully listed preset that it stays for.
 	needed map[policy.Target]string
+	// ranges holds the targets that have a range of ports, by their name or address.
+	ranges map[policy.Target][]policy.Target
 }
 
 func newRemoval(l List, f *policy.File) removal {
-	rm := removal{List: l, named: map[policy.Target]bool{}, needed: map[policy.Target]string{}}
+	rm := removal{List: l, named: map[policy.Target]bool{}, needed: map[policy.Target]string{}, ranges: map[policy.Target][]policy.Target{}}
 	for _, t := range l.Targets {
 		rm.named[t] = true
+		if t.LastPort != 0 {
+			rm.ranges[anyPort(t)] = append(rm.ranges[anyPort(t)], t)
+		}
 	}
 	listed := map[policy.Target]bool{}
 	for _, r := range Live(f, false) {
@@ -70,10 +78,15 @@ func newRemoval(l List, f *policy.File) removal {
 // spelled reports whether the list named t itself, rather than a preset.
 func (rm removal) spelled(t policy.Target) bool { return rm.named[t] && !rm.viaPreset[t] }
 
+// rangesOver returns the list's ranges for t's name or address that hold all of t's ports.
+func (rm removal) rangesOver(t policy.Target) []policy.Target {
+	return slices.DeleteFunc(slices.Clone(rm.ranges[anyPort(t)]), func(r policy.Target) bool { return !r.Covers(t) })
+}
+
 func (rm removal) matches(r policy.Rule) bool {
 	whole := anyPort(r.Target)
 	switch {
-	case rm.spelled(r.Target) || rm.spelled(whole):
+	case rm.spelled(r.Target) || rm.spelled(whole) || len(rm.rangesOver(r.Target)) > 0:
 		return true
 	case rm.needed[r.Target] != "" || r.Deny && rm.needed[whole] != "":
 		return false
@@ -99,10 +112,11 @@ func (rm removal) stillAllowed(name string, f *policy.File) (remarks []report.Me
 		p = p.AsAllowlist()
 	}
 	for _, t := range rm.Targets {
-		switch v := Decide(p, t); {
+		v, allowed := findVerdict(p, t, func(v policy.Verdict) bool { return v.Allowed && v.Rule != nil || v.Reason == policy.Clock })
+		switch {
 		case rm.needed[t] != "":
 			remarks = append(remarks, KeptForPreset{t, rm.needed[t]})
-		case v.Allowed && v.Rule != nil, v.Reason == policy.Clock:
+		case allowed:
 			remarks = append(remarks, StillAllowed{name, t, v.Rule})
 		}
 	}

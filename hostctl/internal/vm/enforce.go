@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
@@ -23,19 +25,20 @@ func (m *Manager) Enforce(ctx context.Context, vm *VM) (applied bool, err error)
 	if err := Usable(vm); err != nil {
 		return false, err
 	}
-	if _, err := m.awaitPolicy(ctx, vm); err != nil {
-		return false, report.Fail(nil, ExamineOrStop.About(vm.Name),
+	if err := m.awaitPolicy(ctx, vm); err != nil {
+		return false, report.Fail(nil, []report.Message{report.Advice(err), ExamineOrStop.About(vm.Name)},
 			"the change is saved, but may not be in force in %s: %w", vm.Name, err)
 	}
 	return true, nil
 }
 
-// awaitPolicy returns the guest's status once it matches the policy file. It
-// follows the file, so another process's later change is as good as this one's.
-func (m *Manager) awaitPolicy(ctx context.Context, vm *VM) (api.Status, error) {
+// awaitPolicy waits until the guest's status matches the policy file, and notes
+// whatever else the guest reports. It follows the file, so another process's
+// later change is as good as this one's.
+func (m *Manager) awaitPolicy(ctx context.Context, vm *VM) error {
 	c, err := m.Client(vm)
 	if err != nil {
-		return api.Status{}, err
+		return err
 	}
 	deadline, lastPending := time.Now().Add(m.Waits.Policy), time.Now()
 	// The service notices the file by itself too, so a failed request is no reason to give up.
@@ -43,7 +46,13 @@ func (m *Manager) awaitPolicy(ctx context.Context, vm *VM) (api.Status, error) {
 	for {
 		status, err := m.Compare(ctx, vm, ask)
 		if err == nil {
-			return status, nil
+			if status.Error != "" {
+				m.Note(GuestReports{vm.Name, status.Error})
+			}
+			if faultOf(status, api.PartSave) != "" {
+				m.Note(BootsClosed.About(vm.Name))
+			}
+			return nil
 		}
 		ask = c.Status
 		now := time.Now()
@@ -51,10 +60,10 @@ func (m *Manager) awaitPolicy(ctx context.Context, vm *VM) (api.Status, error) {
 			lastPending = now
 		}
 		if now.After(deadline) || now.Sub(lastPending) > m.Waits.Fault {
-			return status, err
+			return err
 		}
 		if err := m.Pause(ctx, 1); err != nil {
-			return status, err
+			return err
 		}
 	}
 }
@@ -69,17 +78,44 @@ func (m *Manager) Compare(ctx context.Context, vm *VM, ask func(context.Context)
 	if err != nil {
 		return status, err
 	}
-	return status, errors.Join(policyFault(f, status), LockFault(f, status))
+	err = errors.Join(PolicyFault(f, status), TableFault(status), LockFault(f, status))
+	if err != nil && !strings.Contains(err.Error(), status.Error) {
+		err = fmt.Errorf("%w\nthe guest reports: %s", err, status.Error)
+	}
+	return status, err
 }
 
-// policyFault returns nil if the guest enforces f.
-func policyFault(f *policy.File, s api.Status) error {
-	switch {
-	case s.Digest != f.Digest() && s.Error != "":
-		return fmt.Errorf("the guest refused the policy: %s", s.Error)
-	case s.Digest != f.Digest():
+// PolicyFault returns nil if the guest's live rules are those of f.
+func PolicyFault(f *policy.File, s api.Status) error {
+	if s.Digest != f.Digest() {
+		if refusal := faultOf(s, api.PartFile); refusal != "" {
+			return fmt.Errorf("the guest refused the policy: %s", refusal)
+		}
 		return fmt.Errorf("%w the policy", errNotYet)
-	case s.Table != "" && s.Table != "intact":
+	}
+	const disagrees = "the guest has the policy, but disagrees on which temporary rules have ended"
+	switch same, early, late := s.CompareRules(f, time.Now()); {
+	case same:
+		return nil
+	case len(early) > 0:
+		return report.Fail(nil, CheckClock, disagrees+": it has ended %q", early[0])
+	case len(late) > 0:
+		return report.Fail(nil, CheckClock, disagrees+": it still has %q", late[0])
+	}
+	return report.Fail(nil, CheckClock, disagrees)
+}
+
+// faultOf returns the error of one part of the guest's service, or "".
+func faultOf(s api.Status, part string) string {
+	if i := slices.IndexFunc(s.Faults, func(f api.Fault) bool { return f.Part == part }); i >= 0 {
+		return s.Faults[i].Message
+	}
+	return ""
+}
+
+// TableFault returns nil unless the guest's firewall is damaged.
+func TableFault(s api.Status) error {
+	if s.Table != "" && s.Table != "intact" {
 		return fmt.Errorf("the guest's firewall is not intact: %s", s.Table)
 	}
 	return nil

@@ -18,6 +18,7 @@ const (
 // Notes about a VM.
 const (
 	Remaking       report.Code = "remaking"
+	BootsClosed    report.Code = "boots-closed"
 	ScriptsRunOnce report.Code = "scripts-run-once"
 )
 
@@ -33,6 +34,7 @@ const (
 	CorrectWithLima   report.Code = "correct-with-lima"
 	ChangeWithLima    report.Code = "change-with-lima"
 	ExamineOrStop     report.Code = "examine-or-stop"
+	CheckClock        report.Code = "check-clock"
 	WaitOrInterrupt   report.Code = "wait-or-interrupt"
 )
 

@@ -86,11 +86,7 @@ func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error
 		}
 	}
 	m.Progress(AwaitingPolicy)
-	status, err := m.awaitPolicy(ctx, vm)
-	if err == nil && status.Error != "" {
-		m.Note(GuestReports{vm.Name, status.Error})
-	}
-	return err
+	return m.awaitPolicy(ctx, vm)
 }
 
 func (m *Manager) powerOn(ctx context.Context, vm *VM) error {
