@@ -143,6 +143,7 @@ func filter(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Ans
 	if first := slices.IndexFunc(a.Addrs, refused); first >= 0 {
 		reason := p.Answer(q.name, a.Addrs[first]).Reason
 		if a.Addrs = slices.DeleteFunc(slices.Clone(a.Addrs), refused); len(a.Addrs) == 0 {
+			a.blocked = reason
 			return a, Lookup{Reason: reason}
 		}
 	}
@@ -151,7 +152,7 @@ func filter(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Ans
 
 func (r *Resolver) refuse(req *request, reason policy.Reason) Answer {
 	r.record(req, Lookup{Reason: reason})
-	return Answer{Rcode: dns.RcodeNameError}
+	return Answer{Rcode: dns.RcodeNameError, blocked: reason}
 }
 
 func (r *Resolver) fail(req *request, reason policy.Reason) Answer {

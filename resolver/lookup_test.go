@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +45,32 @@ func TestUnlistedNamesNeverLeave(t *testing.T) {
 		t.Errorf("%d lookups recorded, want %d", got, want)
 	}
 	r.want("www.a.test", dns.TypeA, resolved)
+}
+
+func TestBlockedAnswerSaysHowToAsk(t *testing.T) {
+	r := newRig(t, allowA+"deny no.a.test\n", newServer(t, func(w dns.ResponseWriter, m *dns.Msg) {
+		if m.Question[0].Name == "missing.a.test." {
+			fails(dns.RcodeNameError)(w, m)
+		} else {
+			says("@ A 10.0.0.1")(w, m)
+		}
+	}))
+	longest := strings.Repeat(strings.Repeat("x", 61)+".", 4) + "abcde"
+	for name, why := range map[string]string{
+		"b.test": "not listed", longest: "not listed", "no.a.test": "denied", "sub.a.test": "private address", "a.test": "", "missing.a.test": "",
+	} {
+		var want []dns.EDNS0
+		if why != "" {
+			want = append(want, &dns.EDNS0_EDE{
+				InfoCode:  dns.ExtendedErrorCodeBlocked,
+				ExtraText: "blocked by limabean (" + why + "); to request it, run: limabean ask DOMAIN",
+			})
+		}
+		reply := r.exchange("udp", query(name, dns.TypeA).SetEdns0(512, false))
+		if !reflect.DeepEqual(reply.IsEdns0().Option, want) || reply.Len() > 512 || r.exchange("udp", query(name, dns.TypeA)).IsEdns0() != nil {
+			t.Errorf("%s: got %v, want %v, and only with EDNS", name, reply, want)
+		}
+	}
 }
 
 func TestNewResolverRefusesEverything(t *testing.T) {

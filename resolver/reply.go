@@ -1,6 +1,10 @@
 package resolver
 
-import "github.com/miekg/dns"
+import (
+	"github.com/miekg/dns"
+
+	"github.com/limabean/limabean/policy"
+)
 
 const (
 	// questionName is a compression pointer to the name in the question.
@@ -46,13 +50,26 @@ func (req *request) appendReply(dst []byte, a Answer) []byte {
 		if req.dnssecOK {
 			flags |= ednsDNSSECOK
 		}
-		dst = appendRecord(append(dst, 0), dns.TypeOPT, maxUDPSize, flags, nil)
+		dst = appendRecord(append(dst, 0), dns.TypeOPT, maxUDPSize, flags, appendExtendedError(make([]byte, 0, 128), a.blocked))
 		h.extras = 1
 	}
 	for i, field := range [...]uint16{h.flags, h.questions, h.answers, h.authorities, h.extras} {
 		be.PutUint16(dst[start+2+2*i:], field)
 	}
 	return dst
+}
+
+// appendExtendedError appends the EDNS option that explains a block (RFC 8914),
+// if there was one. Beside the longest question it still fits in 512 bytes.
+func appendExtendedError(dst []byte, why policy.Reason) []byte {
+	const before, after = "blocked by limabean (", "); to request it, run: limabean ask DOMAIN"
+	if why == "" {
+		return dst
+	}
+	dst = be.AppendUint16(dst, dns.EDNS0EDE)
+	dst = be.AppendUint16(dst, uint16(2+len(before)+len(why)+len(after)))
+	dst = be.AppendUint16(dst, dns.ExtendedErrorCodeBlocked)
+	return append(append(append(dst, before...), why...), after...)
 }
 
 // maxReply is the longest reply that the client takes (RFC 6891 section 6.2.3).

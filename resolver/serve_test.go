@@ -69,7 +69,10 @@ func TestRFC8906(t *testing.T) {
 			if probe.rcode != 0 {
 				want.Rcode = probe.rcode
 			}
-			answers := 0
+			answers, options := 0, 0
+			if want.Rcode == dns.RcodeNameError {
+				options = 1 // the extended error
+			}
 			if want.Rcode == dns.RcodeSuccess {
 				want.Truncated = m.Question[0].Qtype == dns.TypeDNSKEY
 				if m.Question[0].Qtype == dns.TypeSOA {
@@ -78,7 +81,7 @@ func TestRFC8906(t *testing.T) {
 			}
 			if reply.MsgHdr != want || len(reply.Question) != len(m.Question) || len(reply.Answer) != answers || len(reply.Extra) != len(m.Extra) {
 				t.Errorf("%s for %s: got %v\nwant %v", probe.section, name, reply, &want)
-			} else if opt := reply.IsEdns0(); opt != nil && (opt.Version() != 0 || opt.Z() != 0 || len(opt.Option) != 0 || opt.Do() != m.IsEdns0().Do()) {
+			} else if opt := reply.IsEdns0(); opt != nil && (opt.Version() != 0 || opt.Z() != 0 || len(opt.Option) != options || opt.Do() != m.IsEdns0().Do()) {
 				t.Errorf("%s for %s: got %v", probe.section, name, opt)
 			}
 		}

@@ -36,6 +36,8 @@ type Answer struct {
 	TTL   uint32
 	Addrs []netip.Addr // for A and AAAA, of that family
 	Data  [][]byte     // for other types: each record's data in wire form
+
+	blocked policy.Reason // why the policy kept the records from the client, if it did
 }
 
 func (a Answer) len() int { return len(a.Addrs) + len(a.Data) }
