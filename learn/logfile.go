@@ -26,7 +26,7 @@ func (l *logFile) open() error {
 	if err := os.MkdirAll(filepath.Dir(l.path), 0o755); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(l.path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
+	file, err := openRegular(l.path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
 	}
@@ -44,6 +44,9 @@ func trimPartialLine(file *os.File) (size int64, err error) {
 	info, err := file.Stat()
 	if err != nil {
 		return 0, err
+	}
+	if info.Size() > maxLogSize {
+		return 0, file.Truncate(0) // no log of ours
 	}
 	tail := make([]byte, min(info.Size(), logChunk))
 	start := info.Size() - int64(len(tail))

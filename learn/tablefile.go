@@ -140,7 +140,7 @@ type tableFile struct {
 // open loads the file, if there is one, and cuts off what follows the last good
 // row. After an error the table and the file are still fit for use.
 func (f *tableFile) open() error {
-	file, err := os.OpenFile(f.path, os.O_RDWR, 0)
+	file, err := openRegular(f.path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -162,7 +162,7 @@ func (f *tableFile) create() error {
 	if err := os.MkdirAll(filepath.Dir(f.path), 0o755); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(f.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := openRegular(f.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
@@ -179,14 +179,6 @@ func (f *tableFile) create() error {
 		f.table.markDirty(w)
 	}
 	return nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // flush writes the rows that have changed. Those that fail wait for the next flush.

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -105,6 +106,42 @@ func TestDamageIsReportedAndEarlierRowsStay(t *testing.T) {
 	} {
 		if rows, reported := reopen(t, c, damage.data); rows != damage.rows || !reported {
 			t.Errorf("%s: %d rows, reported %t", name, rows, reported)
+		}
+	}
+}
+
+func TestSomethingElseInPlaceOfEveryFile(t *testing.T) {
+	for name, put := range map[string]func(path string) error{
+		"a FIFO":           func(path string) error { return syscall.Mkfifo(path, 0o600) },
+		"a folder":         func(path string) error { return os.Mkdir(path, 0o700) },
+		"a link to itself": func(path string) error { return os.Symlink(path, path) },
+		"400 MB": func(path string) error {
+			file, err := os.Create(path)
+			if err == nil {
+				_, err = file.WriteAt([]byte("\n"), 400<<20)
+			}
+			return errors.Join(err, file.Close())
+		},
+	} {
+		c, reports := newConfig(t), 0
+		c.OnError = func(error) { reports++ }
+		for _, path := range []string{c.RunDir + "/counts", c.RunDir + "/dns.log", c.StateDir + "/learned"} {
+			if err := put(path); err != nil {
+				t.Fatal(err)
+			}
+		}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		r := open(t, c)
+		r.Record(answered("a.com"))
+		flush(r)
+		runtime.ReadMemStats(&after)
+		next := open(t, c)
+		if reports < 2 || r.Err() != nil || len(counts(next)) != 1 || len(learnedBy(next)) != 1 || len(readLog(t, c)) != 1 {
+			t.Errorf("%s: %d reports, then %v, %v and %v", name, reports, r.Err(), counts(next), learnedBy(next))
+		}
+		if used, kept := after.TotalAlloc-before.TotalAlloc, folderSize(t, c.RunDir)+folderSize(t, c.StateDir); used > 1<<20 || kept > 1<<20 {
+			t.Errorf("%s: %d bytes allocated, and %d left on disk", name, used, kept)
 		}
 	}
 }

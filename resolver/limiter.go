@@ -8,19 +8,16 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-const (
-	// maxWaiting bounds the lookups in a limiter. Each has a goroutine.
-	maxWaiting = 1024
-	// maxWaitingPerDomain leaves room for others when one domain is flooded
-	// or its servers are dead.
-	maxWaitingPerDomain = maxWaiting / 2
-)
+// maxWaiting bounds the lookups in a limiter. Each has a goroutine.
+const maxWaiting = 1024
 
 var domainSeed = maphash.MakeSeed()
 
 // A limiter bounds the lookups that are waiting, in all and for each domain.
-// Domains share counters by the hash of their last two labels.
+// One domain gets half, which leaves room for others when it is flooded or its
+// servers are dead. Domains share counters by the hash of their last two labels.
 type limiter struct {
+	max     int32
 	total   atomic.Int32
 	domains [4096]atomic.Int32
 }
@@ -37,7 +34,7 @@ func (l *limiter) acquire(name policy.Name) (slot, bool) {
 		domain = domain[strings.LastIndexByte(domain[:last], '.')+1:]
 	}
 	p := slot{&l.total, &l.domains[maphash.String(domainSeed, domain)%uint64(len(l.domains))]}
-	if total, same := p.total.Add(1), p.domain.Add(1); total > maxWaiting || same > maxWaitingPerDomain {
+	if total, same := p.total.Add(1), p.domain.Add(1); total > l.max || same > l.max/2 {
 		p.release()
 		return slot{}, false
 	}

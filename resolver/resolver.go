@@ -88,6 +88,12 @@ func New(cfg Config) *Resolver {
 	if r.log == nil {
 		r.log = zap.NewNop()
 	}
+	// Under a low limit on open files, TCP clients get an eighth of them, and
+	// upstream sockets, of which a slow lookup has about four, a third. The
+	// rest of the process can then still open what it needs.
+	files := openFileLimit()
+	r.conns.max = max(1, min(maxConns, files/8))
+	r.fetching.max, r.admitting.max = int32(max(2, min(maxWaiting, files/12))), maxWaiting
 	r.dialer = newDialer(cfg.Control)
 	r.SetUpstream(&servers{})
 

@@ -128,6 +128,7 @@ func (c *tcpConn) reply(req *request, a Answer) {
 // A connTable holds the open connections, the longest idle first. When it is
 // full a newcomer takes another's place, so idle clients can't lock others out.
 type connTable struct {
+	max   int
 	mu    sync.Mutex
 	conns list.List
 }
@@ -135,7 +136,7 @@ type connTable struct {
 func (t *connTable) add(c *tcpConn) {
 	t.mu.Lock()
 	var evicted *tcpConn
-	if t.conns.Len() == maxConns {
+	if t.conns.Len() == t.max {
 		evicted = t.conns.Remove(t.idlest()).(*tcpConn)
 	}
 	c.entry = t.conns.PushBack(c)

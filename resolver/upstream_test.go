@@ -269,6 +269,7 @@ func TestFloodOfOneDomainLeavesRoom(t *testing.T) {
 	up := newServer(t, says(address))
 	r := newRig(t, allowA+"allow b.test\n", up)
 	r.want("cached.a.test", dns.TypeA, resolved)
+	maxWaiting := int(r.fetching.max)
 	r.with(func() { clear(r.admitted) })
 	var waiting []*pending
 	flood := func(domain func(i int) string) {
@@ -281,8 +282,8 @@ func TestFloodOfOneDomainLeavesRoom(t *testing.T) {
 	}
 
 	flood(func(int) string { return "a.test" })
-	if len(waiting) != maxWaitingPerDomain {
-		t.Errorf("%d lookups of one domain are waiting, want %d", len(waiting), maxWaitingPerDomain)
+	if len(waiting) != maxWaiting/2 {
+		t.Errorf("%d lookups of one domain are waiting, want %d", len(waiting), maxWaiting/2)
 	}
 	r.want("new.a.test", dns.TypeA, "SERVFAIL")
 	if l := r.last(); !l.Failed || l.Reason != reasonBusy {
