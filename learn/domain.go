@@ -9,7 +9,8 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// ProbeName is looked up only to see it refused, so it never becomes a rule.
+// ProbeName is looked up only to see it refused, so it is counted in the
+// totals and nowhere else.
 const ProbeName policy.Name = "limabean-doctor.example"
 
 // githubContent is a public suffix, but all its sites are GitHub's own.

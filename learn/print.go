@@ -23,14 +23,15 @@ func Blocked(entries []api.Entry) []api.Entry {
 	return blocked
 }
 
-// WriteTable prints entries for people, with times in the local zone. They must
+// WriteTable prints entries for people, with times in the local zone, and
+// with the verdict of today's rules where their Advice gives one. They must
 // come from a Recorder or an [api.Client], which makes their text safe to print.
 func WriteTable(w io.Writer, entries []api.Entry) error {
 	// One long name gets a long line, rather than widening everyone's.
 	const widest = 48
 	width := len("NAME")
 	for _, e := range entries {
-		if n := len(entryName(e)); n <= widest {
+		if n := len(Label(e)); n <= widest {
 			width = max(width, n)
 		}
 	}
@@ -38,7 +39,7 @@ func WriteTable(w io.Writer, entries []api.Entry) error {
 	const format = "%-*s  %-10s  %7v  %7v  %-15s  %s\n"
 	fmt.Fprintf(out, format, width, "NAME", "KIND", "COUNT", "BLOCKED", "LAST", "VERDICT")
 	for _, e := range entries {
-		fmt.Fprintf(out, format, width, entryName(e), e.Kind, e.Lookups, e.Blocked, e.Last.Local().Format(time.Stamp), entryVerdict(e))
+		fmt.Fprintf(out, format, width, Label(e), e.Kind, e.Lookups, e.Blocked, e.Last.Local().Format(time.Stamp), entryVerdict(e))
 	}
 	return out.Flush()
 }
@@ -61,7 +62,8 @@ func WriteEvent(w io.Writer, e api.Event) error {
 	return err
 }
 
-func entryName(e api.Entry) string {
+// Label returns what to call e before a person.
+func Label(e api.Entry) string {
 	if e.Folded && e.Name != api.Overflow {
 		return "*." + e.Name
 	}
@@ -69,10 +71,12 @@ func entryName(e api.Entry) string {
 }
 
 func withPort(name string, port uint16) string {
-	if port == 0 {
+	if dest, err := netip.ParseAddrPort(name); dest.Addr() == api.HostAddr {
+		name = string(policy.Host)
+	} else if err == nil {
 		return name
 	}
-	if _, err := netip.ParseAddrPort(name); err == nil {
+	if port == 0 {
 		return name
 	}
 	return fmt.Sprintf("%s:%d", name, port)
@@ -85,6 +89,14 @@ func entryVerdict(e api.Entry) string {
 		verdict = api.Failed
 	case e.Allowed:
 		verdict = api.Allowed
+	}
+	switch now := e.Advice; {
+	case now.Now == api.Allowed && verdict == api.Blocked:
+		return "allowed now"
+	case now.Now == api.Blocked && verdict != api.Blocked:
+		return fmt.Sprintf("blocked now: %s", now.Reason)
+	case now.Now == api.Blocked && e.Reason != SearchSuffix:
+		e.Reason = now.Reason
 	}
 	if e.Reason == "" || e.Reason == policy.Listed {
 		return string(verdict)

@@ -55,47 +55,25 @@ func Propose(learned []api.Learned, p *policy.Policy, exact bool) Proposal {
 		case l.Folded && (exact || l.Private || !standsForSubdomains(n)):
 			proposal.Incomplete = true
 		case exact || l.Private:
-			domains.add(n, 0, l.Lookups)
+			domains.add(n, l.Lookups)
 		default:
-			domains.add(ruleFor(n), 0, l.Lookups)
+			domains.add(ruleFor(n), l.Lookups)
 		}
 	}
 	proposal.Domains, proposal.Addresses = domains.sorted(), addresses.sorted()
 	return proposal
 }
 
-// Suggest returns, sorted, the rules that would let through what was blocked and
-// still is under p, chosen as [Propose] chooses. It never suggests an address: a
-// rule for one would exempt it from the check on connections' names.
+// Suggest returns, sorted, the whole domains that would let through what was
+// blocked and still is under p. It never suggests an address.
+//
+// Deprecated: Use an [Advisor] and [PlanFor], which put the narrowest rules first.
 func Suggest(entries []api.Entry, p *policy.Policy) []policy.Target {
-	if p.Mode() != policy.Allowlist {
-		return nil
+	plan := PlanFor(NewAdvisor(p, false).Review(entries))
+	if len(plan.Domains) == 0 {
+		plan.Domains = plan.Names
 	}
-	p = p.AsAllowlist()
-	wanted := tally{}
-	for _, e := range entries {
-		n := policy.Name(e.Name)
-		if _, err := netip.ParseAddrPort(e.Name); err == nil || !couldBeRule(n) {
-			continue
-		}
-		switch {
-		case e.Blocked == 0 || e.Reason == SearchSuffix:
-		case e.Folded && (e.Private || !standsForSubdomains(n)):
-		case e.Kind == Connection && p.Connect(n, e.Port).Reason == policy.PortNotAllowed:
-			wanted.add(n, e.Port, e.Blocked)
-		case e.Private && e.Allowed && p.Lookup(n).Allowed: // an address rule has let it through
-		case !needsRule(p, n, e.Private):
-		case e.Private:
-			wanted.add(n, 0, e.Blocked)
-		default:
-			wanted.add(ruleFor(n), 0, e.Blocked)
-		}
-	}
-	var targets []policy.Target
-	for _, use := range wanted.sorted() {
-		targets = append(targets, use.Target)
-	}
-	return targets
+	return append([]policy.Target(nil), plan.Domains...)
 }
 
 // somePrivate stands for a name's private addresses, which aren't recorded.
@@ -105,7 +83,7 @@ var somePrivate = netip.MustParseAddr("fd00::1")
 func needsRule(p *policy.Policy, n policy.Name, private bool) bool {
 	v := p.Lookup(n)
 	if v.Allowed && private {
-		return p.Grants(n, somePrivate).Empty()
+		return p.AnswerPorts(n, somePrivate).Empty()
 	}
 	return v.Reason == policy.NotListed
 }
@@ -129,9 +107,8 @@ func blockedAddress(p *policy.Policy, name string) (policy.Target, bool) {
 type tally map[policy.Target]uint64
 
 // add counts n if a rule can name it just as it is.
-func (t tally) add(n policy.Name, port uint16, count uint64) {
-	if target, err := policy.ParseTarget(string(n)); err == nil && target == (policy.Target{Name: n}) {
-		target.Port = port
+func (t tally) add(n policy.Name, count uint64) {
+	if target := nameTarget(n, 0); target.Name != "" {
 		t[target] += count
 	}
 }
@@ -145,5 +122,5 @@ func (t tally) sorted() []Use {
 }
 
 func compareTargets(a, b policy.Target) int {
-	return cmp.Or(cmp.Compare(a.Name, b.Name), a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port))
+	return cmp.Or(cmp.Compare(a.Name, b.Name), a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port), cmp.Compare(a.LastPort, b.LastPort))
 }

@@ -2,7 +2,7 @@
 // turns those records into rules.
 //
 // In the guest, a [Recorder] keeps the bounded log, the counts, and the names
-// used while learning. On the host, [Propose] and [Suggest] make rules of them.
+// used while learning. [Propose] and an [Advisor] make rules of them.
 // docs/service.md gives the formats and limits.
 package learn
 
@@ -40,6 +40,13 @@ type Record struct {
 	Addrs   []netip.Addr // the answer; kept, so never to be changed
 }
 
+// Entry returns the counts of rec alone, for [Advisor.Advise].
+func (rec *Record) Entry() api.Entry {
+	w := row{key: rec.key()}
+	w.count(rec, 0)
+	return w.entry()
+}
+
 func (rec *Record) key() key {
 	switch {
 	case rec.Kind == Connection && rec.Name == "":
@@ -68,5 +75,6 @@ func (rec *Record) resolved() bool {
 }
 
 func (rec *Record) private() bool {
-	return rec.Reason == policy.PrivateAddress || slices.ContainsFunc(rec.Addrs, policy.IsPrivate)
+	return rec.Reason == policy.PrivateAddress || slices.ContainsFunc(rec.Addrs, policy.IsPrivate) ||
+		rec.Name != "" && policy.IsPrivate(rec.Dest.Addr())
 }

@@ -75,7 +75,7 @@ func Open(c Config) (*Recorder, error) {
 	r.learnedFile = tableFile{path: filepath.Join(c.StateDir, "learned"), mu: &r.mu, durable: true}
 	r.report(logPart, r.log.open())
 	r.report(countsPart, r.countsFile.open())
-	if _, err := os.Stat(r.learnedFile.path); err == nil {
+	if _, err := os.Lstat(r.learnedFile.path); err == nil {
 		r.learned = newTable(maxLearnedText)
 		r.learnedFile.table = r.learned
 		r.report(learnedPart, r.learnedFile.open())
@@ -95,10 +95,6 @@ func (r *Recorder) Record(rec Record) {
 	if rec.Reason == policy.NotListed && rec.Kind != Connection && r.withoutSearchDomain(rec.Name) != "" {
 		rec.Reason = SearchSuffix
 	}
-	w := r.counts.count(k, &rec, now)
-	if w.key == k {
-		k = w.key // share the row's copy of the name
-	}
 	switch rec.verdict() {
 	case api.Allowed:
 		r.addTotals(k.kind(), 1, 0, 0)
@@ -106,6 +102,13 @@ func (r *Recorder) Record(rec Record) {
 		r.addTotals(k.kind(), 1, 1, 0)
 	case api.Failed:
 		r.addTotals(k.kind(), 1, 0, 1)
+	}
+	if k == (key{name: string(ProbeName)}) {
+		return
+	}
+	w := r.counts.count(k, &rec, now)
+	if w.key == k {
+		k = w.key // share the row's copy of the name
 	}
 	if r.learned != nil && r.shouldLearn(&rec) {
 		r.learned.count(k, &rec, now)

@@ -70,41 +70,26 @@ func (a *app) reportBlocked(blocked []api.Entry, p *policy.Policy, offline bool)
 	}
 	lines := []string{"limabean blocked:"}
 	for _, e := range blocked[:min(len(blocked), maxReported)] {
-		lines = append(lines, fmt.Sprintf("%s (%s)", blockedName(e), e.Reason))
+		lines = append(lines, fmt.Sprintf("%s (%s)", learn.Label(e), e.Reason))
 	}
 	if more := len(blocked) - maxReported; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}
 	a.say("%s", strings.Join(lines, "\n"))
 
-	names, addresses := learn.Suggest(blocked, p), []policy.Target(nil)
-	for _, e := range blocked {
-		to, err := netip.ParseAddrPort(e.Name)
-		switch {
-		case e.Kind != api.Connection || e.Reason == policy.Denied:
-		case e.Name == string(policy.Host):
-			names = append(names, policy.Target{Name: policy.Host, Port: e.Port})
-		case err == nil && to.Addr().IsGlobalUnicast():
-			addresses = append(addresses, policy.Target{Prefix: netip.PrefixFrom(to.Addr(), to.Addr().BitLen()), Port: to.Port()})
-		}
-	}
+	plan := learn.PlanFor(learn.NewAdvisor(p, true).Review(blocked))
 	verb := "add"
 	if offline {
 		verb = "replace --offline with"
 	}
-	if len(names) > 0 {
-		a.say("to allow the names, if you trust them, %s:\n%s", verb, allowFlags(names, maxReported))
+	offer := func(what string, targets []policy.Target) {
+		if len(targets) > 0 {
+			a.say("%s, %s:\n%s", what, verb, allowFlags(targets, maxReported))
+		}
 	}
-	if len(addresses) > 0 {
-		a.say("to allow the addresses, with no check on the names used there, %s:\n%s", verb, allowFlags(addresses, maxReported))
-	}
-}
-
-func blockedName(e api.Entry) string {
-	if e.Port != 0 && !isAddress(e) {
-		return fmt.Sprintf("%s:%d", e.Name, e.Port)
-	}
-	return e.Name
+	offer("to allow the names, if you trust them", plan.Names)
+	offer("or, to allow their whole domains", plan.Domains)
+	offer("to allow the addresses, with no check on the names used there", plan.Addresses)
 }
 
 // allowFlags returns the flags for up to limit targets, as a shell takes them.

@@ -100,6 +100,7 @@ type Entry struct {
 	Reason   policy.Reason `json:"reason"`
 	First    time.Time     `json:"first"`
 	Last     time.Time     `json:"last"`
+	Advice   Advice        `json:"advice,omitzero"`
 }
 
 // Learned is a name that got an address since learning began, or a connection

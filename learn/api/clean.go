@@ -69,6 +69,7 @@ func (s *Status) clean() {
 }
 
 func (e *Entry) clean() {
+	e.Advice.Now, e.Advice.Reason = clean(e.Advice.Now, maxWord), clean(e.Advice.Reason, maxWord)
 	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)
 }
 

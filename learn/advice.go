@@ -1,0 +1,220 @@
+package learn
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+)
+
+// namelessReasons are the name check's refusals of a client that gives no name
+// that it can read. Only an address rule lets such a client through.
+var namelessReasons = []policy.Reason{"no server name", "malformed TLS", "malformed HTTP", "upgrade that hides names", "opening too large"}
+
+// An Advisor says which recorded blocks still hold under one policy, and which
+// rule would lift each. All advice comes from here: the log's, the 403 page's,
+// run's and MCP's. Its methods may be called concurrently.
+type Advisor struct {
+	policy          *policy.Policy
+	gateway         bool
+	deniesAddresses func() bool
+}
+
+// NewAdvisor returns an Advisor for p, which must know the host's address.
+// gateway says which enforcer the VM has.
+func NewAdvisor(p *policy.Policy, gateway bool) *Advisor {
+	return &Advisor{p, gateway, sync.OnceValue(func() bool {
+		return slices.ContainsFunc(p.AddressRules(), func(r policy.Rule) bool { return r.Deny })
+	})}
+}
+
+// Review returns entries with their Advice set, whatever it was, and without
+// doctor's probe, which an older guest records.
+func (a *Advisor) Review(entries []api.Entry) []api.Entry {
+	reviewed := make([]api.Entry, 0, len(entries))
+	for _, e := range entries {
+		if e.Advice = a.Advise(e); e.Name != string(ProbeName) {
+			reviewed = append(reviewed, e)
+		}
+	}
+	return reviewed
+}
+
+// Advise judges one entry. Every target is valid in a rule, whatever the guest
+// sent, and there are none for an entry that was never blocked.
+func (a *Advisor) Advise(e api.Entry) api.Advice {
+	flow, ok := a.flowOf(e)
+	if !ok {
+		return api.Advice{}
+	}
+	v, ok := a.verdict(a.policy, e, flow)
+	switch {
+	case !ok:
+		return api.Advice{}
+	case v.Allowed:
+		return api.Advice{Now: api.Allowed, Reason: v.Reason}
+	}
+	advice := api.Advice{Now: api.Blocked, Reason: v.Reason}
+	// An offline VM refuses even what needs no rule once it is online.
+	if online, _ := a.verdict(a.policy.AsAllowlist(), e, flow); e.Blocked == 0 || e.Reason == SearchSuffix || online.Allowed {
+		return advice
+	}
+	if v.Rule != nil && v.Rule.Deny {
+		advice.Remove.Target = v.Rule.Target
+	} else if flow.Addr.IsValid() {
+		advice.Allow.Target = a.addressRule(flow, v.Reason)
+	} else {
+		advice.Allow.Target, advice.Domain.Target = nameRules(e, flow, v.Reason)
+	}
+	return advice
+}
+
+// flowOf returns the question to put to the policy about e, if there is one.
+func (a *Advisor) flowOf(e api.Entry) (policy.Flow, bool) {
+	f := policy.Flow{Port: e.Port, Gateway: a.gateway, Nameless: e.Reason == policy.NotWeb}
+	if e.Kind == Connection {
+		f.CheckNames = a.gateway || a.policy.Locked()
+		// The record doesn't keep the protocol, but the port and the reason tell enough.
+		switch notTCP := e.Reason == policy.NotTCP; {
+		case notTCP && e.Port == 0:
+			f.Protocol = policy.OtherProtocol
+		case notTCP:
+			f.Protocol = policy.UDP
+		case e.Port == 0:
+			f.Protocol = policy.ICMP
+		}
+	}
+	if dest, err := netip.ParseAddrPort(e.Name); err == nil {
+		f.Addr, f.Port, f.Admission = dest.Addr().Unmap().WithZone(""), dest.Port(), policy.NotAdmitted
+		f.OwnAddr = e.Reason == policy.HostAddress
+		return f, true
+	}
+	f.Name = policy.Name(e.Name)
+	if f.Name == policy.Host && e.Kind == Connection {
+		f.Name, f.Addr, f.Admission = "", api.HostAddr, policy.NotAdmitted
+		return f, true
+	}
+	return f, couldBeRule(f.Name)
+}
+
+// verdict asks p about e's flow. It reports false where the outcome depends on
+// what the record doesn't keep, such as a name's addresses.
+func (a *Advisor) verdict(p *policy.Policy, e api.Entry, f policy.Flow) (policy.Verdict, bool) {
+	v := p.Decide(f).Verdict
+	switch {
+	case !v.Allowed && f.Addr.IsValid() && v.Rule == nil && !p.IsHost(f.Addr):
+		if slices.Contains(namelessReasons, e.Reason) {
+			return policy.Verdict{Reason: e.Reason}, a.gateway || p.Locked()
+		}
+		// With any other reason, a name had admitted the address: its rule is the one to change.
+		return v, e.Reason == policy.WhileLearning || e.Reason == policy.NotListed || e.Reason == policy.NoLookup ||
+			e.Reason == policy.Denied || refusesAddress(e.Reason)
+	case !v.Allowed || f.Addr.IsValid() || p.Mode() != policy.Allowlist:
+		return v, true
+	case e.Private && !e.Allowed && !hasPrivatePort(p, f):
+		return policy.Verdict{Reason: policy.PrivateAddress}, true
+	case e.Allowed:
+		return v, true
+	}
+	switch e.Reason {
+	case policy.NotListed, SearchSuffix, policy.PortNotAllowed, policy.PrivateAddress, policy.NotTCP, policy.NotWeb:
+		return v, true
+	case policy.Denied:
+		return v, !a.deniesAddresses()
+	}
+	return v, false
+}
+
+// hasPrivatePort reports whether f's name may have a private address, on f's port.
+func hasPrivatePort(p *policy.Policy, f policy.Flow) bool {
+	ports := p.AnswerPorts(f.Name, somePrivate)
+	return !ports.Empty() && (f.Port == 0 || ports.Admission(f.Port) > policy.AdmittedElsewhere)
+}
+
+// addressRule returns the rule for a connection that no name stands for.
+func (a *Advisor) addressRule(f policy.Flow, why policy.Reason) policy.Target {
+	switch {
+	case why == policy.ServiceDNS || why == policy.ReservedAddress || !f.Addr.IsGlobalUnicast():
+		return policy.Target{}
+	case !a.policy.IsHost(f.Addr):
+		return policy.Target{Prefix: netip.PrefixFrom(f.Addr, f.Addr.BitLen()), Port: f.Port}
+	case f.Port == 0:
+		return policy.Target{} // A ping is no reason to open every port of the host.
+	}
+	return policy.Target{Name: policy.Host, Port: f.Port}
+}
+
+// nameRules returns the narrowest rule for a name, and the wider second choice.
+func nameRules(e api.Entry, f policy.Flow, why policy.Reason) (allow, domain policy.Target) {
+	const https = 443
+	switch {
+	case why == policy.ServiceDNS, f.Protocol == policy.OtherProtocol, f.Protocol == policy.UDP && f.Port == https:
+		return allow, domain // No rule for a name lets these pass. QUIC falls back to TCP.
+	case e.Folded && (e.Private || !standsForSubdomains(f.Name)):
+		return allow, domain
+	case e.Folded:
+		return allow, nameTarget(ruleFor(f.Name), 0)
+	case why != policy.NotListed || f.Nameless || f.Protocol == policy.UDP:
+		return nameTarget(f.Name, f.Port), domain
+	}
+	if site := ruleFor(f.Name); site != f.Name && !e.Private {
+		domain = nameTarget(site, 0)
+	}
+	return nameTarget(f.Name, 0), domain
+}
+
+// nameTarget returns the target for n, or none if no rule can name it just as it is.
+func nameTarget(n policy.Name, port uint16) policy.Target {
+	if t, err := policy.ParseTarget(string(n)); err != nil || t != (policy.Target{Name: n}) || strings.Contains(string(n), "*") {
+		return policy.Target{}
+	}
+	return policy.Target{Name: n, Port: port}
+}
+
+// A Plan gathers the advice of many entries. Each list is sorted.
+type Plan struct {
+	Names []policy.Target // the first choice, with ports where those are what is missing
+	// Domains is Names with whole sites in place of their names, to offer
+	// second. It is empty if it would be the same.
+	Domains   []policy.Target
+	Addresses []policy.Target // to offer apart, with a warning: they skip the name check
+	Remove    []policy.Target // of deny rules
+}
+
+// PlanFor gathers the Advice that entries have.
+func PlanFor(entries []api.Entry) Plan {
+	var p Plan
+	for _, e := range entries {
+		if a := e.Advice; a.Allow.Prefix.IsValid() {
+			p.Addresses = append(p.Addresses, a.Allow.Target)
+		} else {
+			p.Names = append(p.Names, a.Allow.Target)
+			p.Domains = append(p.Domains, cmp.Or(a.Domain, a.Allow).Target)
+			p.Remove = append(p.Remove, a.Remove.Target)
+		}
+	}
+	for _, list := range []*[]policy.Target{&p.Names, &p.Domains, &p.Addresses, &p.Remove} {
+		*list = slices.DeleteFunc(*list, func(t policy.Target) bool { return t == policy.Target{} })
+		slices.SortFunc(*list, compareTargets)
+		*list = slices.Compact(*list)
+	}
+	if slices.Equal(p.Domains, p.Names) {
+		p.Domains = nil
+	}
+	return p
+}
+
+// ShellWords returns targets as arguments that any shell takes as they are.
+func ShellWords(targets ...policy.Target) string {
+	words := make([]string, len(targets))
+	for i, t := range targets {
+		if words[i] = t.String(); strings.ContainsAny(words[i], "[*") {
+			words[i] = "'" + words[i] + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
