@@ -1,0 +1,103 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// trustVariables name the file of trusted roots, each for some family of clients.
+var trustVariables = []string{
+	"SSL_CERT_FILE", // OpenSSL, Go, Ruby, uv, httpx and Codex
+	"NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPLIB2_CA_CERTS", "CURL_CA_BUNDLE",
+	"GIT_SSL_CAINFO", "DENO_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+}
+
+// NewEnvironment returns the plain variables, together with all that makes
+// clients use the secrets of f, which may be nil. The caller sees to it that
+// the file named bundle holds the usual roots and the result's Certificate.
+func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) Environment {
+	env := Environment{Variables: map[string]string{}}
+	if f != nil && len(f.Secrets) > 0 {
+		env.Certificate, env.Git = f.Certificate, f.gitSettings()
+		for _, name := range trustVariables {
+			env.Variables[name] = bundle
+		}
+		for _, s := range f.Secrets {
+			env.Variables[s.Name] = f.Placeholders[s.Name]
+		}
+	}
+	for name, value := range plain {
+		env.Variables[name] = value
+	}
+	return env
+}
+
+// gitSettings makes git answer each host with its first secret's placeholder.
+func (f *SecretsFile) gitSettings() []GitSetting {
+	var settings []GitSetting
+	done := map[string]bool{}
+	for _, s := range f.Secrets {
+		for _, host := range s.Hosts {
+			site := "https://" + string(host)
+			if done[site] {
+				continue
+			}
+			done[site] = true
+			// An empty helper removes the earlier ones, which would offer or save another token.
+			key := "credential." + site + ".helper"
+			settings = append(settings, GitSetting{key, ""},
+				GitSetting{key, "!f() { echo username=x-access-token; echo password=" + f.Placeholders[s.Name] + "; }; f"})
+			if host == "github.com" {
+				key := "url." + site + "/.insteadOf"
+				settings = append(settings, GitSetting{key, "git@github.com:"}, GitSetting{key, "ssh://git@github.com/"})
+			}
+		}
+	}
+	return settings
+}
+
+const maxVariable = 32 << 10
+
+// ParseVariables reads arguments of the form NAME[=VALUE]. A lone name takes its
+// value from this process's environment.
+func ParseVariables(args []string) (map[string]string, error) {
+	var variables map[string]string
+	for _, arg := range args {
+		name, value, ok := strings.Cut(arg, "=")
+		if !isVariableName(name) {
+			return nil, errors.New("a variable is NAME or NAME=VALUE, where NAME has only letters, digits and _")
+		}
+		if !ok {
+			if value, ok = os.LookupEnv(name); !ok {
+				return nil, fmt.Errorf("variable %s is not set here; export it, or give %[1]s=VALUE", name)
+			}
+		}
+		unprintable := func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' }
+		if len(value) > maxVariable || !utf8.ValidString(value) || strings.ContainsFunc(value, unprintable) {
+			return nil, fmt.Errorf("variable %s must be text of at most %d KiB, without control characters", name, maxVariable>>10)
+		}
+		if variables == nil {
+			variables = map[string]string{}
+		}
+		variables[name] = value
+	}
+	return variables, nil
+}
+
+// CheckVariables refuses a plain variable that would replace a placeholder, or
+// hand over the value that a secret is meant to keep out.
+func CheckVariables(plain map[string]string, secrets []Secret) error {
+	for _, s := range secrets {
+		source, fromEnv := strings.CutPrefix(s.Source, "env:")
+		for name, value := range plain {
+			if name == s.Name || fromEnv && (name == source || value != "" && value == os.Getenv(source)) {
+				return fmt.Errorf("variable %s would expose or replace secret %s; give it as a secret only", name, s.Name)
+			}
+		}
+	}
+	return nil
+}
