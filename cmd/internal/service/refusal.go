@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 
@@ -18,31 +19,37 @@ type Refusal struct {
 	Rule   *policy.Rule // the deciding rule, if any
 }
 
-// RecordRefusal logs a refusal.
-func (s *Service) RecordRefusal(r Refusal) {
-	s.RecordConnection(learn.Record{Name: r.Name, Dest: r.Dest, Client: r.Client, Reason: r.Reason})
+// record has the port that the name was refused for, which behind a proxy is not the connection's.
+func (r Refusal) record() learn.Record {
+	dest := netip.AddrPortFrom(r.Dest.Addr(), cmp.Or(r.Port, r.Dest.Port()))
+	return learn.Record{Kind: learn.Connection, Name: r.Name, Dest: dest, Client: r.Client, Reason: r.Reason}
 }
+
+// RecordRefusal logs a refusal.
+func (s *Service) RecordRefusal(r Refusal) { s.recorder.Record(r.record()) }
 
 // Advice returns the part of a 403 page that says how to allow what was
 // refused. Nothing of the client's goes into it but a validated name.
 func (s *Service) Advice(r Refusal) string {
-	aim, verb, target := "To allow it", "allow", string(r.Name)
-	switch {
-	case r.Name == "":
-		aim, target = "To allow that address with no check on names", r.Dest.String()
-		if r.Dest.Addr().Is6() {
-			target = "'" + target + "'" // A shell would expand the brackets.
-		}
-	case r.Rule != nil && r.Rule.Deny:
-		aim, verb, target = "To remove the rule that denies it", "rm", r.Rule.Target.String()
-	case r.Reason == policy.PortNotAllowed:
-		target = policy.Target{Name: r.Name, Port: r.Port}.String()
+	inForce, record := s.policyInForce(), r.record()
+	if inForce == nil {
+		return "" // The first policy is still on its way to the resolver.
+	}
+	advice := inForce.advisor.Advise(record.Entry())
+	aim, allow, remove := "To allow it", learn.ShellWords(advice.Allow.Target), learn.ShellWords(advice.Remove.Target)
+	if advice.Allow.Prefix.IsValid() {
+		aim = "To allow that address with no check on names"
 	}
 	switch {
-	case s.cfg.VM != nil:
-		return fmt.Sprintf("%s, run this on the host:\n\n    limabean network %s %s %s\n", aim, verb, s.cfg.VM(), target)
-	case verb == "rm":
-		return fmt.Sprintf("To allow it, start `limabean run` without the rule that denies %s.\n", target)
+	case !advice.Remove.IsZero() && s.cfg.VM == nil:
+		return fmt.Sprintf("To allow it, start `limabean run` without the rule that denies %s.\n", advice.Remove)
+	case !advice.Remove.IsZero():
+		return fmt.Sprintf("To remove the rule that denies it, run this on the host:\n\n    limabean network rm %s %s\n", s.cfg.VM(), remove)
+	case advice.Allow.IsZero():
+		return ""
+	case s.cfg.VM == nil:
+		return fmt.Sprintf("%s, give `limabean run` this flag:\n\n    --allow %s\n", aim, allow)
 	}
-	return fmt.Sprintf("%s, give `limabean run` this flag:\n\n    --allow %s\n", aim, target)
+	return fmt.Sprintf("To ask the person for it, run this in the VM:\n\n    limabean ask %[3]s --reason 'why' --wait 10m\n\n"+
+		"%[1]s, run this on the host:\n\n    limabean network allow %[2]s %[3]s\n", aim, s.cfg.VM(), allow)
 }

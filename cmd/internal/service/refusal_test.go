@@ -9,21 +9,27 @@ import (
 )
 
 func TestAdviceGivesTheCommandOrTheFlag(t *testing.T) {
-	deny := &policy.Rule{Deny: true, Target: policy.Target{Name: "a.test"}}
-	inVM, inRun := &Service{cfg: Config{VM: func() string { return "vm" }}}, &Service{}
+	const rules = "locked\nallow a.test:443\ndeny x.a.test\n"
+	inVM, inRun := newFixture(t), start(t, rules)
+	inVM.cfg.VM = func() string { return "vm" }
+	inVM.write(rules)
+	inVM.restart()
+	web, proxy := netip.MustParseAddrPort("[2001:db8::1]:80"), netip.MustParseAddrPort("203.0.113.1:3128")
 	for _, test := range []struct {
 		refusal       Refusal
 		command, flag string
 	}{
-		{Refusal{Name: "b.a.test", Port: 80, Reason: policy.NotListed}, "allow vm b.a.test", "--allow b.a.test"},
-		{Refusal{Name: "b.a.test", Port: 80, Reason: policy.PortNotAllowed}, "allow vm b.a.test:80", "--allow b.a.test:80"},
-		{Refusal{Name: "b.a.test", Port: 80, Reason: policy.Denied, Rule: deny}, "rm vm a.test", "rule that denies a.test."},
-		{Refusal{Dest: netip.MustParseAddrPort("[2001:db8::1]:80")}, "allow vm '[2001:db8::1]:80'", "--allow '[2001:db8::1]:80'"},
+		{Refusal{Name: "www.b.test", Port: 80, Dest: web, Reason: policy.NotListed}, "allow vm www.b.test", "--allow www.b.test"},
+		{Refusal{Name: "b.a.test", Port: 80, Dest: web, Reason: policy.PortNotAllowed}, "allow vm b.a.test:80", "--allow b.a.test:80"},
+		{Refusal{Name: "b.a.test", Port: 22, Dest: proxy, Reason: policy.PortNotAllowed}, "allow vm b.a.test:22", "--allow b.a.test:22"},
+		{Refusal{Name: "y.x.a.test", Port: 80, Dest: web, Reason: policy.Denied}, "rm vm x.a.test", "rule that denies x.a.test."},
+		{Refusal{Dest: web, Reason: "no server name"}, "allow vm '[2001:db8::1]:80'", "--allow '[2001:db8::1]:80'"},
 	} {
-		if got := inVM.Advice(test.refusal); !strings.HasSuffix(got, "limabean network "+test.command+"\n") {
+		target, askable := strings.CutPrefix(test.command, "allow vm ")
+		if got := inVM.service.Advice(test.refusal); !strings.HasSuffix(got, "limabean network "+test.command+"\n") || strings.Contains(got, "limabean ask "+target+" ") != askable {
 			t.Errorf("want %q in:\n%s", test.command, got)
 		}
-		if got := inRun.Advice(test.refusal); !strings.HasSuffix(got, test.flag+"\n") || strings.Contains(got, "limabean network") {
+		if got := inRun.service.Advice(test.refusal); !strings.HasSuffix(got, test.flag+"\n") || strings.Contains(got, "    limabean") {
 			t.Errorf("want %q and no VM's command in:\n%s", test.flag, got)
 		}
 	}

@@ -178,7 +178,7 @@ func (s *Service) enforce() error {
 	var saving sync.WaitGroup
 	saving.Go(s.saveOrVoid)
 	p := s.file.Without(func(r policy.Rule) bool { return ended[r] }, s.enforcer.Host()...)
-	latest := &compiled{policy: p, offline: s.file.Offline()}
+	latest := &compiled{policy: p, advisor: learn.NewAdvisor(p, s.cfg.Gateway), offline: s.file.Offline()}
 	latest.ended, latest.endedDigest = api.DescribeEnded(slices.Collect(maps.Keys(ended)))
 	saving.Wait()
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"net"
 	"os"
@@ -53,6 +54,7 @@ func oneLine(err error) string {
 // compiled is a policy with what status says of its file.
 type compiled struct {
 	policy      *policy.Policy
+	advisor     *learn.Advisor
 	offline     bool
 	ended       []string
 	endedDigest string
@@ -103,6 +105,18 @@ func (s *Service) Status() api.Status {
 type backend struct {
 	*Service
 	*learn.Recorder
+}
+
+// Lookups gives each entry the advice of the policy in force.
+func (b backend) Lookups() iter.Seq[api.Entry] {
+	advisor := b.policyInForce().advisor
+	return func(yield func(api.Entry) bool) {
+		for e := range b.Recorder.Lookups() {
+			if e.Advice = advisor.Advise(e); !yield(e) {
+				return
+			}
+		}
+	}
 }
 
 // ServeGuest serves the guest of a gateway on l, until ctx ends. An Enforcer may call it from its Run.

@@ -5,13 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -30,6 +33,11 @@ type service struct {
 
 func (s *service) Status() api.Status           { return s.status }
 func (s *service) Reload(context.Context) error { return s.refusal }
+
+func (s *service) Lookups() iter.Seq[api.Entry] {
+	file, _ := policy.Parse([]byte("allow github.com\nallow corp.com\ndeny gist.github.com\n"))
+	return slices.Values(learn.NewAdvisor(file.At(time.Now()), false).Review(slices.Collect(s.Recorder.Lookups())))
+}
 
 func startService(t *testing.T, status api.Status, refusal error) *service {
 	dir, err := os.MkdirTemp("", "client") // short enough for a socket on macOS
@@ -110,7 +118,7 @@ func TestReload(t *testing.T) {
 }
 
 func TestLog(t *testing.T) {
-	s := startService(t, api.Status{}, nil)
+	s := startService(t, api.Status{VM: "agent"}, nil)
 	if out, messages, err := run(s.dir, "log", "--blocked"); out != "" || messages != "nothing has been blocked\n" || err != nil {
 		t.Errorf("got %q, %q, %v", out, messages, err)
 	}
@@ -127,7 +135,7 @@ func TestLog(t *testing.T) {
 	if strings.Count(out, "\n") != 5 || strings.Contains(out, "\ngithub.com") || !strings.Contains(out, "203.0.113.9:443") || err != nil {
 		t.Errorf("got %v and\n%s", err, out)
 	}
-	if !strings.HasSuffix(messages, "limabean network allow NAME db.corp.com example.org\n") {
+	if !strings.Contains(messages, "limabean network allow agent db.corp.com www.example.org\n") || !strings.Contains(messages, "ask 203.0.113.9:443 ") {
 		t.Errorf("suggested %q", messages)
 	}
 	var entries []api.Entry

@@ -1,11 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -46,28 +44,32 @@ func logCommand() *cobra.Command {
 		if err := learn.WriteTable(cmd.OutOrStdout(), entries); err != nil {
 			return err
 		}
-		suggest(cmd.ErrOrStderr(), entries)
+		status, err := c.Status(cmd.Context())
+		if err != nil {
+			return err
+		}
+		suggest(cmd.ErrOrStderr(), entries, cmp.Or(status.VM, "NAME"))
 		return nil
 	})
 }
 
-// suggest prints the host's command that allows what is being refused. The
-// socket doesn't give the rules, so the latest verdicts stand in for them.
-func suggest(w io.Writer, entries []api.Entry) {
-	entries = slices.DeleteFunc(entries, func(e api.Entry) bool {
-		return e.Allowed || e.Reason != policy.NotListed && e.Reason != policy.PrivateAddress
-	})
-	targets := learn.Suggest(entries, policy.New().At(time.Time{}).AsAllowlist())
-	if len(targets) == 0 {
-		return
+// suggest prints the commands that ask for, and that allow, what is still blocked.
+func suggest(w io.Writer, entries []api.Entry, vm string) {
+	plan := learn.PlanFor(entries)
+	if len(plan.Names) > 0 {
+		which, names := firstFew(plan.Names)
+		fmt.Fprintf(w, "\nTo ask the person for %s:\n  limabean ask %s --reason 'why' --wait 10m\n", which, names)
+		fmt.Fprintf(w, "To allow them, run on the host:\n  limabean network allow %s %s\n", vm, names)
 	}
-	var words []string
-	for _, t := range targets[:min(len(targets), maxSuggested)] {
-		words = append(words, t.String())
+	if len(plan.Addresses) > 0 {
+		which, addresses := firstFew(plan.Addresses)
+		fmt.Fprintf(w, "\nNo name stands for %s, and an address rule skips the check on names. To ask anyway:\n  limabean ask %s --reason 'why'\n", which, addresses)
 	}
-	which := "these"
-	if len(targets) > len(words) {
-		which = fmt.Sprintf("the first %d of %d", len(words), len(targets))
+}
+
+func firstFew(targets []policy.Target) (which, words string) {
+	if len(targets) > maxSuggested {
+		return fmt.Sprintf("the first %d of %d", maxSuggested, len(targets)), learn.ShellWords(targets[:maxSuggested]...)
 	}
-	fmt.Fprintf(w, "\nTo allow %s, run on the host, with this VM's name:\n  limabean network allow NAME %s\n", which, strings.Join(words, " "))
+	return "these", learn.ShellWords(targets...)
 }
