@@ -1,0 +1,121 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/limabean/limabean/cmd/internal/service"
+	"github.com/limabean/limabean/cmd/limabean-gateway/internal/lima"
+	"github.com/limabean/limabean/firewall/gateway"
+	"github.com/limabean/limabean/learn"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/resolver"
+)
+
+const sweepEvery = time.Minute
+
+// An enforcer is the gateway as the service's Enforcer, with the sockets that its parent gave it.
+type enforcer struct {
+	gateway   *gateway.Gateway
+	service   *service.Service
+	log       *zap.Logger
+	runDir    string
+	upstreams []netip.AddrPort
+
+	control  *api.Control
+	endpoint net.Listener                // nil without Lima
+	ports    map[*net.TCPListener]uint16 // the guest's port for each
+}
+
+// open reads the policy and makes the gateway.
+func (e *enforcer) open(cfg service.Config) error {
+	boot, err := bootID()
+	if err != nil {
+		return fmt.Errorf("identifying this boot: %w", err)
+	}
+	if e.service, err = service.New(cfg); err != nil {
+		return err
+	}
+	e.gateway, err = gateway.New(gateway.Config{
+		Guest: netip.PrefixFrom(api.GuestAddr, api.Subnet.Bits()), Router: api.HostAddr,
+		StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime,
+		Refused: func(r gateway.Refusal) { e.service.RecordRefusal(service.Refusal(r)) },
+		Advice:  func(r gateway.Refusal) string { return e.service.Advice(service.Refusal(r)) },
+		Direct: func(dest netip.AddrPort) {
+			e.service.RecordConnection(learn.Record{Dest: dest, Client: api.GuestAddr, Allowed: true, Reason: policy.WhileLearning})
+		},
+	})
+	return err
+}
+
+func (e *enforcer) Host() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(api.HostAddr, 32)} }
+func (e *enforcer) Sweep()               { e.gateway.Sweep() }
+
+func (e *enforcer) Renew(name policy.Name, addrs []netip.Addr) bool {
+	return e.gateway.Renew(name, addrs)
+}
+
+func (e *enforcer) Admit(name policy.Name, addrs []netip.Addr) (bool, error) {
+	return e.gateway.Admit(name, addrs)
+}
+
+func (e *enforcer) Enforce(p *policy.Policy) error {
+	e.gateway.Enforce(p)
+	return nil
+}
+
+func (e *enforcer) State() service.State {
+	status := e.gateway.Status()
+	state := service.State{
+		Policy: status.Policy, Addresses: status.Addresses, Unsaved: status.Unsaved,
+		Listeners: []string{netip.AddrPortFrom(api.HostAddr, 53).String()},
+	}
+	for _, server := range e.upstreams {
+		state.Upstreams = append(state.Upstreams, server.String())
+	}
+	if len(e.upstreams) == 0 {
+		state.Upstreams = []string{"system"}
+	}
+	return state
+}
+
+func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()) error {
+	if len(e.upstreams) > 0 {
+		dns.SetUpstreams(e.upstreams)
+	} else {
+		dns.SetUpstream(resolver.System(net.DefaultResolver))
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	datagrams, streams := e.gateway.DNS()
+	g.Go(func() error { return dns.ServePacket(ctx, datagrams) })
+	g.Go(func() error { return dns.ServeTCP(ctx, streams) })
+	if e.endpoint != nil {
+		g.Go(func() error { return lima.ServeEndpoint(ctx, e.endpoint, e.gateway, e.runDir, e.log) })
+	}
+	for l, port := range e.ports {
+		g.Go(func() error {
+			e.gateway.Forward(ctx, l, port)
+			return nil
+		})
+	}
+	g.Go(func() error { return e.obey(ctx) })
+	g.Go(func() error {
+		for sweep := time.Tick(sweepEvery); ; {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-sweep:
+				e.Sweep()
+			}
+		}
+	})
+	ready()
+	return g.Wait()
+}

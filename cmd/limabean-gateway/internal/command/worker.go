@@ -1,0 +1,102 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/cmd/internal/service"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/resolver"
+)
+
+// heapTarget makes the collector work harder, and not the heap double, when a
+// flood has filled every table. It keeps the keeper and worker under 128 MiB.
+const heapTarget = 80 << 20
+
+func workerCommand(version string, clock service.Clock) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:    "worker",
+		Short:  "Serve the links that come on descriptor 3, for the keeper or limabean run",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+	}
+	opts := addOptions(cmd)
+	noVM := cmd.Flags().Bool("no-vm", false, "word refusals for limabean run, not for a VM")
+	lima := cmd.Flags().Bool("lima", false, "descriptor 4 is Lima's endpoint, and the listeners of --port follow it")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		e := &enforcer{log: service.NewLogger(cmd.ErrOrStderr()), runDir: opts.runDir}
+		if e.upstreams, err = service.ParseUpstreams(opts.upstreams); err != nil {
+			return err
+		}
+		if e.control, err = api.OpenControl(os.NewFile(api.ControlFD, "control")); err != nil {
+			return fmt.Errorf("only serve and limabean run can start a worker: %w", err)
+		}
+		if *lima {
+			if err := e.inherit(opts); err != nil {
+				return err
+			}
+		}
+		debug.SetMemoryLimit(heapTarget)
+		// A terminal's signals are for the parent, whose end is this process's too.
+		signal.Ignore(syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
+		defer stop()
+
+		cfg := service.Config{
+			Version: version, PolicyFile: opts.policy, RunDir: opts.runDir, StateDir: opts.stateDir,
+			SocketMode: 0o600, Clock: clock, Log: e.log,
+			DNS:   resolver.Config{IPv4Only: true, Hosts: map[policy.Name]netip.Addr{policy.Host: api.HostAddr}},
+			Ready: func() { _ = e.control.Send(api.Ready, nil) }, // Run notices if the parent has gone.
+		}
+		if !*noVM {
+			cfg.VM = func() string { return opts.name }
+		}
+		if err := e.open(cfg); err != nil {
+			return err
+		}
+		defer e.gateway.Close()
+		if err := e.service.Run(ctx, e); !errors.Is(err, errDismissed) {
+			return err
+		}
+		return nil
+	}
+	return cmd
+}
+
+// inherit takes over the listeners that the keeper holds.
+func (e *enforcer) inherit(opts *options) error {
+	fd := uintptr(api.ControlFD)
+	next := func() (net.Listener, error) {
+		fd++
+		f := os.NewFile(fd, "listener")
+		defer f.Close()
+		return net.FileListener(f)
+	}
+	ports, err := opts.forwards()
+	if err != nil {
+		return err
+	}
+	if e.endpoint, err = next(); err != nil {
+		return err
+	}
+	e.ports = map[*net.TCPListener]uint16{}
+	for _, port := range ports {
+		l, err := next()
+		tcp, ok := l.(*net.TCPListener)
+		if !ok {
+			return errors.Join(fmt.Errorf("--port %s has no TCP listener", port), err)
+		}
+		e.ports[tcp] = port.Guest
+	}
+	return nil
+}

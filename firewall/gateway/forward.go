@@ -1,0 +1,69 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/limabean/limabean/firewall/internal/relay"
+)
+
+const (
+	// maxForwarded bounds one listener's connections. They don't count towards
+	// maxStreams, so a guest that is at its limit can still be reached.
+	maxForwarded = 256
+	// guestTimeout is how long the guest has to answer a SYN.
+	guestTimeout = 10 * time.Second
+	// acceptPause is the wait after a failed accept, as when no descriptor is free.
+	acceptPause = 100 * time.Millisecond
+)
+
+// Forward carries the connections of l to a port of the guest, until l is closed
+// or ctx ends. Closing l leaves its connections open, and Forward waits for them.
+func (g *Gateway) Forward(ctx context.Context, l *net.TCPListener, port uint16) {
+	defer context.AfterFunc(ctx, func() { l.Close() })()
+	var conns sync.WaitGroup
+	defer conns.Wait()
+	for slots := make(chan struct{}, maxForwarded); ; {
+		slots <- struct{}{}
+		conn, err := l.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			<-slots
+			time.Sleep(acceptPause)
+			continue
+		}
+		conns.Go(func() {
+			g.forward(ctx, relay.TCP(conn), port)
+			<-slots
+		})
+	}
+}
+
+func (g *Gateway) forward(ctx context.Context, caller relay.Conn, port uint16) {
+	dialling, cancel := context.WithTimeout(ctx, guestTimeout)
+	guest, err := g.stack.Dial(dialling, port)
+	cancel()
+	if err != nil {
+		caller.Reset()
+		return
+	}
+	// The connection was made to the computer's loopback, which every policy allows unchecked.
+	g.inbound.Serve(ctx, relay.Request{Client: caller, Server: guest, Dest: netip.AddrPortFrom(loopback, port)})
+	guest.Release(ctx)
+}
+
+// Probe returns nil if a TCP port of the guest accepts a connection.
+func (g *Gateway) Probe(ctx context.Context, port uint16) error {
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	conn, err := g.stack.Dial(ctx, port)
+	if err == nil {
+		conn.Release(ctx)
+	}
+	return err
+}

@@ -1,0 +1,158 @@
+// Package gateway is the user-space enforcer: a guest's Ethernet frames come in,
+// and what the policy allows leaves through ordinary sockets. It needs no
+// privileges, and believes nothing that the guest says.
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/limabean/limabean/firewall/gateway/internal/link"
+	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
+	"github.com/limabean/limabean/firewall/internal/ledger"
+	"github.com/limabean/limabean/firewall/internal/relay"
+	"github.com/limabean/limabean/policy"
+)
+
+// Reasons for a refusal that aren't the policy's.
+const (
+	reasonBusy        policy.Reason = "too many connections"
+	reasonUnsupported policy.Reason = "only TCP and UDP pass the gateway"
+)
+
+// A Refusal describes a refused connection or datagram.
+type Refusal = relay.Refusal
+
+// Config is what a Gateway needs. Its functions are called concurrently, and must not block.
+type Config struct {
+	// Guest is the guest's address, with the length of its subnet. Router is its
+	// router and DNS server, whose other ports lead to the computer's loopback.
+	Guest  netip.Prefix
+	Router netip.Addr
+	// StateDir keeps the admitted addresses for a later Gateway with the same Boot.
+	StateDir, Boot string
+	// Uptime is a clock that can't be set, and that all processes of a boot share.
+	Uptime func() time.Duration
+	// Refused is told of each refusal before the guest is.
+	Refused func(Refusal)
+	// Advice returns the text of a 403 that follows its first line.
+	Advice func(Refusal) string
+	// Direct is told, while learning, of each connection to an address that no lookup gave.
+	Direct func(dest netip.AddrPort)
+}
+
+// A Gateway is safe for concurrent use. Enforce must be called before a link is served.
+type Gateway struct {
+	cfg      Config
+	stack    *netstack.Stack
+	ledger   *ledger.Ledger
+	outbound *relay.Relay
+	inbound  *relay.Relay
+	queries  *queryConn
+	policy   atomic.Pointer[policy.Policy]
+
+	ctx     context.Context // ends on Close
+	cancel  context.CancelFunc
+	serving sync.WaitGroup // the goroutines of the flows
+
+	// mu guards what follows. The ledger and the relay call functions that take
+	// it, so neither is called while it is held.
+	mu        sync.Mutex
+	streams   map[*stream]struct{}
+	datagrams map[datagramKey]*datagramFlow
+	peers     map[netip.Addr]*peer
+	dialling  map[netip.AddrPort]int
+	listeners map[netip.AddrPort]*listener
+}
+
+// New returns a Gateway with no policy and no link.
+func New(cfg Config) (*Gateway, error) {
+	g := &Gateway{
+		cfg: cfg, streams: map[*stream]struct{}{}, datagrams: map[datagramKey]*datagramFlow{},
+		peers: map[netip.Addr]*peer{}, dialling: map[netip.AddrPort]int{}, listeners: map[netip.AddrPort]*listener{},
+	}
+	var err error
+	g.stack, err = netstack.New(netstack.Config{
+		Guest: cfg.Guest, Router: cfg.Router, Screen: g.screen, Connect: g.connect, Datagram: g.datagram, Unsupported: g.unsupported,
+	})
+	if err != nil {
+		return nil, err
+	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.queries = newQueryConn(g)
+	g.ledger = ledger.Open(ledger.Config{Path: filepath.Join(cfg.StateDir, "addresses"), Boot: cfg.Boot, Uptime: cfg.Uptime, InUse: g.inUse})
+	g.outbound = relay.New(relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, MaxConns: maxStreams})
+	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) policy.Flow { return policy.Flow{} }})
+	return g, nil
+}
+
+// ServeStream carries the frames of a stream that has each one's length before
+// it, as QEMU's has. It returns when ctx ends or the stream does, and closes it.
+// The file must be in non-blocking mode, and only one link may be served at a time.
+func (g *Gateway) ServeStream(ctx context.Context, f *os.File, mtu int) error {
+	return g.stack.Serve(ctx, link.NewStream(f, mtu))
+}
+
+// ServePackets is ServeStream for a datagram socket or a tap device.
+func (g *Gateway) ServePackets(ctx context.Context, f *os.File, mtu int) error {
+	return g.stack.Serve(ctx, link.NewPackets(f, mtu))
+}
+
+// GuestMAC returns the Ethernet address that has the guest's IP address, or nil.
+func (g *Gateway) GuestMAC() net.HardwareAddr { return g.stack.GuestMAC() }
+
+// Enforce puts a policy in force. Before it returns, it cuts what the policy refuses.
+func (g *Gateway) Enforce(p *policy.Policy) {
+	g.ledger.Review(p)
+	g.policy.Store(p)
+	g.inbound.SetPolicy(p)
+	g.outbound.SetPolicy(p)
+	g.revokeDials()
+	g.revokeDatagrams()
+	g.ledger.Save()
+}
+
+// Admit opens the addresses of an answer, unless the policy refuses the name or one of them.
+func (g *Gateway) Admit(name policy.Name, addrs []netip.Addr) (ok bool, err error) {
+	return g.ledger.Admit(name, addrs)
+}
+
+// Renew extends the lifetimes of addresses that are already admitted for name.
+// If it reports false, call Admit.
+func (g *Gateway) Renew(name policy.Name, addrs []netip.Addr) bool {
+	return g.ledger.Renew(name, addrs)
+}
+
+// Sweep removes the addresses whose lifetime has ended and that no connection uses.
+func (g *Gateway) Sweep() {
+	_ = g.ledger.Sweep() // Only copying to a kernel can fail.
+}
+
+// Status is a Gateway's state.
+type Status struct {
+	Policy    *policy.Policy
+	Addresses int
+	// Unsaved is why a restart would lose addresses.
+	Unsaved error
+}
+
+// Status never waits for the network.
+func (g *Gateway) Status() Status {
+	return Status{g.policy.Load(), g.ledger.Len(), g.ledger.Unsaved()}
+}
+
+// Close resets every connection. No link may still be served.
+func (g *Gateway) Close() error {
+	g.mu.Lock()
+	g.cancel() // Flows start under mu, so none starts after this.
+	g.mu.Unlock()
+	g.serving.Wait()
+	g.stack.Close()
+	return g.ledger.Close()
+}

@@ -1,0 +1,191 @@
+// Package netstack ends a guest's TCP connections and UDP datagrams in gVisor's
+// IP stack, whatever their destination, and bounds the memory that this takes.
+// It decides nothing and opens no socket.
+package netstack
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"github.com/limabean/limabean/firewall/gateway/internal/link"
+)
+
+const (
+	nic = 1
+	// maxPending bounds the requests that are waiting for a verdict, a server or
+	// the guest's last ACK. Past it a SYN is dropped, and the guest sends it again.
+	maxPending = 1024
+	// handshakeTimeout is how long the guest has to complete a handshake.
+	handshakeTimeout = 10 * time.Second
+)
+
+// Config is what a Stack needs. All functions but Connect are called by the
+// link's reader, so they delay every frame while they run.
+type Config struct {
+	// Guest is the guest's address, with the length of its subnet.
+	Guest  netip.Prefix
+	Router netip.Addr
+	// Screen sees each SYN first. If it reports false, the guest gets a reset.
+	Screen func(dest netip.AddrPort) bool
+	// Connect is called on its own goroutine, before the SYN is answered.
+	Connect func(*Request)
+	// Datagram is given each UDP datagram, with the guest's port. It may keep payload.
+	Datagram func(dest netip.AddrPort, port uint16, payload []byte)
+	// Unsupported is told of each refused packet that is neither TCP nor UDP.
+	Unsupported func(dest netip.Addr)
+}
+
+// A Stack is safe for concurrent use.
+type Stack struct {
+	*link.Link
+	cfg                Config
+	stack              *stack.Stack
+	forwarder          *tcp.Forwarder
+	sending, receiving budget
+}
+
+// New returns a Stack whose link has no device yet.
+func New(cfg Config) (*Stack, error) {
+	s := &Stack{cfg: cfg}
+	s.sending.left, s.receiving.left = bufferBudget, bufferBudget
+	s.Link = link.New(link.Config{Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Unsupported: cfg.Unsupported})
+	s.stack = stack.New(stack.Options{
+		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
+		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
+	})
+	var failed error
+	check := func(err tcpip.Error) { failed = errors.Join(failed, goError(err)) }
+	for _, option := range []tcpip.SettableTransportProtocolOption{
+		&tcpip.TCPReceiveBufferSizeRangeOption{Min: minBuffer, Default: minBuffer, Max: maxBuffer},
+		&tcpip.TCPSendBufferSizeRangeOption{Min: minBuffer, Default: minBuffer, Max: maxBuffer},
+		// The link neither reorders nor delays packets, so RACK's timers are only
+		// a cost, and TIME-WAIT would only keep the guest from reusing a port.
+		new(tcpip.TCPRecovery(0)),
+		new(tcpip.TCPTimeWaitTimeoutOption(0)),
+	} {
+		check(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber, option))
+	}
+	s.forwarder = tcp.NewForwarder(s.stack, minBuffer, maxPending, func(r *tcp.ForwarderRequest) { cfg.Connect(&Request{s, r}) })
+	s.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, s.handleSegment)
+	s.stack.SetTransportProtocolHandler(udp.ProtocolNumber, s.handleDatagram)
+
+	check(s.stack.CreateNIC(nic, s.Link))
+	check(s.stack.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: link.Address(cfg.Router).WithPrefix()}, stack.AddressProperties{}))
+	// The stack stands in for every address.
+	check(s.stack.SetPromiscuousMode(nic, true))
+	check(s.stack.SetSpoofing(nic, true))
+	s.stack.AddRoute(tcpip.Route{Destination: link.Address(cfg.Guest.Addr()).WithPrefix().Subnet(), NIC: nic})
+	return s, failed
+}
+
+// Close resets every connection and stops the stack. The link must have no device.
+func (s *Stack) Close() { s.stack.Destroy() }
+
+// handleSegment gets the segments of unknown connections. If it reports false,
+// the stack sends a reset.
+func (s *Stack) handleSegment(id stack.TransportEndpointID, p *stack.PacketBuffer) bool {
+	flags := header.TCP(p.TransportHeader().Slice()).Flags()
+	opening := flags&(header.TCPFlagSyn|header.TCPFlagAck|header.TCPFlagRst|header.TCPFlagFin) == header.TCPFlagSyn
+	return opening && id.LocalPort != 0 && id.RemotePort != 0 && s.cfg.Screen(destination(id)) && s.forwarder.HandlePacket(id, p)
+}
+
+func (s *Stack) handleDatagram(id stack.TransportEndpointID, p *stack.PacketBuffer) bool {
+	size := int(header.UDP(p.TransportHeader().Slice()).Length()) - header.UDPMinimumSize
+	if size >= 0 && size <= p.Data().Size() && id.LocalPort != 0 {
+		s.cfg.Datagram(destination(id), id.RemotePort, p.Data().AsRange().Capped(size).ToSlice())
+	}
+	return true
+}
+
+func destination(id stack.TransportEndpointID) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4(id.LocalAddress.As4()), id.LocalPort)
+}
+
+func (s *Stack) find(id stack.TransportEndpointID) (*tcp.Endpoint, bool) {
+	ep, ok := s.stack.FindTransportEndpoint(ipv4.ProtocolNumber, tcp.ProtocolNumber, id, nic).(*tcp.Endpoint)
+	return ep, ok
+}
+
+// window returns the largest window that a connection has offered. The stack
+// offers half of the receive buffer, and keeps the rest for its overhead.
+func (s *Stack) window(id stack.TransportEndpointID) int {
+	if ep, ok := s.find(id); ok {
+		return int(ep.SocketOptions().GetReceiveBufferSize() / 2)
+	}
+	return link.MinWindow
+}
+
+// A Request is a SYN that has yet to be answered. Exactly one of Accept, Refuse
+// and Drop must be called.
+type Request struct {
+	stack   *Stack
+	request *tcp.ForwarderRequest
+}
+
+// Dest returns the address that the guest is connecting to.
+func (r *Request) Dest() netip.AddrPort { return destination(r.request.ID()) }
+
+// Refuse sends a reset.
+func (r *Request) Refuse() { r.request.Complete(true) }
+
+// Drop forgets the SYN, so the guest sends it again.
+func (r *Request) Drop() { r.request.Complete(false) }
+
+// Accept completes the handshake.
+func (r *Request) Accept(ctx context.Context) (*Conn, error) {
+	id := r.request.ID()
+	defer r.request.Complete(false)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	defer context.AfterFunc(ctx, func() {
+		if ep, ok := r.stack.find(id); ok {
+			ep.Abort()
+		}
+	})()
+	c := new(Conn)
+	ep, err := r.request.CreateEndpoint(&c.events)
+	if err != nil {
+		return nil, goError(err)
+	}
+	c.init(r.stack, ep)
+	return c, nil
+}
+
+// Dial connects from the router to a port of the guest.
+func (s *Stack) Dial(ctx context.Context, port uint16) (*Conn, error) {
+	c := new(Conn)
+	ep, err := s.stack.NewEndpoint(tcp.ProtocolNumber, ipv4.ProtocolNumber, &c.events)
+	if err != nil {
+		return nil, goError(err)
+	}
+	defer context.AfterFunc(ctx, ep.Abort)()
+	err = ep.Connect(tcpip.FullAddress{NIC: nic, Addr: link.Address(s.cfg.Guest.Addr()), Port: port})
+	if _, started := err.(*tcpip.ErrConnectStarted); started {
+		err = c.awaitConnected(ep)
+	}
+	if err != nil {
+		ep.Close()
+		return nil, errors.Join(ctx.Err(), goError(err))
+	}
+	c.init(s, ep)
+	return c, nil
+}
+
+func goError(err tcpip.Error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(err.String())
+}
