@@ -56,6 +56,10 @@ type Lab struct {
 	Internet *Internet
 	Zone     *Zone     // the internet's
 	Upstream *Upstream // the one that services use unless told otherwise
+	// Computer runs the gateway, and Card is the guest's link to it. Both are nil
+	// unless the lab is from [NewBehindGateway].
+	Computer *Host
+	Card     *Card
 
 	t     T
 	veths atomic.Int32
@@ -151,6 +155,9 @@ func (b *Bridge) Container() *Host {
 	c.addAddresses("eth0", b.last4.String(), b.last6.String())
 	c.routeVia(b.Addr4, b.Addr6)
 	c.SetNameservers(b.lab.Upstream.Addr.Addr())
+	if b.lab.Computer != nil {
+		c.SetNameservers(Gateway)
+	}
 	c.awaitIPv6(b.Addr6)
 	return c
 }

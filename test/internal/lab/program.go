@@ -30,6 +30,10 @@ var (
 	// Labserve is the service with a clock that tests can step, and a check
 	// for leaked goroutines when it stops.
 	Labserve = Program{Package: module + "cmd/limabean-network/internal/labserve"}
+	// GatewayProgram, PlainGateway and Labgateway are the gateway's counterparts of those three.
+	GatewayProgram = Program{Package: module + "cmd/limabean-gateway"}
+	PlainGateway   = Program{Package: GatewayProgram.Package, Plain: true}
+	Labgateway     = Program{Package: module + "cmd/limabean-gateway/internal/labgateway"}
 	// CLI is the host's command as released. It is built beside PlainNetwork.
 	CLI = Program{Package: module + "cmd/limabean", Plain: true}
 )

@@ -18,16 +18,20 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-// A Service is `limabean-network serve` in a lab's guest. Its fields may be
+// A Service is `limabean-network serve` in a lab's guest or, behind a gateway,
+// `limabean-gateway serve` on its computer, with the guest plugged in. Its fields may be
 // changed while it is stopped. When the test ends it is stopped, and must exit
 // cleanly with no data race reported.
 type Service struct {
-	Program                      Program          // Network unless changed
+	Program                      Program          // Network unless changed; a gateway runs its counterpart
 	Upstreams                    []netip.AddrPort // the lab's unless changed; with none, it finds its own
 	PolicyFile, RunDir, StateDir string
+	NetworkDir                   string   // a gateway's
+	Args                         []string // further flags
 
 	t           T
-	guest       *Host
+	guest, host *Host // host is where it runs
+	card        *Card // nil unless it is a gateway
 	dir         string
 	cmd         *exec.Cmd // nil while stopped
 	exited      chan struct{}
@@ -49,7 +53,10 @@ func (l *Lab) NewService(policy string) *Service {
 	s := &Service{
 		Program: Network, Upstreams: []netip.AddrPort{l.Upstream.Addr},
 		PolicyFile: filepath.Join(dir, "network.conf"), RunDir: Dir(l.t), StateDir: Dir(l.t),
-		t: l.t, guest: l.Guest, dir: dir,
+		t: l.t, guest: l.Guest, host: l.Guest, dir: dir,
+	}
+	if l.Computer != nil {
+		s.host, s.card, s.NetworkDir = l.Computer, l.Card, filepath.Join(dir, "net")
 	}
 	s.WritePolicy(policy)
 	s.writeClock()
@@ -62,8 +69,9 @@ func (s *Service) finish() {
 		s.Stop()
 	}
 	output := s.Output()
-	if strings.Contains(output, "DATA RACE") {
-		s.t.Errorf("the service has a data race:\n%s", output)
+	// A keeper outlives its worker's panic, and hides its exit code.
+	if strings.Contains(output, "DATA RACE") || strings.Contains(output, "panic:") || strings.Contains(output, "unexpected goroutines") {
+		s.t.Errorf("the service has a data race, a panic or a leak:\n%s", output)
 	} else if s.t.Failed() {
 		s.t.Logf("the service's last output:\n%s", output[max(0, len(output)-2000):])
 	}
@@ -76,13 +84,17 @@ func (s *Service) Launch() {
 	for _, u := range s.Upstreams {
 		args = append(args, "--upstream", u.String())
 	}
+	program := s.Program
+	if s.card != nil {
+		program, args = gatewayFor[program], append(args, "--network", s.NetworkDir)
+	}
 	output, err := os.OpenFile(filepath.Join(s.dir, "output"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	check(s.t, err)
 	defer output.Close()
-	cmd, exited := exec.Command(s.Program.Path(s.t), args...), make(chan struct{})
-	cmd.Env = append(s.guest.Env(), "PATH=", "LABSERVE_CLOCK="+filepath.Join(s.dir, "clock")) // it may run no other program
+	cmd, exited := exec.Command(program.Path(s.t), append(args, s.Args...)...), make(chan struct{})
+	cmd.Env = append(s.host.Env(), "PATH=", "LABSERVE_CLOCK="+filepath.Join(s.dir, "clock")) // it may run no other program
 	cmd.Stdout, cmd.Stderr = output, output
-	check(s.t, s.guest.Start(cmd))
+	check(s.t, s.host.Start(cmd))
 	s.cmd, s.exited = cmd, exited
 	go func() {
 		_ = cmd.Wait()
@@ -103,6 +115,10 @@ func (s *Service) Start() {
 		_, err := s.Client().Status(context.Background())
 		return err == nil
 	})
+	if s.card != nil {
+		s.card.Plug(s.NetworkDir)
+		Eventually(s.t, "the gateway to take the card", func() bool { k := s.Keeper(); return k.Attached && k.Worker != 0 })
+	}
 }
 
 // Wait waits for the service to end, and returns its exit code.
@@ -132,6 +148,9 @@ func (s *Service) Stop() {
 // Kill ends the service with SIGKILL.
 func (s *Service) Kill() {
 	s.t.Helper()
+	if s.card != nil {
+		defer s.killProcess(s.Keeper().Worker)
+	}
 	check(s.t, s.cmd.Process.Kill())
 	s.Wait()
 }
@@ -146,9 +165,20 @@ func (s *Service) Output() string {
 }
 
 // Memory returns the running service's resident bytes, now and at their highest.
+// A gateway's are the sum of its keeper's and its worker's.
 func (s *Service) Memory() (now, peak int) {
 	s.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
+	now, peak = s.memoryOf(s.PID())
+	if s.card != nil {
+		workerNow, workerPeak := s.memoryOf(s.Keeper().Worker)
+		now, peak = now+workerNow, peak+workerPeak
+	}
+	return now, peak
+}
+
+func (s *Service) memoryOf(pid int) (now, peak int) {
+	s.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	check(s.t, err)
 	field := func(name string) (kib int) {
 		_, rest, _ := strings.Cut(string(status), name)
