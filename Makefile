@@ -13,7 +13,7 @@ TAGS := vm,soak,bench
 .PHONY: build lint
 
 build:
-	$(GOBUILD) -o bin/limabean ./cmd/limabean
+	$(GOBUILD) -o bin/ ./cmd/limabean ./cmd/limabean-gateway
 	GOOS=linux $(GOBUILD) -o $(GUEST) ./cmd/limabean-network
 
 lint: $(LINT)
@@ -28,7 +28,7 @@ $(LINT):
 # Lab tests build the programs that they run, which Go's test cache can't see.
 # They spend most of their time waiting, so more of them run than there are cores.
 GOTEST = go test -race -count=1 -parallel 6
-FLOODS = go test -count=1 ./test/e2e -run ^TestUnderFlood
+FLOODS = go test -count=1 -p 1 ./test/e2e ./test/gateway -run ^TestUnderFlood
 
 .PHONY: demo test soak
 
@@ -56,10 +56,10 @@ DIST ?= dist
 PLATFORMS ?= darwin-arm64 darwin-amd64 linux-arm64 linux-amd64
 ROOT_OWNED := $(if $(filter darwin,$(GOOS)),--uid 0 --gid 0,--owner=0 --group=0)
 
-# $(call tree,DIR,OS,ARCH) builds an installation in DIR. The CLI finds the guest
-# binary by its place in this tree.
+# $(call tree,DIR,OS,ARCH) builds an installation in DIR. The CLI finds the gateway
+# and the guest binary by their places in this tree.
 tree = (umask 022 && \
-	GOOS=$(2) GOARCH=$(3) $(GOBUILD) -o $(1)/bin/limabean ./cmd/limabean && \
+	GOOS=$(2) GOARCH=$(3) $(GOBUILD) -o $(1)/bin/ ./cmd/limabean ./cmd/limabean-gateway && \
 	GOOS=linux GOARCH=$(3) $(GOBUILD) -o $(1)/libexec/limabean/limabean-network-linux-$(3) ./cmd/limabean-network)
 
 .PHONY: install dist
