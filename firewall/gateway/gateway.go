@@ -23,7 +23,7 @@ import (
 // Reasons for a refusal that aren't the policy's.
 const (
 	reasonBusy        policy.Reason = "too many connections"
-	reasonUnsupported policy.Reason = "only TCP and UDP pass the gateway"
+	reasonUnsupported policy.Reason = "only TCP, UDP and ping pass the gateway"
 )
 
 // A Refusal describes a refused connection or datagram.
@@ -56,6 +56,7 @@ type Gateway struct {
 	inbound  *relay.Relay
 	queries  *queryConn
 	policy   atomic.Pointer[policy.Policy]
+	foreign  atomic.Pointer[foreignAddr] // the last that isOwn found
 
 	ctx     context.Context // ends on Close
 	cancel  context.CancelFunc
@@ -79,7 +80,8 @@ func New(cfg Config) (*Gateway, error) {
 	}
 	var err error
 	g.stack, err = netstack.New(netstack.Config{
-		Guest: cfg.Guest, Router: cfg.Router, Screen: g.screen, Connect: g.connect, Datagram: g.datagram, Unsupported: g.unsupported,
+		Guest: cfg.Guest, Router: cfg.Router, Screen: g.screen, Connect: g.connect, Datagram: g.datagram,
+		Ping: g.ping, Unsupported: g.unsupported,
 	})
 	if err != nil {
 		return nil, err

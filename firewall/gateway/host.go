@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -12,16 +13,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
+	"github.com/limabean/limabean/policy"
 )
 
 const dialTimeout = 30 * time.Second
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// isOwn reports whether addr belongs to the computer. It asks the kernel each
-// time, because a VPN or a new network can add an address at any moment. When it
-// can't tell, it reports true.
-func isOwn(addr netip.Addr) bool {
+// A foreignAddr is an address that could be bound, though no interface had it.
+type foreignAddr struct {
+	addr netip.Addr
+	seen time.Time
+}
+
+// isOwn reports whether addr belongs to one of the computer's interfaces. It asks
+// the kernel each time, because a VPN or a new network can add an address at any
+// moment. When it can't tell, it reports true.
+func (g *Gateway) isOwn(addr netip.Addr) bool {
+	// Trying to bind the address is far quicker than listing the interfaces.
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return true
@@ -31,19 +40,19 @@ func isOwn(addr netip.Addr) bool {
 	if errors.Is(err, unix.EADDRNOTAVAIL) {
 		return false
 	}
-	// Linux can be set to let programs bind any address, so this needs confirming.
-	// The route to a local address has it as its source, unless it is a secondary one.
-	if probe, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 9))); err == nil {
-		probe.Close()
-		if probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap() == addr {
-			return true
-		}
+	// Linux can be set to let programs bind other addresses too.
+	if last := g.foreign.Load(); last != nil && last.addr == addr && time.Since(last.seen) < time.Second {
+		return false
 	}
 	addrs, err := net.InterfaceAddrs()
-	return err != nil || slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		own, ok := a.(*net.IPNet)
-		return ok && own.IP.Equal(addr.AsSlice())
+	own := err != nil || slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		prefix, ok := a.(*net.IPNet)
+		return ok && prefix.IP.Equal(addr.AsSlice())
 	})
+	if !own {
+		g.foreign.Store(&foreignAddr{addr, time.Now()})
+	}
+	return own
 }
 
 // outside returns the address to dial for one that the guest used.
@@ -60,17 +69,31 @@ func (g *Gateway) dialTCP(ctx context.Context, dest netip.AddrPort) (*net.TCPCon
 	return d.DialTCP(ctx, "tcp4", netip.AddrPort{}, g.outside(dest))
 }
 
-// dialUDP is dialTCP for UDP. Go lets a UDP socket broadcast, which would reach
-// the computer's own listeners through a subnet's broadcast address.
-func (g *Gateway) dialUDP(dest netip.AddrPort) (*net.UDPConn, error) {
-	d := net.Dialer{Control: func(_, _ string, c syscall.RawConn) (err error) {
-		controlErr := c.Control(func(fd uintptr) {
-			err = errors.Join(
-				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BROADCAST, 0),
-				// macOS would otherwise refuse a datagram of more than 9 KiB.
-				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10))
-		})
-		return errors.Join(controlErr, err)
-	}}
-	return d.DialUDP(g.ctx, "udp4", netip.AddrPort{}, g.outside(dest))
+// dialDatagrams returns a connected socket for a flow that the policy has allowed.
+// Unlike one of package net's it can't broadcast, which would reach the computer's
+// own listeners. ICMP's is the kind that needs no privileges and sends only pings.
+func (g *Gateway) dialDatagrams(key datagramKey) (*os.File, error) {
+	protocol := unix.IPPROTO_UDP
+	if key.protocol == policy.ICMP {
+		protocol = unix.IPPROTO_ICMP
+	}
+	syscall.ForkLock.RLock() // macOS has no SOCK_CLOEXEC.
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, protocol)
+	if err == nil {
+		unix.CloseOnExec(fd)
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, err
+	}
+	to := g.outside(key.dest)
+	err = errors.Join(
+		unix.SetNonblock(fd, true),
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10), // macOS would refuse a datagram of over 9 KiB.
+		unix.Connect(fd, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}))
+	if err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), to.String()), nil
 }

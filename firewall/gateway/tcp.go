@@ -33,7 +33,7 @@ type stream struct {
 // screen turns away what the policy refuses before it costs a goroutine. It
 // decides nothing else: an allowed SYN is judged again by connect.
 func (g *Gateway) screen(dest netip.AddrPort) bool {
-	return g.listenerFor(dest) != nil || g.decide(policy.TCP, dest, false).Allowed || g.permit(policy.TCP, dest, isOwn(dest.Addr()))
+	return g.listenerFor(dest) != nil || g.decide(policy.TCP, dest, false).Allowed || g.permit(policy.TCP, dest, g.isOwn(dest.Addr()))
 }
 
 // connect serves a connection from its SYN. The guest's connect succeeds only
@@ -43,7 +43,7 @@ func (g *Gateway) connect(r *netstack.Request) {
 	defer cancel()
 	s := &stream{dest: r.Dest(), cancel: cancel}
 	local := g.listenerFor(s.dest)
-	own := local == nil && isOwn(s.dest.Addr())
+	own := local == nil && g.isOwn(s.dest.Addr())
 	if !g.addStream(s, own) {
 		g.refuse(s.dest, policy.Verdict{Reason: reasonBusy})
 		r.Refuse()

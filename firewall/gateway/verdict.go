@@ -52,7 +52,7 @@ func (g *Gateway) refuse(dest netip.AddrPort, v policy.Verdict) {
 	g.cfg.Refused(Refusal{Dest: dest, Port: dest.Port(), Client: g.cfg.Guest.Addr(), Reason: v.Reason, Rule: v.Rule})
 }
 
-// unsupported records a packet that is neither TCP nor UDP, which no rule lets through.
+// unsupported records a packet of another protocol, which no rule lets through.
 func (g *Gateway) unsupported(dest netip.Addr) {
 	g.refuse(netip.AddrPortFrom(dest, 0), policy.Verdict{Reason: reasonUnsupported})
 }

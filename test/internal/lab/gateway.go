@@ -32,6 +32,7 @@ func NewBehindGateway(t T, link Link) *Lab {
 	l.Internet.addAddresses("wire", "192.0.2.2/24")
 	l.Computer.addAddresses("eth0", "192.0.2.15/24")
 	l.Computer.routeVia(netip.MustParseAddr("192.0.2.2"))
+	l.Computer.Sysctl("net/ipv4/ping_group_range", "0 0") // Most systems let users ping.
 	l.Computer.SetNameservers(l.Upstream.Addr.Addr())
 
 	l.Guest.Addr4, l.Card = api.GuestAddr, newCard(l.Guest, link)

@@ -19,6 +19,18 @@ func (l *Link) SendUDP(from netip.AddrPort, port uint16, payload []byte) {
 	l.sendToGuest(header.UDPProtocolNumber, from.Addr(), udpDatagram(from, netip.AddrPortFrom(l.guest, port), payload))
 }
 
+// SendEchoReply passes on what a ping socket has read, under the guest's identifier.
+func (l *Link) SendEchoReply(from netip.Addr, id uint16, read []byte) {
+	icmp := header.ICMPv4(read)
+	if header.IPVersion(read) == header.IPv4Version { // macOS leaves the IP header on.
+		icmp = read[min(len(read), int(header.IPv4(read).HeaderLength())):]
+	}
+	if len(icmp) >= header.ICMPv4MinimumSize && icmp.Type() == header.ICMPv4EchoReply {
+		icmp.SetIdent(id)
+		l.sendICMP(from, header.ICMPv4EchoReply, 0, icmp[4:])
+	}
+}
+
 // RefuseUDP tells a port of the guest that nothing listens at dest.
 func (l *Link) RefuseUDP(dest netip.AddrPort, port uint16) {
 	udp := udpDatagram(netip.AddrPortFrom(l.guest, port), dest, nil)

@@ -34,7 +34,9 @@ type Config struct {
 	// Window returns the most payload that a TCP segment may bring to a
 	// connection. It is not asked about segments of up to MinWindow bytes.
 	Window func(stack.TransportEndpointID) int
-	// Unsupported is told of each refused packet that is neither TCP nor UDP.
+	// Ping is given each echo request that is not for the router, and reports
+	// whether it passed. Unsupported is told of each packet of another protocol.
+	Ping        func(dest netip.Addr, id uint16, message []byte) bool
 	Unsupported func(dest netip.Addr)
 }
 

@@ -72,7 +72,8 @@ func (l *Link) receiveIP(from mac, ip header.IPv4) {
 	case protocol == header.ICMPv4ProtocolNumber:
 		l.receiveICMP(dest, ip)
 	default:
-		l.refuse(dest, ip)
+		l.cfg.Unsupported(dest)
+		l.sendUnreachable(header.ICMPv4AdminProhibited, ip)
 	}
 }
 
@@ -81,22 +82,16 @@ func (l *Link) routable(dest netip.Addr) bool {
 	return (dest.IsGlobalUnicast() || dest.IsLinkLocalUnicast()) && dest.As4()[0] != 0 && dest != l.guest
 }
 
-// receiveICMP lets the guest ping its router. Its ICMP errors are dropped: they
-// could only shrink or end its own connections.
+// receiveICMP drops all but pings. The guest's errors could only shrink or end its own connections.
 func (l *Link) receiveICMP(dest netip.Addr, ip header.IPv4) {
 	icmp := header.ICMPv4(ip.Payload())
 	switch {
-	case len(icmp) < header.ICMPv4MinimumSize || icmp.Type() != header.ICMPv4Echo:
+	case len(icmp) < header.ICMPv4MinimumSize || icmp.Type() != header.ICMPv4Echo || icmp.Code() != 0:
 	case dest == l.cfg.Router:
 		l.sendICMP(dest, header.ICMPv4EchoReply, 0, icmp[4:])
-	default:
-		l.refuse(dest, ip)
+	case !l.cfg.Ping(dest, icmp.Ident(), icmp):
+		l.sendUnreachable(header.ICMPv4AdminProhibited, ip)
 	}
-}
-
-func (l *Link) refuse(dest netip.Addr, ip header.IPv4) {
-	l.cfg.Unsupported(dest)
-	l.sendUnreachable(header.ICMPv4AdminProhibited, ip)
 }
 
 // deliver gives the stack an IP packet, and takes over the view.

@@ -40,7 +40,9 @@ type Config struct {
 	Connect func(*Request)
 	// Datagram is given each UDP datagram, with the guest's port. It may keep payload.
 	Datagram func(dest netip.AddrPort, port uint16, payload []byte)
-	// Unsupported is told of each refused packet that is neither TCP nor UDP.
+	// Ping is given each echo request that is not for the router, and reports
+	// whether it passed. Unsupported is told of each packet of another protocol.
+	Ping        func(dest netip.Addr, id uint16, message []byte) bool
 	Unsupported func(dest netip.Addr)
 }
 
@@ -57,7 +59,7 @@ type Stack struct {
 func New(cfg Config) (*Stack, error) {
 	s := &Stack{cfg: cfg}
 	s.sending.left, s.receiving.left = bufferBudget, bufferBudget
-	s.Link = link.New(link.Config{Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Unsupported: cfg.Unsupported})
+	s.Link = link.New(link.Config{Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Ping: cfg.Ping, Unsupported: cfg.Unsupported})
 	s.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net"
 	"net/netip"
 	"os"
 	"sync"
@@ -27,34 +26,43 @@ const (
 
 var datagramBuffers = sync.Pool{New: func() any { return new([link.MaxDatagram]byte) }}
 
+// A datagramKey names a flow of UDP datagrams or of pings.
 type datagramKey struct {
-	dest netip.AddrPort
-	port uint16 // the guest's
+	protocol policy.Protocol
+	dest     netip.AddrPort // with port 0 for a ping
+	port     uint16         // the guest's, or the ping's identifier
 }
 
 // A datagramFlow has a connected socket, so only its destination can answer.
 type datagramFlow struct {
-	conn   *net.UDPConn
+	conn   *os.File
 	raw    syscall.RawConn
 	active atomic.Bool // A datagram has passed since the idle timer was set.
 }
 
-// datagram passes on one of the guest's datagrams. Only the link's reader calls it.
+// datagram takes one of the guest's UDP datagrams.
 func (g *Gateway) datagram(dest netip.AddrPort, port uint16, payload []byte) {
 	if dest.Port() == dnsPort {
 		g.queries.put(dest, port, payload)
-		return
+	} else if !g.pass(datagramKey{policy.UDP, dest, port}, payload) {
+		g.stack.RefuseUDP(dest, port)
 	}
-	key := datagramKey{dest, port}
+}
+
+// ping takes one of the guest's echo requests, and reports whether it passed.
+func (g *Gateway) ping(dest netip.Addr, id uint16, message []byte) bool {
+	return g.pass(datagramKey{policy.ICMP, netip.AddrPortFrom(dest, 0), id}, message)
+}
+
+// pass sends a datagram unless it is refused. Only the link's reader calls it.
+func (g *Gateway) pass(key datagramKey, payload []byte) bool {
 	g.mu.Lock()
 	f := g.datagrams[key]
 	g.mu.Unlock()
 	if f == nil {
 		f = g.openDatagramFlow(key)
 	}
-	if f == nil || errors.Is(f.send(payload), unix.ECONNREFUSED) {
-		g.stack.RefuseUDP(dest, port)
-	}
+	return f != nil && !errors.Is(f.send(payload), unix.ECONNREFUSED)
 }
 
 // send drops the datagram if the socket is full, rather than hold up the link.
@@ -69,23 +77,23 @@ func (f *datagramFlow) send(payload []byte) (err error) {
 
 // openDatagramFlow returns nil if the flow is refused.
 func (g *Gateway) openDatagramFlow(key datagramKey) *datagramFlow {
-	own := isOwn(key.dest.Addr())
-	if !g.permit(policy.UDP, key.dest, own) {
+	own := g.isOwn(key.dest.Addr())
+	if !g.permit(key.protocol, key.dest, own) {
 		return nil
 	}
-	conn, err := g.dialUDP(key.dest)
+	conn, err := g.dialDatagrams(key)
 	if err != nil {
 		return nil
 	}
 	f := &datagramFlow{conn: conn}
-	f.raw, _ = conn.SyscallConn() // This fails only for a nil connection.
+	f.raw, _ = conn.SyscallConn() // This fails only for a nil file.
 	if !g.addDatagramFlow(key, f, own) {
 		conn.Close()
 		g.refuse(key.dest, policy.Verdict{Reason: reasonBusy})
 		return nil
 	}
 	// A policy that came before the flow was listed has not seen it.
-	if !g.decide(policy.UDP, key.dest, own).Allowed {
+	if !g.decide(key.protocol, key.dest, own).Allowed {
 		g.closeDatagramFlow(key, f)
 		return nil
 	}
@@ -125,10 +133,13 @@ func (g *Gateway) passReplies(key datagramKey, f *datagramFlow) {
 		buf := datagramBuffers.Get().(*[link.MaxDatagram]byte)
 		defer datagramBuffers.Put(buf)
 		n, err := unix.Read(int(fd), buf[:])
-		if err == nil {
+		switch {
+		case err == nil && key.protocol == policy.ICMP:
+			g.stack.SendEchoReply(key.dest.Addr(), key.port, buf[:n])
+		case err == nil:
 			f.active.Store(true)
 			g.stack.SendUDP(key.dest, key.port, buf[:n])
-		} else if errors.Is(err, unix.ECONNREFUSED) {
+		case errors.Is(err, unix.ECONNREFUSED) && key.protocol == policy.UDP:
 			g.stack.RefuseUDP(key.dest, key.port)
 		}
 		return !errors.Is(err, unix.EAGAIN)
@@ -150,7 +161,7 @@ func (g *Gateway) revokeDatagrams() {
 	flows := maps.Clone(g.datagrams)
 	g.mu.Unlock()
 	for key, f := range flows {
-		if !g.decide(policy.UDP, key.dest, g.knownOwn(key.dest.Addr())).Allowed {
+		if !g.decide(key.protocol, key.dest, g.knownOwn(key.dest.Addr())).Allowed {
 			g.closeDatagramFlow(key, f)
 		}
 	}
