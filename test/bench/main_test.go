@@ -28,7 +28,7 @@ var (
 )
 
 // programs are built before the tests start.
-var programs = []lab.Program{lab.PlainNetwork, lab.CLI}
+var programs = []lab.Program{lab.PlainNetwork, lab.PlainGateway, lab.CLI}
 
 func TestMain(m *testing.M) {
 	os.Exit(lab.Enter(func() int {

@@ -234,28 +234,31 @@ func TestUpload(t *testing.T) {
 }
 
 func TestConnections(t *testing.T) {
+	traffic(newConnections).report(t, "New connections through the name check", "/s")
+}
+
+// newConnections is the traffic of clients that connect, get the answer, and connect again.
+func newConnections(t *testing.T, l *lab.Lab, f flights) float64 {
 	awaitClose := func(conn io.ReadWriter) error {
 		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 			return fmt.Errorf("want the server to close, got %w", err)
 		}
 		return nil
 	}
-	traffic(func(t *testing.T, l *lab.Lab, f flights) float64 {
-		f.serve(l, func(io.ReadWriter) {})
-		var clients errgroup.Group
-		var made atomic.Int64
-		start := time.Now()
-		for range dialers {
-			clients.Go(func() error {
-				return l.Guest.Do(func() (err error) {
-					for ; err == nil && time.Since(start) < *roundTime; made.Add(1) {
-						err = f.dial(awaitClose)
-					}
-					return err
-				})
+	f.serve(l, func(io.ReadWriter) {})
+	var clients errgroup.Group
+	var made atomic.Int64
+	start := time.Now()
+	for range dialers {
+		clients.Go(func() error {
+			return l.Guest.Do(func() (err error) {
+				for ; err == nil && time.Since(start) < *roundTime; made.Add(1) {
+					err = f.dial(awaitClose)
+				}
+				return err
 			})
-		}
-		check(t, clients.Wait())
-		return float64(made.Load()) / time.Since(start).Seconds()
-	}).report(t, "New connections through the name check", "/s")
+		})
+	}
+	check(t, clients.Wait())
+	return float64(made.Load()) / time.Since(start).Seconds()
 }
