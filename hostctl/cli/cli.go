@@ -7,10 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
@@ -45,9 +42,8 @@ func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writ
 	if code, ok := local.Helper(args); ok {
 		return code
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := interruptible()
 	defer stop()
-	context.AfterFunc(ctx, stop)
 
 	a := &app{version: version, terminal: newTerminal(stdin, stdout, stderr)}
 	root := a.root()

@@ -26,10 +26,10 @@ const maxReported = 25
 
 // reportRun says, on standard error, what was blocked and what was learned.
 func (a *app) reportRun(r local.Result, f *policy.File, save string) error {
-	if !r.Gateway.IsValid() {
+	if r.Policy == nil {
 		return nil // interrupted before the command started
 	}
-	p := f.At(time.Now(), netip.PrefixFrom(r.Gateway, r.Gateway.BitLen()))
+	p := r.Policy.At(time.Now(), netip.PrefixFrom(api.HostAddr, api.HostAddr.BitLen()))
 	a.reportBlocked(blockedIn(r, p), p, f.Offline())
 	if p.Mode() != policy.Learning {
 		return nil
@@ -50,7 +50,7 @@ func (a *app) reportRun(r local.Result, f *policy.File, save string) error {
 func blockedIn(r local.Result, p *policy.Policy) (blocked []api.Entry) {
 	rules := p.AsAllowlist()
 	for _, e := range r.Lookups {
-		if to, err := netip.ParseAddrPort(e.Name); err == nil && to.Addr() == r.Gateway {
+		if to, err := netip.ParseAddrPort(e.Name); err == nil && to.Addr() == api.HostAddr {
 			// While learning, the uplink refuses ports that the firewall lets by.
 			v := rules.Connect(policy.Host, to.Port())
 			if e.Name, e.Port = string(policy.Host), to.Port(); !v.Allowed {
@@ -116,7 +116,7 @@ func (a *app) reportLearned(p learn.Proposal, r local.Result, hadRules bool) {
 			a.note(w)
 		}
 	}
-	addresses := slices.DeleteFunc(targetsOf(p.Addresses), func(t policy.Target) bool { return t.Prefix.Addr() == r.Gateway })
+	addresses := slices.DeleteFunc(targetsOf(p.Addresses), func(t policy.Target) bool { return t.Prefix.Addr() == api.HostAddr })
 	if len(addresses) > 0 {
 		a.note("it also dialled addresses that no lookup gave, which will be blocked unless you add:\n" + allowFlags(addresses, maxReported))
 	}

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"flag"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -16,6 +17,8 @@ const (
 	runStarts   = 9
 	runDownload = 256 << 20
 )
+
+var earlierCLI = flag.String("earlier", "", "`path` of another release's limabean, to compare run's start with")
 
 // measureRun times commands that start with wrapper: the milliseconds that `true`
 // takes from start to exit, and curl's own figures for downloads, in MB/s.
@@ -46,13 +49,21 @@ func measureRun(t *testing.T, wrapper ...string) []float64 {
 }
 
 func TestRun(t *testing.T) {
-	m := compare(t,
-		subject{"limabean", func(t *testing.T) []float64 { return measureRun(t, lab.CLI.Path(t), "run", "--allow", siteName, "--") }},
-		subject{"bare", func(t *testing.T) []float64 { return measureRun(t) }})
+	under := func(cli string) func(*testing.T) []float64 {
+		return func(t *testing.T) []float64 { return measureRun(t, cli, "run", "--allow", siteName, "--") }
+	}
+	subjects := []subject{{"limabean", under(lab.CLI.Path(t))}, {"bare", func(t *testing.T) []float64 { return measureRun(t) }}}
+	if *earlierCLI != "" {
+		subjects = append(subjects, subject{"earlier", under(*earlierCLI)})
+	}
+	m := compare(t, subjects...)
 	ours, bare := m[0], m[1]
 	underASecond := target{"< 1 s", func(r row) bool { return r.ours < 1000 }}
 	report(
 		row{"`run`: start to exit of `true`", ours[0], "bare", bare[0], " ms", underASecond},
-		row{"`run`: one HTTPS download", ours[1], "bare", bare[1], " MB/s", target{}},
+		row{"`run`: one HTTPS download", ours[1], "bare", bare[1], " MB/s", atLeast(0.7)},
 		row{"`run`: one HTTP download", ours[2], "bare", bare[2], " MB/s", target{}})
+	if *earlierCLI != "" {
+		report(row{"`run`: start to exit of `true`", ours[0], "earlier release", m[2][0], " ms", atMost(1)})
+	}
 }

@@ -4,8 +4,10 @@ package run
 
 import (
 	"archive/zip"
+	"bufio"
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -16,7 +18,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/limabean/limabean/test/internal/lab"
 )
@@ -145,6 +149,60 @@ func TestManyConnectionsAtOnce(t *testing.T) {
 	})
 	want(t, c.run("--allow good.example.com", fmt.Sprintf(`curl -s -Z --parallel-immediate --parallel-max %d 'http://good.example.com/wait/[1-%[1]d]'`, connections)),
 		0, strings.Repeat(".", connections))
+}
+
+func TestManyConnectionsInARow(t *testing.T) {
+	const connections = 3000
+	c := asUser(t)
+	c.TCP(netip.AddrPortFrom(goodAddr, 81), func(conn net.Conn) {
+		if _, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+			fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\n.") // The client reads until the server closes.
+		}
+	})
+	want(t, c.run("--allow good.example.com", fmt.Sprintf(`curl -sS 'http://good.example.com:81/[1-%d]'`, connections)), 0, strings.Repeat(".", connections))
+}
+
+func TestServersResetIsNotTakenForTheEnd(t *testing.T) {
+	c := asUser(t)
+	l := c.Listen(netip.AddrPortFrom(goodAddr, 81))
+	for _, flags := range []string{"--allow good.example.com", "--allow 198.51.100.10,good.example.com", "--learn"} {
+		j := c.start(c.limited(flags, `curl -sN http://good.example.com:81`))
+		check(t, l.SetDeadline(time.Now().Add(lab.Patience)))
+		conn, err := l.AcceptTCP()
+		check(t, err)
+		_, err = http.ReadRequest(bufio.NewReader(conn))
+		check(t, err)
+		fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\nthe first half\n")
+		j.expect("the first half")
+		check(t, errors.Join(conn.SetLinger(0), conn.Close()))
+		want(t, j.wait(), 56, "")
+	}
+}
+
+func TestClientsResetIsNotTakenForTheEnd(t *testing.T) {
+	c := asUser(t)
+	ended := make(chan error, 1)
+	c.TCP(netip.AddrPortFrom(goodAddr, 9), func(conn net.Conn) {
+		_, err := io.Copy(conn, conn)
+		ended <- err
+	})
+	want(t, c.run("--allow good.example.com", `python3 -c '
+import socket, struct
+s = socket.create_connection(("good.example.com", 9))
+s.send(bytes(100))
+s.recv(100, socket.MSG_WAITALL)
+s.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))'`), 0, "")
+	lab.Eventually(t, "the connection to end", func() bool { return len(ended) > 0 })
+	if err := <-ended; !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the server's connection ended with %v", err)
+	}
+}
+
+func TestLastDatagramIsSent(t *testing.T) {
+	c := asUser(t)
+	server := c.UDP(netip.AddrPortFrom(goodAddr, 8125))
+	want(t, c.run("--allow good.example.com:8125", `echo bye >/dev/udp/good.example.com/8125`), 0, "")
+	lab.Eventually(t, "the datagram", func() bool { return server.Received() == "bye\n" })
 }
 
 func TestLargeTransfersArriveWhole(t *testing.T) {

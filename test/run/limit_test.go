@@ -3,6 +3,7 @@
 package run
 
 import (
+	"debug/buildinfo"
 	"fmt"
 	"net/netip"
 	"os"
@@ -50,7 +51,7 @@ func TestCommandCannotLiftTheLimit(t *testing.T) {
 	})
 }
 
-func TestCommandCannotSignalTheServiceOrTheUplink(t *testing.T) {
+func TestCommandCannotSignalTheService(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		want(t, c.run("--allow good.example.com", `
 			set -- /proc/[0-9]*; [ "$*" = "/proc/1 /proc/$$" ] || { echo "it sees $*"; exit; }
@@ -85,7 +86,7 @@ func TestLoopbackServicesAreOutOfReach(t *testing.T) {
 		c.Zone.Set("loopback.example.com", localhost)
 		const try = `for host in host.lima.internal 192.168.5.2 localhost 0.0.0.0 '[::1]' gateway.example.com loopback.example.com; do
 			curl -s http://$host; done; echo ping 2>/dev/null >/dev/udp/host.lima.internal/7; `
-		for _, flags := range []string{"--allow example.com", "--allow 192.168.0.0/16", "--learn", "--deny ads.example.org"} {
+		for _, flags := range []string{"--allow example.com", "--allow 192.168.0.0/16", "--allow 192.168.5.2", "--learn --allow 192.168.5.2:80", "--learn", "--deny ads.example.org"} {
 			want(t, c.run(flags, try+"true"), 0, "")
 		}
 		want(t, c.run("--learn", `curl -s http://host.lima.internal`), 7, "", "host.lima.internal:80 (not listed)", "--allow host.lima.internal:80\n")
@@ -108,12 +109,10 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 		const state = `cat /etc/resolv.conf /etc/hosts; cut -d' ' -f5 /proc/self/mountinfo | grep -v '^/tmp/'; ls -A /run "$0"; ip -o link; nft list ruleset`
 		before := c.MustRun("sh", "-c", state, c.home)
 		for victim, message := range map[string]string{
-			"":           "",
-			"limabean":   "",
-			" serve ":    "the service ended (signal: killed)",
-			"run-uplink": "the command was killed",
-			"run-keeper": "ended unexpectedly",
-			"run-init":   "ended unexpectedly",
+			"":         "",
+			"limabean": "",
+			" worker ": "the command was killed, because the service ended (signal: killed)",
+			"run-init": "ended unexpectedly",
 		} {
 			cmd := c.limited("--allow good.example.com", `setsid sleep 600 & trap '' TERM HUP; echo ready; read -r`)
 			input, err := cmd.StdinPipe()
@@ -121,8 +120,8 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 			j := c.start(cmd)
 			j.expect("ready")
 			all, code := descendants(j.Process.Pid), 1
-			if len(all) != 6 {
-				t.Errorf("want the uplink, the keeper, the service, init, bash and sleep, got %v", all)
+			if len(all) != 4 {
+				t.Errorf("want the service, init, bash and sleep, got %v", all)
 			}
 			switch victim {
 			case "":
@@ -145,22 +144,34 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 	})
 }
 
-func TestServiceHasOnlyTheNetworkCapabilities(t *testing.T) {
-	asEveryone(t, func(t *testing.T, c *computer) {
-		j := c.start(c.limited("--offline", `echo ready; sleep 600`))
-		j.expect("ready")
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", j.process(" serve ")))
-		check(t, err)
-		if line := fmt.Sprintf("CapPrm:\t%016x", 1<<unix.CAP_NET_ADMIN|1<<unix.CAP_NET_BIND_SERVICE); !strings.Contains(string(status), line) {
-			t.Errorf("want %q in:\n%s", line, status)
+func TestServiceNeedsNoCapabilitiesAndNoNftables(t *testing.T) {
+	c := asUser(t)
+	j := c.start(c.limited("--offline", `echo ready; sleep 600`))
+	j.expect("ready")
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", j.process(" worker ")))
+	check(t, err)
+	if !strings.Contains(string(status), "CapPrm:\t0000000000000000") {
+		t.Errorf("the service has capabilities:\n%s", status)
+	}
+	if rules := c.MustRun("nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", j.process("sleep")), "nft", "list", "ruleset"); rules != "" {
+		t.Errorf("the command's namespace has rules:\n%s", rules)
+	}
+}
+
+func TestCLILinksNoNetworkStack(t *testing.T) {
+	info, err := buildinfo.ReadFile(lab.CLI.Path(t))
+	check(t, err)
+	for _, module := range info.Deps {
+		if strings.Contains(module.Path, "gvisor") || strings.Contains(module.Path, "nftables") {
+			t.Errorf("limabean links %s", module.Path)
 		}
-	})
+	}
 }
 
 func TestWithoutALimitNothingRuns(t *testing.T) {
 	c := asUser(t)
-	want(t, c.sh(`LIMABEAN_GUEST_BINARY=/bin/false limabean run --offline -- echo ran`), 1, "", "the service ended (exit status 1)")
-	want(t, c.sh(`LIMABEAN_GUEST_BINARY=missing limabean run --offline -- echo ran`), 1, "", "not installed")
+	want(t, c.sh(`cp "$(command -v limabean)" .; ./limabean run --offline -- echo ran`), 1, "", "not installed")
+	want(t, c.sh(`ln -s /bin/false limabean-gateway; ./limabean run --offline -- echo ran`), 1, "", "the service ended (exit status 1)")
 	// These settings are those of a user namespace that ends with the script.
 	want(t, c.sh(`unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_user_namespaces && limabean run --offline -- echo ran'`), 1, "",
 		"sysctl user.max_user_namespaces=", "limabean up")

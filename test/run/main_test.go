@@ -21,7 +21,7 @@ import (
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
-func TestMain(m *testing.M) { os.Exit(lab.Main(m, lab.CLI, lab.PlainNetwork)) }
+func TestMain(m *testing.M) { os.Exit(lab.Main(m, lab.CLI, lab.PlainGateway)) }
 
 var (
 	goodAddr  = netip.MustParseAddr("198.51.100.10")
@@ -35,7 +35,7 @@ const ordinaryUser = 60124
 // A computer is where a user calls limabean. It is one host of the lab, which
 // also holds the internet's sites:
 //
-//	command ── tap ── uplink ── good.example.com, other.example.net, 127.0.0.1
+//	command ── tap ── gateway ── good.example.com, other.example.net, 127.0.0.1
 type computer struct {
 	*lab.Internet
 	t           *testing.T

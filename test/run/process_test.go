@@ -83,6 +83,29 @@ func TestSignalWhileStartingEndsTheRunQuietly(t *testing.T) {
 	}
 }
 
+func TestSignalWhileStartingGivesItsExitCode(t *testing.T) {
+	c := asUser(t)
+	for _, sig := range []syscall.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGINT} {
+		// The policy is long, so that the signals also fall in the time that reading it takes.
+		want(t, c.sh(`seq -f 'allow h%g.example.com' 20000 >long.conf
+			for ms in $(seq -w 5 15 140); do
+				timeout --foreground --preserve-status -s "$1" 0.$ms limabean run --policy long.conf -- sleep 600; echo $?
+			done | sort -u`, unix.SignalName(sig)), 0, fmt.Sprintln(128+int(sig)))
+	}
+}
+
+func TestSignalEndsAStartThatHangs(t *testing.T) {
+	c := asUser(t)
+	c.write("limabean-gateway", "#!/bin/sh\ntouch started\nexec sleep 600\n")
+	want(t, c.sh(`chmod +x limabean-gateway; cp "$(command -v limabean)" .; ./limabean run --offline -- echo ran &
+		until [ -e started ]; do sleep 0.01; done; kill $!; wait $!; echo $? $((SECONDS < 30))`), 0, "143 1\n")
+}
+
+func TestNohupHoldsWhileStarting(t *testing.T) {
+	want(t, asUser(t).sh(`trap '' HUP; limabean run --offline -- echo ran &
+		while kill -0 $! 2>/dev/null; do kill -HUP 0; sleep 0.005; done; wait $!`), 0, "ran\n")
+}
+
 func TestNohupHolds(t *testing.T) {
 	want(t, asUser(t).sh(`nohup limabean run --offline -- sh -c 'kill -HUP $$; echo alive'`), 0, "alive\n")
 }

@@ -31,6 +31,7 @@ func Text(m report.Message) string {
 		{doctorCodes, doctorText},
 		{networkCodes, networkText},
 		{rulesCodes, rulesText},
+		{runCodes, func(report.Message) string { return "" }},
 		{settingsCodes, settingsText},
 		{vmCodes, vmText},
 	} {

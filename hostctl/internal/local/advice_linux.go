@@ -9,12 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/hostctl"
-)
-
-const (
-	vmAdvice     = "or use a VM, which takes the same --allow flags: limabean up NAME --mount .:w --locked"
-	kernelAdvice = "the service needs nftables with NAT, and nfnetlink_log, in the kernel\n" + vmAdvice
+	"github.com/limabean/limabean/hostctl/internal/report"
 )
 
 // restrictions are the settings that keep user namespaces from ordinary users.
@@ -30,24 +25,24 @@ func explainRefusal(err error) error {
 	if !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EINVAL) {
 		return err
 	}
-	return &hostctl.Error{Err: err, Hint: namespaceAdvice(os.DirFS("/proc/sys")) + "\n" + vmAdvice}
+	return report.Fail(nil, namespaceAdvice(os.DirFS("/proc/sys")), "%w", err)
 }
 
-func namespaceAdvice(sysctls fs.FS) string {
+func namespaceAdvice(sysctls fs.FS) report.About {
 	for _, r := range restrictions {
 		value, _ := fs.ReadFile(sysctls, strings.ReplaceAll(r.name, ".", "/"))
 		if string(bytes.TrimSpace(value)) == r.closed {
-			return "this system restricts user namespaces; to allow them until it restarts: sudo sysctl " + r.name + "=" + r.open
+			return NamespacesRestricted.About(r.name + "=" + r.open)
 		}
 	}
-	return "run needs user namespaces, which containers and other sandboxes often withhold; run it outside"
+	return NamespacesWithheld.About("")
 }
 
 // explainTun adds what to do to a failure to open the tun device.
 func explainTun(err error) error {
-	hint := "load it with `sudo modprobe tun`, or give a container `--device " + tunDevice + "`"
+	advice := TunMissing
 	if errors.Is(err, fs.ErrPermission) {
-		hint = "most systems let every user open it: sudo chmod 666 " + tunDevice
+		advice = TunClosed
 	}
-	return &hostctl.Error{Err: err, Hint: hint + "\n" + vmAdvice}
+	return report.Fail(nil, advice.About(tunDevice), "%w", err)
 }

@@ -3,16 +3,15 @@ package local
 import (
 	"encoding/gob"
 	"errors"
-	"io"
 	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/report"
 )
 
-// A channel is one end of a socket between two of a run's processes. Values
+// A channel is one end of a socket between the caller and init. Values
 // travel as gob, which keeps arguments that aren't UTF-8 as they are.
 type channel struct {
 	*os.File
@@ -37,65 +36,78 @@ func channelOn(fd int) *channel {
 func (c *channel) send(v any) error    { return c.encoder.Encode(v) }
 func (c *channel) receive(v any) error { return c.decoder.Decode(v) }
 
-func (c *channel) sendFile(fd int) error {
-	return unix.Sendmsg(c.fd, []byte{0}, unix.UnixRights(fd), nil, 0)
+// sendFile sends a descriptor, and closes it here. The other end must read
+// nothing else from this channel, since gob reads ahead.
+func (c *channel) sendFile(f *os.File) error {
+	defer f.Close()
+	return unix.Sendmsg(c.fd, []byte{0}, unix.UnixRights(int(f.Fd())), nil, 0)
 }
 
-func (c *channel) receiveFile() (fd int, err error) {
+var errPeerGone = errors.New("the other end of the channel is closed")
+
+func (c *channel) receiveFile() (*os.File, error) {
 	control := make([]byte, unix.CmsgSpace(4))
-	_, n, _, _, err := unix.Recvmsg(c.fd, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
-	if err != nil {
-		return 0, err
+	n, controlLen, _, _, err := unix.Recvmsg(c.fd, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	if errors.Is(err, unix.ECONNRESET) || err == nil && n == 0 {
+		return nil, errPeerGone
 	}
-	messages, err := unix.ParseSocketControlMessage(control[:n])
+	if err != nil {
+		return nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlLen])
 	if err != nil || len(messages) == 0 {
-		return 0, io.ErrUnexpectedEOF
+		return nil, errors.New("no descriptor came from init")
 	}
 	fds, err := unix.ParseUnixRights(&messages[0])
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	return fds[0], nil
+	return os.NewFile(uintptr(fds[0]), "from init"), nil
 }
 
-// reports returns the two reports that a helper makes at most. Once it has
-// gone, a failure that says so takes the place of those it didn't make.
-func (c *channel) reports(role string) <-chan report {
-	reports := make(chan report, 2)
+// messages returns the two reports that init makes at most. Once it has gone,
+// a failure that says so takes the place of those it didn't make.
+func (c *channel) messages() <-chan message {
+	messages := make(chan message, 2)
 	go func() {
-		for range cap(reports) {
-			var r report
-			if c.receive(&r) != nil {
-				r.Failure = &failure{Text: "the run's " + role + " process ended unexpectedly"}
+		for range cap(messages) {
+			var m message
+			if c.receive(&m) != nil {
+				m.Failure = &failure{Text: "the run's init process ended unexpectedly"}
 			}
-			reports <- r
+			messages <- m
 		}
 	}()
-	return reports
+	return messages
 }
 
-// A report is a helper's message to the caller. An empty one means "ready".
-type report struct {
+// A message is init's report to the caller. Unless it has a failure, the first
+// means "ready" and the second has the command's status.
+type message struct {
 	Failure *failure
-	Status  syscall.WaitStatus // from init
-	Record  Record             // from the keeper
+	Status  syscall.WaitStatus
 }
 
 // A failure is an error on its way between processes.
 type failure struct {
-	Text, Hint string
-	Start      *StartError
+	Text   string
+	Advice report.About
+	Start  *StartError
 }
 
 func failureOf(err error) *failure {
-	f := &failure{Text: err.Error(), Hint: hostctl.Hint(err)}
+	f := &failure{Text: err.Error()}
+	f.Advice, _ = report.Advice(err).(report.About)
 	errors.As(err, &f.Start)
 	return f
 }
 
 func (f *failure) err() error {
-	if f.Start != nil {
+	switch {
+	case f == nil:
+		return nil
+	case f.Start != nil:
 		return f.Start
 	}
-	return &hostctl.Error{Err: errors.New(f.Text), Hint: f.Hint}
+	return report.Fail(nil, f.Advice, "%s", f.Text)
 }

@@ -6,65 +6,83 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"os/signal"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-type initOrders struct {
-	Command []string
-	Ignored []syscall.Signal
-}
-
-// becomeInit prepares the command's mounts, then executes this program again
-// with no capabilities. Only an exec takes them from all of its threads.
-func becomeInit(caller *channel) error {
-	if err := prepareView(); err != nil {
+// becomeInit prepares the namespaces, and sends the caller the service's folder
+// and the tap device over setup. It then executes this program again with no
+// capabilities, since only an exec takes them from all of its threads.
+func becomeInit(caller, setup *channel) error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return explainRefusal(fmt.Errorf("using the new namespaces: %w", err))
+	}
+	folder, err := newPrivateFolder()
+	if err != nil {
+		return explainRefusal(fmt.Errorf("making the service's folder: %w", err))
+	}
+	if err := setup.sendFile(folder); err != nil {
+		return err
+	}
+	tap, err := connect()
+	if err != nil {
+		return err
+	}
+	var v view
+	if err := errors.Join(setup.sendFile(tap), setup.receive(&v)); err != nil {
+		return err
+	}
+	if err := v.prepare(); err != nil {
 		return err
 	}
 	args, err := helperArgs(roleInit, caller)
 	if err != nil {
 		return err
 	}
-	return onOwnThread(func() error {
-		if err := keepOnly(); err != nil {
-			return err
-		}
-		return fmt.Errorf("starting init: %w", syscall.Exec(self, args, os.Environ()))
-	})
+	// These settings belong to a thread, and the exec keeps only this one.
+	runtime.LockOSThread()
+	if err := errors.Join(dropCapabilities(), unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)); err != nil {
+		return err
+	}
+	return fmt.Errorf("starting init: %w", syscall.Exec(self, args, os.Environ()))
 }
 
 // runCommand is init's process. The command isn't process 1 itself, which
-// would ignore every signal that it doesn't handle. What the command leaves
-// running is killed when init returns.
+// would ignore every signal that it doesn't handle.
 func runCommand(caller *channel) error {
 	// This keeps the command from tracing init, and from its channel.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
-	witnessed := make(chan os.Signal, 16)
-	signal.Notify(witnessed, relayed...)
-	var orders initOrders
-	if err := errors.Join(caller.send(report{}), caller.receive(&orders)); err != nil {
+	witnessed, _ := catchSignals()
+	var command []string
+	if err := errors.Join(caller.send(message{}), caller.receive(&command)); err != nil {
 		return err
 	}
-	for _, sig := range orders.Ignored {
-		signal.Ignore(sig)
-	}
-	pid, err := execute(orders.Command)
+	pid, err := execute(command)
 	if err != nil {
 		return err
 	}
 	go relay(caller, witnessed, pid)
+	status, err := reapUntil(pid)
+	if err != nil {
+		return fmt.Errorf("waiting for the command: %w", err)
+	}
+	// From process 1, this reaches what the command left running, and nothing outside.
+	_ = unix.Kill(-1, unix.SIGKILL)
+	_, _ = reapUntil(0)
+	awaitSent()
+	return caller.send(message{Status: status})
+}
+
+// reapUntil reaps children until pid is one of them. It fails when none is left.
+func reapUntil(pid int) (status syscall.WaitStatus, err error) {
 	for {
-		var status syscall.WaitStatus
 		reaped, err := syscall.Wait4(-1, &status, 0, nil)
-		if reaped == pid {
-			return caller.send(report{Status: status})
-		}
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return fmt.Errorf("waiting for the command: %w", err)
+		if reaped == pid || err != nil && !errors.Is(err, unix.EINTR) {
+			return status, err
 		}
 	}
 }

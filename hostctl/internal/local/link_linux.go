@@ -1,7 +1,6 @@
 package local
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -12,29 +11,30 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/hostctl/internal/local/uplink"
+	"github.com/limabean/limabean/learn/api"
 )
 
 const (
 	tunDevice = "/dev/net/tun"
 	linkName  = "eth0"
+	// sendLimit is how long init waits for what the command wrote just before it ended.
+	sendLimit = 2 * time.Second
 )
 
-// connect gives the network namespace its one way out, a tap device, and sends
-// the device's far end to the uplink.
-func connect(toUplink *channel) error {
+// connect gives the network namespace its one way out, a tap device, and
+// returns the device's far end.
+func connect() (*os.File, error) {
 	fd, err := unix.Open(tunDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return explainTun(fmt.Errorf("opening %s: %w", tunDevice, err))
+		return nil, explainTun(fmt.Errorf("opening %s: %w", tunDevice, err))
 	}
-	defer unix.Close(fd)
 	if err := makeTap(fd); err != nil {
-		return explainRefusal(fmt.Errorf("making a tap device: %w", err))
+		return nil, explainRefusal(fmt.Errorf("making a tap device: %w", err))
 	}
 	if err := configureLinks(); err != nil {
-		return fmt.Errorf("setting up the network: %w", err)
+		return nil, fmt.Errorf("setting up the network: %w", err)
 	}
-	return toUplink.sendFile(fd)
+	return os.NewFile(uintptr(fd), tunDevice), nil
 }
 
 func makeTap(fd int) error {
@@ -46,7 +46,7 @@ func makeTap(fd int) error {
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		return err
 	}
-	// It then goes with the namespace, and the uplink's exit doesn't wait for its removal.
+	// It then goes with the namespace, and the service's exit doesn't wait for its removal.
 	return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
 }
 
@@ -59,42 +59,37 @@ func configureLinks() error {
 	}
 	return errors.Join(
 		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}),
-		netlink.LinkSetMTU(tap, uplink.MTU),
-		netlink.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: uplink.Client.AsSlice(), Mask: net.CIDRMask(32, 32)}}),
+		netlink.LinkSetMTU(tap, api.TapMTU),
+		netlink.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: api.GuestAddr.AsSlice(), Mask: net.CIDRMask(32, 32)}}),
 		netlink.LinkSetUp(tap),
-		netlink.RouteAdd(&netlink.Route{LinkIndex: tap.Attrs().Index, Gw: uplink.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
+		netlink.RouteAdd(&netlink.Route{LinkIndex: tap.Attrs().Index, Gw: api.HostAddr.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
 	)
 }
 
-// awaitSent waits until the uplink has all that the ended command wrote to its
-// connections, or ctx ends. Outside a namespace, the kernel would go on sending it.
-func awaitSent(ctx context.Context) {
-	for wasQuiet := false; ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
-		table, _ := os.ReadFile("/proc/self/net/tcp") // without it there is nothing to wait on
-		sending, halfClosed := surveySockets(string(table))
-		// The name check may be between reading a half-closed connection and dialling for it.
-		if !sending && (!halfClosed || wasQuiet) {
+// awaitSent waits until the service has all that the ended command wrote to its
+// connections. Outside a namespace, the kernel would go on sending it.
+func awaitSent() {
+	for deadline := time.Now().Add(sendLimit); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		// Without the table there is nothing to wait on.
+		if table, _ := os.ReadFile("/proc/self/net/tcp"); !sending(string(table)) {
 			return
 		}
-		wasQuiet = !sending
 	}
 }
 
-// surveySockets reads /proc/net/tcp, whose fourth and fifth columns are a
-// socket's state and the lengths of its two queues.
-func surveySockets(table string) (sending, halfClosed bool) {
+// sending reports whether a closed socket has yet to have its data and its FIN
+// acknowledged. The fourth column of /proc/net/tcp is a socket's state.
+func sending(table string) bool {
 	for line := range strings.Lines(table) {
 		var skip string
-		var state, unsent, unread int
-		if _, err := fmt.Sscanf(line, "%s %s %s %x %x:%x", &skip, &skip, &skip, &state, &unsent, &unread); err != nil {
+		var state int
+		if _, err := fmt.Sscanf(line, "%s %s %s %x", &skip, &skip, &skip, &state); err != nil {
 			continue
 		}
 		switch state {
-		case unix.BPF_TCP_ESTABLISHED, unix.BPF_TCP_SYN_SENT, unix.BPF_TCP_SYN_RECV, unix.BPF_TCP_FIN_WAIT1, unix.BPF_TCP_LAST_ACK:
-			sending = true
-		case unix.BPF_TCP_CLOSE_WAIT:
-			sending, halfClosed = sending || unread > 0, true
+		case unix.BPF_TCP_FIN_WAIT1, unix.BPF_TCP_CLOSING, unix.BPF_TCP_LAST_ACK:
+			return true
 		}
 	}
-	return sending, halfClosed
+	return false
 }

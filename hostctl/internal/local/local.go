@@ -1,23 +1,23 @@
 // Package local runs one command under a policy with no VM, in Linux
-// namespaces. These are its processes; all but two are this program again:
+// namespaces. These are its processes:
 //
-//	caller            relays signals, and waits
-//	├─ uplink         the user-mode network stack, in the caller's namespaces
-//	└─ keeper         process 1 of new user, mount, PID and network namespaces
-//	   ├─ service     limabean-network serve, its folders in the keeper's /run
-//	   └─ init        process 1 of further mount and PID namespaces
-//	      └─ command
+//	caller         relays signals, and waits
+//	├─ service     limabean-gateway worker, in the caller's namespaces
+//	└─ init        this program again, as process 1 of new user, mount, PID and network namespaces
+//	   └─ command
+//
+// The command's only way out is a tap device, whose far end the service holds.
 //
 // The command and init stay in the caller's process group, so that the terminal
-// and job control treat them as one job. The rest have sessions of their own,
+// and job control treat them as one job. The service has a session of its own,
 // where nothing that the command sends to its group arrives. The kernel kills
-// the uplink and the keeper with the caller, and all the others with the keeper.
+// the service and init with the caller, and the command with init.
 package local
 
 import (
-	"net/netip"
 	"syscall"
 
+	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
@@ -27,17 +27,17 @@ type Config struct {
 	// Command is the program and its arguments. It gets this process's folder,
 	// environment and open files.
 	Command []string
-	// Policy is enforced as if it were locked.
-	Policy *policy.File
+	Policy  *policy.File
 }
 
 // Result is how a run went.
 type Result struct {
-	Status syscall.WaitStatus // the command's
+	// Policy is the one that was enforced. It is nil if a signal ended the run
+	// before the command began.
+	Policy *policy.File
+	// Status is the command's, or else that signal.
+	Status syscall.WaitStatus
 	Record
-	// Gateway is the address that stood for [policy.Host]. It is zero if a
-	// signal ended the run before the command began; Status has the signal.
-	Gateway netip.Addr
 }
 
 // Record is what the service saw.
@@ -53,3 +53,18 @@ type StartError struct {
 }
 
 func (e *StartError) Error() string { return e.Text }
+
+// Interrupt is the cause of a context that a signal has cancelled.
+type Interrupt struct{ Signal syscall.Signal }
+
+func (i Interrupt) Error() string { return i.Signal.String() }
+
+// The advice for a run that can't start.
+const (
+	LinuxOnly            report.Code = "linux-only"
+	NamespacesRestricted report.Code = "namespaces-restricted" // about the sysctl setting that allows them
+	NamespacesWithheld   report.Code = "namespaces-withheld"
+	TunMissing           report.Code = "tun-missing" // about the device
+	TunClosed            report.Code = "tun-closed"  // about the device
+	FolderHidden         report.Code = "folder-hidden"
+)

@@ -1,42 +1,58 @@
 package local
 
 import (
+	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"testing/fstest"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/policy"
 )
 
-func TestTightenLeavesTheCallersPolicyAlone(t *testing.T) {
-	f, err := policy.Parse([]byte("learn\nallow example.com\n"))
-	if err != nil {
-		t.Fatal(err)
+func TestOnlyItsNameOpensTheHost(t *testing.T) {
+	for text, want := range map[string]string{
+		"allow 192.168.5.2\n":                               "offline\n",
+		"learn\nallow 192.168.5.2:80\n":                     "learn\n",
+		"allow 192.168.5.0/30:80\n":                         "allow 192.168.5.0/31:80\nallow 192.168.5.3:80\n",
+		"deny 192.168.0.0/16\n":                             "deny 192.168.0.0/16\n",
+		"allow host.lima.internal:5432\nallow 10.0.0.0/8\n": "allow host.lima.internal:5432\nallow 10.0.0.0/8\n",
+	} {
+		f, err := policy.Parse([]byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if enforced, err := tighten(f); err != nil || string(enforced.Bytes()) != want {
+			t.Errorf("%q gave %q and error %v", text, enforced.Bytes(), err)
+		}
+		if string(f.Bytes()) != text {
+			t.Errorf("the caller's %q became %q", text, f.Bytes())
+		}
 	}
-	enforced, hostPorts, err := tighten(f)
-	if got := string(enforced.Bytes()); err != nil || !hostPorts.Empty() || got != "learn\nallow example.com\nlocked\ndeny host.lima.internal\n" {
-		t.Errorf("got ports %v, error %v and:\n%s", hostPorts, err, got)
-	}
-	if f.Locked() || len(f.Rules()) != 1 {
-		t.Errorf("the policy became:\n%s", f.Bytes())
+}
+
+func TestIncludedFiles(t *testing.T) {
+	const config = "# Include no\r\nInclude /a/*.conf b # c\r\nHost x\n\tinclude=\"~/with space\" '/d'\nIncludes e\n"
+	want := []string{"/a/*.conf", "/base/b", "/home/with space", "/d"}
+	if got := includes(config, "/base", "/home"); !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
 	}
 }
 
 func TestAdviceNamesTheSettingThatIsClosed(t *testing.T) {
-	for want, sysctls := range map[string]map[string]string{
-		"kernel.apparmor_restrict_unprivileged_userns=0": {"user/max_user_namespaces": "63000\n", "kernel/unprivileged_userns_clone": "1\n", "kernel/apparmor_restrict_unprivileged_userns": "1\n"},
-		"kernel.unprivileged_userns_clone=1":             {"kernel/unprivileged_userns_clone": "0\n"},
-		"containers":                                     {"kernel/apparmor_restrict_unprivileged_userns": "0\n"},
+	for want, sysctls := range map[report.About]map[string]string{
+		NamespacesRestricted.About("kernel.apparmor_restrict_unprivileged_userns=0"): {"user/max_user_namespaces": "63000\n", "kernel/unprivileged_userns_clone": "1\n", "kernel/apparmor_restrict_unprivileged_userns": "1\n"},
+		NamespacesRestricted.About("kernel.unprivileged_userns_clone=1"):             {"kernel/unprivileged_userns_clone": "0\n"},
+		NamespacesWithheld.About(""):                                                 {"kernel/apparmor_restrict_unprivileged_userns": "0\n"},
 	} {
 		files := fstest.MapFS{}
 		for name, value := range sysctls {
 			files[name] = &fstest.MapFile{Data: []byte(value)}
 		}
-		if got := namespaceAdvice(files); !strings.Contains(got, want) {
-			t.Errorf("want %q in %q", want, got)
+		if got := namespaceAdvice(files); got != want {
+			t.Errorf("want %v, got %v", want, got)
 		}
 	}
 }
@@ -49,34 +65,28 @@ func TestLocalHosts(t *testing.T) {
 	}
 }
 
-func TestSurveySockets(t *testing.T) {
+func TestSending(t *testing.T) {
 	const heading = "  sl  local_address rem_address   st tx_queue rx_queue\n"
-	for row, want := range map[string][2]bool{
-		"0A 00000000:00000000": {false, false}, // listening
-		"05 00000000:00000000": {false, false}, // closed here, and acknowledged
-		"02 00000001:00000000": {true, false},
-		"04 00100000:00000000": {true, false},
-		"08 00000000:00000000": {false, true},
-		"08 00000000:00000010": {true, true},
+	for row, want := range map[string]bool{
+		"05 00000000:00000000": false, // closed here, and acknowledged
+		"06 00000000:00000000": false, // closed at both ends
+		"04 00100000:00000000": true,
+		"09 00100000:00000000": true,
+		"0B 00100000:00000000": true,
 	} {
-		sending, halfClosed := surveySockets(heading + "   0: 0200007F:0036 0F05A8C0:9C40 " + row + " 00:00000000\n")
-		if [2]bool{sending, halfClosed} != want {
-			t.Errorf("%s: sending %v, half-closed %v", row, sending, halfClosed)
+		if got := sending(heading + "   0: 0F05A8C0:9C40 0A6433C6:0050 " + row + " 00:00000000\n"); got != want {
+			t.Errorf("%s: got %v", row, got)
 		}
 	}
 }
 
 func TestHelperRefusesToWorkOutsideARun(t *testing.T) {
-	keeper := []string{helperFlag, roleKeeper}
-	for range 3 {
-		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
-		unix.Close(pair[1]) // so that a keeper would stop at its first read
-		keeper = append(keeper, strconv.Itoa(pair[0]))
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, args := range [][]string{keeper, {helperFlag, roleUplink, "x", "-1"}, {"run", "--", "true"}, nil} {
+	unix.Close(pair[1]) // so that an init would stop at its first read
+	for _, args := range [][]string{{helperFlag, roleInit, strconv.Itoa(pair[0])}, {helperFlag, roleSetup, "x", "-1"}, {"run", "--", "true"}, nil} {
 		if _, isHelper := Helper(args); isHelper {
 			t.Errorf("%q was taken for a helper's arguments", args)
 		}

@@ -1,42 +1,35 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/hostctl"
-	"github.com/limabean/limabean/hostctl/internal/local/uplink"
-	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/hostctl/internal/programs"
 )
 
-// A run is the caller's side of the helpers.
+// A run is the caller's side of init and the service.
 type run struct {
-	keeper, init, uplink *channel
-	processes            []*os.Process
-	signals              <-chan os.Signal
+	init    *channel
+	process *os.Process // init's
+	reports <-chan message
+	service *service
+	signals <-chan os.Signal
 }
 
 // Run runs the command, and returns once it and all that it started have ended.
 // The command starts only when the policy is in force, and is killed if the
-// service or the uplink fails. ctx counts only until it starts; from then on it
-// gets this process's signals. The program's main must call [Helper].
+// service fails. ctx counts only until it starts; from then on it gets this
+// process's signals. The program's main must call [Helper].
 func Run(ctx context.Context, cfg Config) (Result, error) {
-	guest, err := hostctl.GuestBinary()
-	if err != nil {
-		return Result{}, err
-	}
-	enforced, hostPorts, err := tighten(cfg.Policy)
-	if err != nil {
-		return Result{}, err
-	}
-	// The helpers are killed when the thread that started them ends.
+	// Init and the service are killed when the thread that started them ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	signals, stop := catchSignals()
@@ -45,146 +38,158 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 
 	r := &run{signals: signals}
 	defer r.end()
-	if err := r.start(); err != nil {
+	err := r.start(ctx, cfg)
+	if sig := r.interruption(ctx, err != nil); sig != 0 {
+		return Result{Status: syscall.WaitStatus(sig)}, nil
+	}
+	if err := cmp.Or(cancellation(ctx), err); err != nil {
 		return Result{}, err
 	}
-	return r.supervise(ctx, cfg.Command, keeperOrders{guest, enforced.Bytes(), enforced.Digest()}, hostPorts)
+	_ = r.init.send(cfg.Command) // If init has gone, its next report says so.
+	return r.await()
 }
 
-// tighten returns the policy to enforce for f, and the ports of the computer's
-// loopback that f allows by name. Learning or open, the others stay closed.
-func tighten(f *policy.File) (*policy.File, policy.Ports, error) {
-	enforced := *f
-	enforced.SetLocked(true)
-	hostPorts := f.At(time.Now()).AsAllowlist().Ports(policy.Host)
-	if f.Mode() != policy.Allowlist && hostPorts.Empty() {
-		// The uplink would refuse anyway, but this way the attempts are recorded.
-		return &enforced, hostPorts, enforced.Add(policy.Rule{Deny: true, Target: policy.Target{Name: policy.Host}})
+// start returns once the policy is in force and init waits for the command.
+func (r *run) start(ctx context.Context, cfg Config) error {
+	binary, err := programs.Gateway()
+	if err != nil {
+		return err
 	}
-	return &enforced, hostPorts, nil
-}
-
-// start starts the keeper and the uplink, with a channel to each, one to init,
-// and one between them for the tap device.
-func (r *run) start() error {
-	var pairs [4][2]*channel
-	for i := range pairs {
-		near, far, err := newChannel()
-		if err != nil {
-			return err
+	enforced, err := tighten(cfg.Policy)
+	if err != nil {
+		return err
+	}
+	setup, err := r.startInit()
+	if err != nil {
+		return err
+	}
+	defer setup.Close()
+	folder, err := setup.receiveFile()
+	if err != nil {
+		return r.initFailure(err)
+	}
+	if r.service, err = startService(binary, folder, enforced); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() {
+		if cancellation(ctx) != nil {
+			r.service.kill()
 		}
-		defer far.Close()
-		pairs[i] = [2]*channel{near, far}
-	}
-	keeper, init, link, tap := pairs[0], pairs[1], pairs[2], pairs[3]
-	defer tap[0].Close()
-	r.keeper, r.init, r.uplink = keeper[0], init[0], link[0]
-
-	p, err := startHelper(roleKeeper, standardFiles(), newNamespaces(), keeper[1], init[1], tap[1])
+	})()
+	_ = setup.send(view{Program: cfg.Command[0], SSHConfigs: sshConfigs()}) // If init has gone, so has the tap.
+	tap, err := setup.receiveFile()
 	if err != nil {
-		return explainRefusal(fmt.Errorf("making namespaces: %w", err))
+		return r.initFailure(err)
 	}
-	r.processes = append(r.processes, p)
-	// The library's log lines would land in the command's output.
-	p, err = startHelper(roleUplink, make([]*os.File, 3), &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}, link[1], tap[0])
-	if err != nil {
-		return fmt.Errorf("starting the uplink: %w", err)
+	defer tap.Close()
+	if err := r.service.attach(tap); err != nil {
+		return err
 	}
-	r.processes = append(r.processes, p)
-	return nil
+	return r.initFailure(nil)
 }
 
-// newNamespaces leaves the user and group IDs as they are. Ambient capabilities
-// are the ones that outlast an exec by a user other than root.
-func newNamespaces() *syscall.SysProcAttr {
+// startInit returns the channel that init uses until it drops its capabilities.
+func (r *run) startInit() (setup *channel, err error) {
+	var theirs [2]*channel
+	for i, ours := range []**channel{&r.init, &setup} {
+		if *ours, theirs[i], err = newChannel(); err != nil {
+			return nil, err
+		}
+		defer theirs[i].Close()
+	}
+	args, err := helperArgs(roleSetup, theirs[:]...)
+	if err != nil {
+		return nil, err
+	}
 	uid, gid := os.Geteuid(), os.Getegid()
-	return &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-		AmbientCaps: slices.Concat(serviceCapabilities, []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SETPCAP}),
-		Pdeathsig:   unix.SIGKILL,
+	r.process, err = os.StartProcess(self, args, &os.ProcAttr{
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Sys: &syscall.SysProcAttr{
+			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
+			// Only ambient capabilities outlast an exec by a user other than root.
+			AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN, unix.CAP_SETPCAP},
+			Pdeathsig:   unix.SIGKILL,
+		},
+	})
+	if path := new(os.PathError); errors.As(err, &path) {
+		setup.Close()
+		return nil, explainRefusal(fmt.Errorf("making namespaces: %w", path.Err))
 	}
+	r.reports = r.init.messages()
+	return setup, err
 }
 
-// supervise gives the helpers their orders, and acts on what they report.
-func (r *run) supervise(ctx context.Context, command []string, orders keeperOrders, hostPorts policy.Ports) (Result, error) {
-	// A helper that has gone says why in its report, so failed sends are left to that.
-	_ = r.keeper.send(orders)
-	_ = r.uplink.send(hostPorts)
-	keeper, link := r.keeper.reports(roleKeeper), r.uplink.reports(roleUplink)
-	init := r.init.reports(roleInit)
-	// The keeper is first, since the others' failures may only follow from its own.
-	for _, helper := range []<-chan report{keeper, link, init} {
-		if sig, err := r.ready(ctx, helper); sig != 0 || err != nil {
-			return Result{Status: syscall.WaitStatus(sig)}, err
+// initFailure waits for init's first report, and returns the failure in it.
+// cause is the caller's own error, which most often just follows from that.
+func (r *run) initFailure(cause error) error {
+	if cause != nil && !errors.Is(cause, errPeerGone) {
+		return cause
+	}
+	return (<-r.reports).Failure.err()
+}
+
+// interruption returns the signal that has come while the run was starting, or 0.
+// A failure may be the effect of a signal to the process group, so after one it
+// waits a moment for the caller's copy.
+func (r *run) interruption(ctx context.Context, failed bool) syscall.Signal {
+	if failed {
+		time.Sleep(witnessLate)
+	}
+	// This one may have come before Run was called.
+	if early := new(Interrupt); errors.As(cancellation(ctx), early) {
+		return early.Signal
+	}
+	for len(r.signals) > 0 {
+		if sig := <-r.signals; sig != unix.SIGWINCH {
+			return sig.(syscall.Signal)
 		}
 	}
-	_ = r.init.send(initOrders{command, ignoredAtStart})
-	return r.await(keeper, link, init)
+	return 0
 }
 
-// ready waits for a helper's first report, or for a signal that ends the run.
-func (r *run) ready(ctx context.Context, helper <-chan report) (syscall.Signal, error) {
-	var failed error
-	var giveUp <-chan time.Time
-	for cancelled := ctx.Done(); ; {
-		select {
-		case first := <-helper:
-			if first.Failure == nil {
-				return 0, nil
-			}
-			failed = first.Failure.err()
-		case <-cancelled:
-			failed = ctx.Err()
-		case <-giveUp:
-			return 0, failed
-		case sig := <-r.signals:
-			if sig != unix.SIGWINCH {
-				return sig.(syscall.Signal), nil
-			}
-			continue
-		}
-		// The cause may be a signal, which is then on its way here.
-		helper, cancelled, giveUp = nil, nil, time.After(witnessLate)
+// cancellation returns the cause of ctx's end, unless that is a signal that the run ignores.
+func cancellation(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if i := new(Interrupt); errors.As(cause, i) && ignoredAtStart[i.Signal] {
+		return nil
 	}
+	return cause
 }
 
-// await relays signals until the keeper's last report, which follows init's end.
-func (r *run) await(keeper, link, init <-chan report) (Result, error) {
+// await relays signals until init reports the command's end.
+func (r *run) await() (Result, error) {
 	for {
 		select {
 		case sig := <-r.signals:
 			_ = r.init.send(sig.(syscall.Signal))
-		case stopped := <-link:
-			return Result{}, fmt.Errorf("the command was killed, because %w", stopped.Failure.err())
-		case last := <-keeper:
-			if last.Failure != nil {
-				return Result{}, last.Failure.err()
-			}
-			end := <-init
+		case <-r.service.ended:
+			return Result{}, fmt.Errorf("the command was killed, because %w", r.service.failure())
+		case end := <-r.reports:
 			if end.Failure != nil {
 				return Result{}, end.Failure.err()
 			}
-			_ = r.uplink.send(true)
-			<-link // it ends once it has flushed
-			return Result{Status: end.Status, Record: last.Record, Gateway: uplink.Gateway}, nil
+			record, err := r.service.finish()
+			if err != nil {
+				return Result{}, fmt.Errorf("reading what the command looked up: %w", err)
+			}
+			return Result{Policy: r.service.policy, Status: end.Status, Record: record}, nil
 		}
 	}
 }
 
-// end kills the helpers and waits for them. The keeper is the last of its
+// end kills init and the service, and waits for them. Init is the last of its
 // namespace to go.
 func (r *run) end() {
-	for _, p := range r.processes {
-		_ = p.Kill()
+	if r.process != nil {
+		_ = r.process.Kill()
+		defer func() { _, _ = r.process.Wait() }()
 	}
-	for _, p := range r.processes {
-		_, _ = p.Wait()
+	if r.service != nil {
+		r.service.stop()
 	}
-	for _, c := range []*channel{r.keeper, r.init, r.uplink} {
-		if c != nil {
-			c.Close()
-		}
+	if r.init != nil {
+		r.init.Close()
 	}
 }

@@ -4,19 +4,13 @@ package local
 
 import (
 	"context"
-	"errors"
 
-	"github.com/limabean/limabean/hostctl"
+	"github.com/limabean/limabean/hostctl/internal/report"
 )
 
 // Run fails: only Linux has the namespaces.
 func Run(context.Context, Config) (Result, error) {
-	return Result{}, &hostctl.Error{
-		Err: errors.New("run works only on Linux, whose namespaces it uses"),
-		Hint: "a VM takes the same --allow flags:\n" +
-			"limabean up work --mount .:w --allow DOMAIN --locked\n" +
-			"limabean ssh work COMMAND",
-	}
+	return Result{}, report.Fail(nil, LinuxOnly, "run works only on Linux, whose namespaces it uses")
 }
 
 // Helper reports that this process is none of Run's helpers, which exist only on Linux.

@@ -5,100 +5,126 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/hostctl"
-	"github.com/limabean/limabean/hostctl/internal/local/uplink"
+	"github.com/limabean/limabean/hostctl/internal/programs"
+	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
 )
 
-// The service's files, in the keeper's /run. They are named relative to it, so
-// that nothing done to the computer's folders can put others in their place.
 const (
-	policyFile   = "network.conf"
-	outputFile   = "output"
-	notifySocket = "notify"
+	// folderFD is the service's descriptor for its folder.
+	folderFD = api.ControlFD + 1
+	// outputName is the file in that folder that takes the service's standard error.
+	outputName = "output"
+	// serviceLimit is how long the service may take to start or to answer.
+	serviceLimit = time.Minute
 )
 
-// serviceLimit is how long the service may take to start or to answer.
-const serviceLimit = time.Minute
-
-var serviceCapabilities = []uintptr{unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE}
-
-// A service is a running `limabean-network serve`. It dies with the keeper.
+// A service is a running `limabean-gateway worker`.
 type service struct {
-	cmd    *exec.Cmd
-	ended  chan struct{}
-	client *api.Client
+	cmd     *exec.Cmd
+	ended   chan struct{}
+	folder  *os.File
+	policy  *policy.File
+	control *api.Control
+	client  *api.Client
 }
 
-// startService returns once the policy is in force. It changes the keeper's folder.
-func startService(orders keeperOrders) (*service, error) {
-	if err := replaceRun(); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(os.Chdir(runDir), os.WriteFile(policyFile, orders.Policy, 0o600)); err != nil {
-		return nil, err
-	}
-	notices, err := net.ListenPacket("unixgram", notifySocket)
+// newPrivateFolder returns a tmpfs that is mounted nowhere, for the service's
+// files. The command has the user's rights over every folder that has a path,
+// and could otherwise rewrite its own policy. It needs CAP_SYS_ADMIN.
+func newPrivateFolder() (*os.File, error) {
+	config, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
-	defer notices.Close()
-	s, err := launchService(orders.GuestBinary)
+	defer unix.Close(config)
+	if err := errors.Join(unix.FsconfigSetString(config, "mode", "0700"), unix.FsconfigCreate(config)); err != nil {
+		return nil, err
+	}
+	fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOEXEC)
 	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "folder"), nil
+}
+
+// through returns the path of name in the folder that is open as fd.
+func through(fd uintptr, name string) string { return fmt.Sprintf("/proc/self/fd/%d/%s", fd, name) }
+
+// startService starts the service on a folder from [newPrivateFolder], which it takes over.
+func startService(binary string, folder *os.File, f *policy.File) (*service, error) {
+	dir := through(folderFD, "")
+	s := &service{
+		cmd:    exec.Command(binary, "worker", "--no-vm", "--policy", dir+api.PolicyName, "--run-dir", dir, "--state-dir", dir),
+		ended:  make(chan struct{}),
+		folder: folder,
+		policy: f,
+		client: api.NewClient(through(folder.Fd(), api.SocketName)),
+	}
+	err := os.WriteFile(s.path(api.PolicyName), f.Bytes(), 0o600)
+	if err == nil {
+		err = s.launch()
+	}
+	if err != nil {
+		s.stop()
 		return nil, fmt.Errorf("starting the service: %w", err)
 	}
-	ready := make(chan error, 1)
-	go func() {
-		_ = notices.SetReadDeadline(time.Now().Add(serviceLimit))
-		_, _, err := notices.ReadFrom(make([]byte, 64))
-		ready <- err
-	}()
-	select {
-	case <-s.ended:
-		return nil, &hostctl.Error{Err: s.failure(), Hint: kernelAdvice}
-	case err := <-ready:
-		if err != nil {
-			return nil, fmt.Errorf("waiting for the service: %w", err)
-		}
-	}
-	return s, s.confirm(orders.Digest)
-}
-
-func launchService(binary string) (*service, error) {
-	output, err := os.Create(outputFile)
-	if err != nil {
-		return nil, err
-	}
-	defer output.Close()
-	cmd := exec.Command(binary, "serve", "--no-vm",
-		"--policy", policyFile, "--run-dir", ".", "--state-dir", ".", "--upstream", uplink.Gateway.String())
-	cmd.Env, cmd.Stderr = []string{"NOTIFY_SOCKET=" + notifySocket}, output
-	err = onOwnThread(func() error {
-		if err := keepOnly(serviceCapabilities...); err != nil {
-			return err
-		}
-		return cmd.Start()
-	})
-	if err != nil {
-		return nil, err
-	}
-	s := &service{cmd: cmd, ended: make(chan struct{}), client: api.NewClient(api.SocketName)}
-	go func() {
-		_ = cmd.Wait() // failure has the state
-		close(s.ended)
-	}()
 	return s, nil
 }
 
-// confirm fails unless every part of the service enforces the policy with that digest.
-func (s *service) confirm(digest string) error {
+func (s *service) path(name string) string { return through(s.folder.Fd(), name) }
+
+func (s *service) launch() error {
+	output, err := os.Create(s.path(outputName))
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	var theirs *os.File
+	if s.control, theirs, err = api.NewControl(); err != nil {
+		return err
+	}
+	defer theirs.Close()
+	s.cmd.Stderr, s.cmd.ExtraFiles = output, []*os.File{theirs, s.folder}
+	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}
+	if err := s.cmd.Start(); err != nil {
+		return err
+	}
+	go func() {
+		_ = s.cmd.Wait() // failure has the state.
+		close(s.ended)
+	}()
+	return nil
+}
+
+// exchange sends a message and waits for the reply.
+func (s *service) exchange(m api.Message, link syscall.Conn, reply api.Message) error {
+	timeout := time.AfterFunc(serviceLimit, s.kill)
+	err := errors.Join(s.control.Send(m, link), s.control.Await(reply))
+	if err != nil {
+		s.control.Close() // This ends a service that is still there.
+		<-s.ended
+		err = s.failure()
+	}
+	if !timeout.Stop() {
+		return fmt.Errorf("the service gave no answer in %v", serviceLimit)
+	}
+	return err
+}
+
+// attach gives the service the tap device, and returns once the policy is in force.
+func (s *service) attach(tap *os.File) error {
+	if err := s.exchange(api.AttachTap, tap, api.Ready); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), serviceLimit)
 	defer cancel()
 	status, err := s.client.Status(ctx)
@@ -106,23 +132,27 @@ func (s *service) confirm(digest string) error {
 	case err != nil:
 		return fmt.Errorf("asking the service: %w", err)
 	case status.Error != "":
-		return &hostctl.Error{Err: fmt.Errorf("the service can't enforce the policy: %s", status.Error), Hint: kernelAdvice}
-	case status.Digest != digest:
-		return fmt.Errorf("%s reads the policy differently; it must be of the same release as limabean", s.cmd.Path)
+		return fmt.Errorf("the service can't enforce the policy: %s", status.Error)
+	case status.Digest != s.policy.Digest():
+		return report.Fail(nil, programs.Reinstall, "%s reads the policy differently; it must be of the same release as limabean", s.cmd.Path)
 	}
 	return nil
 }
 
 // failure describes the end of a service that has ended, with its last words.
 func (s *service) failure() error {
-	output, _ := os.ReadFile(outputFile)
-	if _, cause, ok := bytes.Cut(output, []byte("limabean-network: ")); ok {
+	output, _ := os.ReadFile(s.path(outputName))
+	if _, cause, ok := bytes.Cut(output, []byte("limabean-gateway: ")); ok {
 		return fmt.Errorf("the service failed: %s", bytes.TrimSpace(cause))
 	}
 	return fmt.Errorf("the service ended (%v)", s.cmd.ProcessState)
 }
 
-func (s *service) record() (Record, error) {
+// finish lets the service pass on what the command has sent, and returns what it saw.
+func (s *service) finish() (Record, error) {
+	if err := s.exchange(api.Drain, nil, api.Drained); err != nil {
+		return Record{}, err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), serviceLimit)
 	defer cancel()
 	lookups, err := s.client.Lookups(ctx)
@@ -131,4 +161,18 @@ func (s *service) record() (Record, error) {
 	}
 	learned, err := s.client.Learned(ctx)
 	return Record{lookups, learned}, err
+}
+
+func (s *service) kill() { _ = s.cmd.Process.Kill() }
+
+// stop kills the service, which has nothing to save.
+func (s *service) stop() {
+	if s.cmd.Process != nil {
+		s.kill()
+		<-s.ended
+	}
+	if s.control != nil {
+		s.control.Close()
+	}
+	s.folder.Close()
 }

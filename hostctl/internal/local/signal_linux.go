@@ -16,13 +16,16 @@ var relayed = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, 
 
 // ignoredAtStart are the signals that the command is to ignore too, as under
 // nohup. They can only be seen before main installs any handler.
-var ignoredAtStart = slices.DeleteFunc([]syscall.Signal{unix.SIGHUP, unix.SIGINT}, func(s syscall.Signal) bool { return !signal.Ignored(s) })
+var ignoredAtStart = map[os.Signal]bool{unix.SIGHUP: signal.Ignored(unix.SIGHUP), unix.SIGINT: signal.Ignored(unix.SIGINT)}
 
-// catchSignals returns the caller's signals, until stop is called.
+// catchSignals returns this process's signals, until stop is called. Those that
+// were ignored at the start are ignored again, so that children inherit that.
 func catchSignals() (signals <-chan os.Signal, stop func()) {
 	caught := make(chan os.Signal, 16)
 	for _, sig := range relayed {
-		if !slices.Contains(ignoredAtStart, sig.(syscall.Signal)) {
+		if ignoredAtStart[sig] {
+			signal.Ignore(sig)
+		} else {
 			signal.Notify(caught, sig)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/hostctl"
-	"github.com/limabean/limabean/hostctl/internal/local/uplink"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -21,20 +21,24 @@ const (
 	runDir     = "/run"
 	resolvConf = "/etc/resolv.conf"
 	hostsFile  = "/etc/hosts"
-	// nameserver is where the service answers.
-	nameserver = "127.0.0.2"
 )
 
-// keptInRun are the folders of /run that hold people's files, not daemons' sockets.
-var keptInRun = []string{"media", "secrets"}
+// A view is what init needs to know to make the mounts that the command sees.
+type view struct {
+	Program    string
+	SSHConfigs []string // from [sshConfigs]
+}
 
-// prepareView makes the mounts that the command sees.
-func prepareView() error {
+func (v view) prepare() error {
 	folder, _ := unix.Getwd() // a deleted one has no path, and needs none
 	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
 		return explainRefusal(fmt.Errorf("mounting /proc: %w", err))
 	}
-	if err := replaceRun(); err != nil {
+	conf, _ := os.ReadFile(resolvConf) // It often lives in /run. replaceFile reports a missing one.
+	if err := replaceRun(v.Program); err != nil {
+		return err
+	}
+	if err := replaceFile(resolvConf, serviceResolvConf(string(conf))); err != nil {
 		return err
 	}
 	hostname, _ := os.Hostname()
@@ -43,9 +47,10 @@ func prepareView() error {
 	if err := replaceFile(hostsFile, localHosts(string(hosts), hostname)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if dir := os.Getenv("XDG_RUNTIME_DIR"); within(dir, runDir) {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
+	for _, path := range v.SSHConfigs {
+		// ssh will name a file that it can't use, and other commands don't need it.
+		if content, err := os.ReadFile(path); err == nil {
+			_ = replaceFile(path, string(content))
 		}
 	}
 	if os.Geteuid() == 0 {
@@ -64,7 +69,7 @@ func reenter(folder string) error {
 	}
 	before, _ := os.Stat(".")
 	if after, err := os.Stat(folder); err != nil || !os.SameFile(before, after) {
-		return &hostctl.Error{Err: fmt.Errorf("the command can't work in %s, which is hidden from it", folder), Hint: "change to another folder"}
+		return report.Fail(nil, FolderHidden.About(folder), "the command can't work in %s, which is hidden from it", folder)
 	}
 	return os.Chdir(folder)
 }
@@ -73,58 +78,11 @@ func within(path string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(f string) bool { return strings.HasPrefix(filepath.Clean(path)+"/", f+"/") })
 }
 
-// replaceRun hides the sockets of the computer's daemons under a new /run, and
-// points resolv.conf, which often lives there, at the service.
-func replaceRun() error {
-	conf, _ := os.ReadFile(resolvConf) // replaceFile reports a missing one
-	old, err := os.Open(runDir)
-	if err != nil {
-		return err
-	}
-	defer old.Close()
-	if err := mountEmpty(runDir); err != nil {
-		return err
-	}
-	if info, err := os.Lstat("/var/run"); err == nil && info.IsDir() {
-		if err := mountEmpty("/var/run"); err != nil {
-			return err
-		}
-	}
-	if err := replaceFile(resolvConf, serviceResolvConf(string(conf))); err != nil {
-		return err
-	}
-	return carryOver(old)
-}
-
-func mountEmpty(dir string) error {
-	if err := unix.Mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755"); err != nil {
-		return explainRefusal(fmt.Errorf("mounting %s: %w", dir, err))
-	}
-	return nil
-}
-
-// carryOver gives the new /run the old one's kept folders and its symbolic
-// links, through which some systems reach their programs.
-func carryOver(old *os.File) error {
-	entries, err := old.ReadDir(0)
-	for _, e := range entries {
-		from, to := fmt.Sprintf("/proc/self/fd/%d/%s", old.Fd(), e.Name()), filepath.Join(runDir, e.Name())
-		if target, linkErr := os.Readlink(from); linkErr == nil {
-			err = errors.Join(err, os.Symlink(target, to))
-		} else if e.IsDir() && slices.Contains(keptInRun, e.Name()) {
-			err = errors.Join(err, os.Mkdir(to, 0o755), unix.Mount(from, to, "", unix.MS_BIND|unix.MS_REC, ""))
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("filling %s: %w", runDir, err)
-	}
-	return nil
-}
-
 // replaceFile mounts content over path itself, even if that is a symbolic link.
+// The new file belongs to the user.
 func replaceFile(path, content string) error {
-	source := filepath.Join(runDir, ".limabean-"+filepath.Base(path))
-	if err := os.WriteFile(source, []byte(content), 0o644); err != nil {
+	source := filepath.Join(runDir, ".limabean", path)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755), os.WriteFile(source, []byte(content), 0o644)); err != nil {
 		return err
 	}
 	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
@@ -140,7 +98,7 @@ func replaceFile(path, content string) error {
 
 // serviceResolvConf keeps the computer's search domains and options.
 func serviceResolvConf(conf string) string {
-	kept := "nameserver " + nameserver + "\n"
+	kept := "nameserver " + api.HostAddr.String() + "\n"
 	for line := range strings.Lines(conf) {
 		if words := strings.Fields(line); len(words) > 0 && slices.Contains([]string{"search", "domain", "options"}, words[0]) {
 			kept += strings.Join(words, " ") + "\n"
@@ -151,10 +109,10 @@ func serviceResolvConf(conf string) string {
 
 // localHosts keeps only the lines of a hosts file that lead nowhere outside.
 // Other names must be looked up for their addresses to be admitted, and the
-// uplink answers from the real file.
+// service answers from the real file.
 func localHosts(hosts, hostname string) string {
 	var kept strings.Builder
-	fmt.Fprintln(&kept, uplink.Gateway, policy.Host)
+	fmt.Fprintln(&kept, api.HostAddr, policy.Host)
 	for line := range strings.Lines(hosts) {
 		if words := strings.Fields(line); len(words) > 1 {
 			if a, err := netip.ParseAddr(words[0]); err == nil && (a.IsLoopback() || a.IsUnspecified()) {
