@@ -89,7 +89,7 @@ func New(cfg Config) (*Gateway, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.queries = newQueryConn(g)
 	g.ledger = ledger.Open(ledger.Config{Path: filepath.Join(cfg.StateDir, "addresses"), Boot: cfg.Boot, Uptime: cfg.Uptime, InUse: g.inUse})
-	g.outbound = relay.New(relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, MaxConns: maxStreams})
+	g.outbound = relay.New(relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, MaxConns: maxStreams, Ledger: g.ledger})
 	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) policy.Flow { return policy.Flow{} }})
 	return g, nil
 }

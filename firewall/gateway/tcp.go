@@ -45,7 +45,7 @@ func (g *Gateway) connect(r *netstack.Request) {
 	local := g.listenerFor(s.dest)
 	own := local == nil && g.isOwn(s.dest.Addr())
 	if !g.addStream(s, own) {
-		g.refuse(s.dest, policy.Verdict{Reason: reasonBusy})
+		g.refuse(s.dest, "", policy.Verdict{Reason: reasonBusy})
 		r.Refuse()
 		return
 	}

@@ -41,20 +41,20 @@ func (g *Gateway) permit(protocol policy.Protocol, dest netip.AddrPort, own bool
 	d := g.decide(protocol, dest, own)
 	switch {
 	case !d.Allowed:
-		g.refuse(dest, d.Verdict)
+		g.refuse(dest, g.ledger.NameFor(dest.Addr(), d.Verdict), d.Verdict)
 	case d.Reason == policy.WhileLearning && g.ledger.Admission(dest) == policy.NotAdmitted:
 		g.cfg.Direct(dest)
 	}
 	return d.Allowed
 }
 
-func (g *Gateway) refuse(dest netip.AddrPort, v policy.Verdict) {
-	g.cfg.Refused(Refusal{Dest: dest, Port: dest.Port(), Client: g.cfg.Guest.Addr(), Reason: v.Reason, Rule: v.Rule})
+func (g *Gateway) refuse(dest netip.AddrPort, name policy.Name, v policy.Verdict) {
+	g.cfg.Refused(Refusal{Name: name, Dest: dest, Port: dest.Port(), Client: g.cfg.Guest.Addr(), Reason: v.Reason, Rule: v.Rule})
 }
 
 // unsupported records a packet of another protocol, which no rule lets through.
 func (g *Gateway) unsupported(dest netip.Addr) {
-	g.refuse(netip.AddrPortFrom(dest, 0), policy.Verdict{Reason: reasonUnsupported})
+	g.refuse(netip.AddrPortFrom(dest, 0), "", policy.Verdict{Reason: reasonUnsupported})
 }
 
 // addPeer counts a flow to addr. The caller holds g.mu.

@@ -97,6 +97,8 @@ func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()
 	g.Go(func() error { return dns.ServePacket(ctx, datagrams) })
 	g.Go(func() error { return dns.ServeTCP(ctx, streams) })
 	if e.endpoint != nil {
+		guestAPI := e.gateway.Listen(api.GuestAPI)
+		g.Go(func() error { return e.service.ServeGuest(ctx, guestAPI) })
 		g.Go(func() error { return lima.ServeEndpoint(ctx, e.endpoint, e.gateway, e.runDir, e.log) })
 	}
 	for l, port := range e.ports {

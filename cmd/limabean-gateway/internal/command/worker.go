@@ -54,7 +54,7 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 
 		cfg := service.Config{
 			Version: version, PolicyFile: opts.policy, RunDir: opts.runDir, StateDir: opts.stateDir,
-			SocketMode: 0o600, Clock: clock, Log: e.log,
+			Gateway: true, SocketMode: 0o600, Clock: clock, Log: e.log,
 			DNS:   resolver.Config{IPv4Only: true, Hosts: map[policy.Name]netip.Addr{policy.Host: api.HostAddr}},
 			Ready: func() { _ = e.control.Send(api.Ready, nil) }, // Run notices if the parent has gone.
 		}
