@@ -13,7 +13,7 @@ import (
 
 // namelessReasons are the name check's refusals of a client that gives no name
 // that it can read. Only an address rule lets such a client through.
-var namelessReasons = []policy.Reason{"no server name", "malformed TLS", "malformed HTTP", "upgrade that hides names", "opening too large"}
+var namelessReasons = []policy.Reason{"no server name", "malformed TLS", "malformed HTTP", "upgrade that hides names", "opening too large", policy.NotWeb}
 
 // An Advisor says which recorded blocks still hold under one policy, and which
 // rule would lift each. All advice comes from here: the log's, the 403 page's,

@@ -27,6 +27,7 @@ type line struct {
 	row      *row // a folded row has lines for many names
 	previous int32
 	qtype    uint16
+	repeat   bool
 	time     int64 // Unix milliseconds
 	count    uint64
 	client   netip.Addr
@@ -43,7 +44,7 @@ type batch struct {
 
 // add counts rec on an earlier line that says the same, or on a new one. It
 // reports false if there is no room.
-func (b *batch) add(w *row, k key, rec *Record, now int64) bool {
+func (b *batch) add(w *row, k key, rec *Record, now int64, repeat bool) bool {
 	addrs, verdict := rec.Addrs, rec.verdict()
 	if rec.Kind == Connection {
 		addrs = []netip.Addr{rec.Dest.Addr().Unmap()}
@@ -60,6 +61,7 @@ func (b *batch) add(w *row, k key, rec *Record, now int64) bool {
 		if l.qtype == rec.Type && l.key == k && l.client == rec.Client && l.verdict == verdict &&
 			l.reason == rec.Reason && slices.Equal(l.addrs, addrs) && uint64(now-l.time) < 1000 {
 			l.count++
+			l.repeat = l.repeat && repeat
 			return true
 		}
 	}
@@ -69,7 +71,7 @@ func (b *batch) add(w *row, k key, rec *Record, now int64) bool {
 	b.cost += lineCost + len(k.name) + addrCost*len(addrs)
 	w.line = int32(len(b.lines))
 	b.lines = append(b.lines, line{
-		key: k, row: w, previous: latest, qtype: rec.Type, time: now, count: 1,
+		key: k, row: w, previous: latest, qtype: rec.Type, repeat: repeat, time: now, count: 1,
 		client: rec.Client, verdict: verdict, reason: rec.Reason, addrs: addrs,
 	})
 	return true
@@ -79,7 +81,7 @@ func (l *line) event() api.Event {
 	e := api.Event{
 		Time: time.UnixMilli(l.time).UTC(), Kind: l.kind(), Name: l.name, Port: l.port,
 		Client: l.client.Unmap().WithZone(""), Verdict: l.verdict, Reason: l.reason,
-		Addresses: l.addrs, Count: l.count,
+		Addresses: l.addrs, Count: l.count, Repeat: l.repeat,
 	}
 	if e.Kind == Lookup {
 		e.Type = dns.Type(l.qtype).String()

@@ -25,10 +25,11 @@ const (
 	logPart part = iota
 	countsPart
 	learnedPart
+	historyPart
 	partCount
 )
 
-var partNames = [partCount]string{"lookup log", "lookup counts", "learned names"}
+var partNames = [partCount]string{"lookup log", "lookup counts", "learned names", "history"}
 
 // Run writes what Record queues until ctx ends, then writes the rest and closes
 // the files. Call it once. Failures to write don't stop it or make it return an
@@ -39,6 +40,7 @@ func (r *Recorder) Run(ctx context.Context) error {
 	loops.Go(func() { repeat(ctx, logInterval, r.flushNow, r.flushLog) })
 	loops.Go(func() { repeat(ctx, tableInterval, nil, r.flushCounts) })
 	loops.Go(func() { repeat(ctx, tableInterval, nil, r.flushLearned) })
+	loops.Go(func() { repeat(ctx, historyInterval, nil, r.flushHistory) })
 	loops.Wait()
 	r.learning.Lock()
 	defer r.learning.Unlock()

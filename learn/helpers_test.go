@@ -69,7 +69,7 @@ func abandon(r *Recorder) {
 	r.learnedFile.close()
 }
 
-// flush does what Run does at each tick.
+// flush does what Run does at each tick, but for the history.
 func flush(r *Recorder) {
 	r.flushLog()
 	r.flushCounts()

@@ -125,7 +125,7 @@ func TestFloodOfAMillionLongNames(t *testing.T) {
 }
 
 func TestLargestFilesFitTheRunFolder(t *testing.T) {
-	counts := len(fileHeader) + (maxExact+spareConnections+maxFolded+2)*recordSize(maxRowName)
+	counts := len(fileHeader) + (maxExact+spareConnections+maxFolded+2)*layout(recordFixed).recordSize(maxRowName)
 	if total := counts + 2*maxLogSize; total > 27<<20 {
 		t.Errorf("up to %d bytes", total)
 	}

@@ -23,12 +23,13 @@ func Blocked(entries []api.Entry) []api.Entry {
 	return blocked
 }
 
-// WriteTable prints entries for people, with times in the local zone, and
+// WriteTable prints entries, folded by [Fold], for people, with times in the local zone, and
 // with the verdict of today's rules where their Advice gives one. They must
 // come from a Recorder or an [api.Client], which makes their text safe to print.
 func WriteTable(w io.Writer, entries []api.Entry) error {
 	// One long name gets a long line, rather than widening everyone's.
 	const widest = 48
+	entries = Fold(entries)
 	width := len("NAME")
 	for _, e := range entries {
 		if n := len(Label(e)); n <= widest {
@@ -44,11 +45,16 @@ func WriteTable(w io.Writer, entries []api.Entry) error {
 	return out.Flush()
 }
 
-// WriteEvent prints an event as one line for people, on WriteTable's terms.
+// WriteEvent prints an event as one line for people, on WriteTable's terms. It
+// leaves out one that only repeats an attempt.
 func WriteEvent(w io.Writer, e api.Event) error {
 	var line strings.Builder
 	if e.Missed > 0 {
 		fmt.Fprintf(&line, "(%d events came too fast to show)\n", e.Missed)
+	}
+	if e.Repeat {
+		_, err := io.WriteString(w, line.String())
+		return err
 	}
 	what := e.Type
 	if e.Kind == Connection {

@@ -18,7 +18,7 @@ import (
 // Config says where a Recorder keeps its files.
 type Config struct {
 	RunDir   string           // for the log and the counts, which end with the VM's boot
-	StateDir string           // for the learned names, which outlast it
+	StateDir string           // for the history and the learned names, which outlast it
 	Now      func() time.Time // time.Now if nil
 	OnError  func(error)      // told once of each damaged file, and of writes that start to fail
 }
@@ -45,6 +45,7 @@ type Recorder struct {
 	// These belong to Run.
 	countsFile tableFile
 	log        logFile
+	boots      boots
 	spare      []line
 
 	flushNow  chan struct{} // the batch is filling up
@@ -62,6 +63,7 @@ func Open(c Config) (*Recorder, error) {
 		now: c.Now, onError: c.OnError,
 		counts:    newTable(math.MaxInt),
 		log:       logFile{path: filepath.Join(c.RunDir, "dns.log")},
+		boots:     boots{earlier: filepath.Join(c.StateDir, earlierBootsFile), latest: filepath.Join(c.StateDir, latestBootFile)},
 		flushNow:  make(chan struct{}, 1),
 		followers: followers{missed: map[chan api.Event]uint64{}},
 	}
@@ -75,6 +77,7 @@ func Open(c Config) (*Recorder, error) {
 	r.learnedFile = tableFile{path: filepath.Join(c.StateDir, "learned"), mu: &r.mu, durable: true}
 	r.report(logPart, r.log.open())
 	r.report(countsPart, r.countsFile.open())
+	r.report(historyPart, r.openHistory())
 	if _, err := os.Lstat(r.learnedFile.path); err == nil {
 		r.learned = newTable(maxLearnedText)
 		r.learnedFile.table = r.learned
@@ -113,7 +116,7 @@ func (r *Recorder) Record(rec Record) {
 	if r.learned != nil && r.shouldLearn(&rec) {
 		r.learned.count(k, &rec, now)
 	}
-	if !r.batch.add(w, k, &rec, now) {
+	if !r.batch.add(w, k, &rec, now, w.repeat || rec.Reason == SearchSuffix && r.triedJustNow(r.withoutSearchDomain(rec.Name), now)) {
 		r.counters.LogDropped++
 	}
 	if r.batch.cost > maxBatch/2 {
@@ -122,6 +125,12 @@ func (r *Recorder) Record(rec Record) {
 		default:
 		}
 	}
+}
+
+// triedJustNow reports whether a lookup of n is part of the present attempt.
+func (r *Recorder) triedJustNow(n policy.Name, now int64) bool {
+	w := r.counts.byKey[key{name: string(n)}]
+	return w != nil && uint64(now-w.last) <= attemptGap
 }
 
 func (r *Recorder) addTotals(kind Kind, all, blocked, failed uint64) {

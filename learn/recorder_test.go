@@ -49,6 +49,7 @@ func TestCounts(t *testing.T) {
 	}
 	for i := range want {
 		want[i].First, want[i].Last = today, today
+		want[i].Attempts, want[i].BlockedAttempts = want[i].Lookups, want[i].Blocked
 	}
 	want[0].Last = now
 	flush(r)

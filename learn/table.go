@@ -56,15 +56,23 @@ type row struct {
 	key
 	lookups, blocked, failed uint64
 	first, last              int64 // Unix milliseconds
+	tries, blockedTries      attempts
 	reason                   policy.Reason
 	index                    int32 // in table.rows
 	offset                   int32 // in the table's file
 	line                     int32 // where to look in the log's batch for its latest line
 	state                    state
 	dirty                    bool
+	repeat                   bool // the latest record belonged to the attempt before it
 }
 
+// count adds rec, and notes whether it repeats an attempt.
 func (w *row) count(rec *Record, now int64) {
+	paused := uint64(now-w.last) > attemptGap
+	w.repeat = !w.tries.add(rec, paused)
+	if paused {
+		w.blockedTries.recent = [3]uint16{}
+	}
 	if w.lookups == 0 {
 		w.first = now
 	}
@@ -74,6 +82,7 @@ func (w *row) count(rec *Record, now int64) {
 		w.failed++
 	} else if !rec.Allowed {
 		w.blocked++
+		w.repeat = !w.blockedTries.add(rec, false)
 	}
 	if rec.resolved() {
 		w.state |= resolved
@@ -100,6 +109,7 @@ func (w *row) entry() api.Entry {
 	return api.Entry{
 		Name: w.name, Kind: w.kind(), Port: w.port,
 		Lookups: w.lookups, Blocked: w.blocked, Failed: w.failed,
+		Attempts: uint64(w.tries.count), BlockedAttempts: uint64(w.blockedTries.count),
 		Allowed: w.state&allowed != 0, Resolved: w.state&resolved != 0, Private: w.state&private != 0,
 		Folded: w.class&folded != 0, Reason: w.reason,
 		First: time.UnixMilli(w.first).UTC(), Last: time.UnixMilli(w.last).UTC(),
@@ -116,7 +126,8 @@ func (w *row) learned() api.Learned {
 // table is a bounded set of rows that only ever grows, so no flood can push an
 // earlier row out. Recorder.mu guards it.
 type table struct {
-	maxText int // of the exact rows' names
+	layout  layout // of its file
+	maxText int    // of the exact rows' names
 
 	byKey map[key]*row
 	rows  []*row // in order of appearance, as in the file
@@ -127,7 +138,7 @@ type table struct {
 }
 
 func newTable(maxText int) *table {
-	return &table{maxText: maxText, byKey: map[key]*row{}, size: int32(len(fileHeader))}
+	return &table{layout: recordFixed, maxText: maxText, byKey: map[key]*row{}, size: int32(len(fileHeader))}
 }
 
 // count adds rec to its own row, or else its registered domain's, or else the
@@ -160,7 +171,7 @@ func (t *table) find(k key) *row {
 		k.name = strings.Clone(k.name) // let go of the whole name
 	}
 	w := &row{key: k, index: int32(len(t.rows)), offset: t.size}
-	t.size += int32(recordSize(len(k.name)))
+	t.size += int32(t.layout.recordSize(len(k.name)))
 	t.byKey[k] = w
 	t.rows = append(t.rows, w)
 	return w

@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,7 +25,8 @@ import (
 //	 4  length of the name, class, port (2 bytes)
 //	 8  lookups, blocked, failed, first, last (8 bytes each)
 //	48  state, then the reason padded with zeros
-//	88  the name, padded with zeros to a multiple of 8
+//	88  attempts, blocked attempts (4 bytes each)
+//	96  the name, padded with zeros to a multiple of 8
 //
 // Numbers are little-endian. A record never moves or changes size, so the file
 // is updated in place: a flush costs what has changed, needs no room for a
@@ -32,23 +34,38 @@ import (
 // never straddle a page or a sector; a write that is cut short leaves each of
 // them old or new. The CRC covers only what never changes, and finds the end of
 // an interrupted append.
+//
+// Version 1 lacks the attempts. Such a file stays as it is until its boot or its
+// learning ends, so there is no migration that could be interrupted.
 const (
-	fileHeader  = "limabean counts, v1    \n"
-	recordFixed = 88
-	reasonStart = 49
-	maxReason   = recordFixed - reasonStart
+	fileHeader    = "limabean counts, v2    \n"
+	recordFixed   = 96
+	fileHeaderV1  = "limabean counts, v1    \n"
+	recordFixedV1 = 88
+	reasonStart   = 49
+	reasonEnd     = 88
 
 	rowsPerWrite = 256
 	maxGap       = 8 // unchanged rows that are cheaper to write again than to skip
 )
 
-func recordSize(nameLen int) int {
-	return recordFixed + (nameLen+7)&^7
+// A layout is a version of the file, known by where a record's name starts.
+type layout int
+
+func (l layout) header() string {
+	if l == recordFixedV1 {
+		return fileHeaderV1
+	}
+	return fileHeader
 }
 
-func appendRecord(b []byte, w *row) []byte {
+func (l layout) recordSize(nameLen int) int {
+	return int(l) + (nameLen+7)&^7
+}
+
+func (l layout) appendRecord(b []byte, w *row) []byte {
 	start := len(b)
-	b = append(b, make([]byte, recordSize(len(w.name)))...)
+	b = append(b, make([]byte, l.recordSize(len(w.name)))...)
 	record := b[start:]
 	record[4], record[5] = byte(len(w.name)), byte(w.class)
 	binary.LittleEndian.PutUint16(record[6:], w.port)
@@ -56,14 +73,18 @@ func appendRecord(b []byte, w *row) []byte {
 		binary.LittleEndian.PutUint64(record[8+8*i:], n)
 	}
 	record[reasonStart-1] = byte(w.state)
-	copy(record[reasonStart:recordFixed], w.reason)
-	copy(record[recordFixed:], w.name)
-	binary.LittleEndian.PutUint32(record, checksum(record))
+	copy(record[reasonStart:reasonEnd], w.reason)
+	if l == recordFixed {
+		binary.LittleEndian.PutUint32(record[reasonEnd:], w.tries.count)
+		binary.LittleEndian.PutUint32(record[reasonEnd+4:], w.blockedTries.count)
+	}
+	copy(record[l:], w.name)
+	binary.LittleEndian.PutUint32(record, l.checksum(record))
 	return b
 }
 
-func checksum(record []byte) uint32 {
-	name := record[recordFixed:][:record[4]]
+func (l layout) checksum(record []byte) uint32 {
+	name := record[l:][:record[4]]
 	return crc32.Update(crc32.ChecksumIEEE(record[4:8]), crc32.IEEETable, name)
 }
 
@@ -74,15 +95,17 @@ func (t *table) load(r io.Reader) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if !strings.HasPrefix(fileHeader, string(header)) {
+	if string(header) == fileHeaderV1 {
+		t.layout = recordFixedV1
+	} else if !strings.HasPrefix(fileHeader, string(header)) {
 		return errors.New("damaged, or written by a later version: starting afresh")
 	}
 	_, _ = in.Discard(len(header))
 	reasons := map[string]policy.Reason{}
 	for {
-		record, err := in.Peek(recordFixed)
+		record, err := in.Peek(int(t.layout))
 		if err == nil {
-			record, err = in.Peek(recordSize(int(record[4])))
+			record, err = in.Peek(t.layout.recordSize(int(record[4])))
 		}
 		if errors.Is(err, io.EOF) {
 			return nil // the end, or an append that was cut short
@@ -99,11 +122,11 @@ func (t *table) load(r io.Reader) error {
 
 func (t *table) loadRecord(record []byte, reasons map[string]policy.Reason) bool {
 	k := key{
-		name:  string(record[recordFixed:][:record[4]]),
+		name:  string(record[t.layout:][:record[4]]),
 		class: class(record[5]),
 		port:  binary.LittleEndian.Uint16(record[6:]),
 	}
-	if checksum(record) != binary.LittleEndian.Uint32(record) || k.name == "" ||
+	if t.layout.checksum(record) != binary.LittleEndian.Uint32(record) || k.name == "" ||
 		k.class&^(connection|folded) != 0 || t.byKey[k] != nil || !t.hasRoom(k) {
 		return false
 	}
@@ -111,8 +134,13 @@ func (t *table) loadRecord(record []byte, reasons map[string]policy.Reason) bool
 	w := t.find(k)
 	w.lookups, w.blocked, w.failed = number(0), number(1), number(2)
 	w.first, w.last = clampTime(number(3)), clampTime(number(4))
+	// Without a count of its own, each lookup stands for an attempt.
+	w.tries.count, w.blockedTries.count = uint32(min(w.lookups, math.MaxUint32)), uint32(min(w.blocked, math.MaxUint32))
+	if t.layout == recordFixed {
+		w.tries.count, w.blockedTries.count = binary.LittleEndian.Uint32(record[reasonEnd:]), binary.LittleEndian.Uint32(record[reasonEnd+4:])
+	}
 	w.state = state(record[reasonStart-1])
-	reason, _, _ := strings.Cut(string(record[reasonStart:recordFixed]), "\x00")
+	reason, _, _ := strings.Cut(string(record[reasonStart:reasonEnd]), "\x00")
 	if reasons[reason] == "" {
 		reasons[reason] = policy.Reason(reason)
 	}
@@ -166,7 +194,7 @@ func (f *tableFile) create() error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteString(fileHeader); err == nil && f.durable {
+	if _, err = file.WriteString(f.table.layout.header()); err == nil && f.durable {
 		err = errors.Join(file.Sync(), syncDir(f.path))
 	}
 	if err != nil {
@@ -227,7 +255,7 @@ func (f *tableFile) encode(b []byte, dirty []*row) []byte {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, w := range f.table.rows[dirty[0].index : dirty[len(dirty)-1].index+1] {
-		b = appendRecord(b, w)
+		b = f.table.layout.appendRecord(b, w)
 	}
 	for _, w := range dirty {
 		w.dirty = false

@@ -86,7 +86,7 @@ func reopen(t *testing.T, c Config, data []byte) (rows int, reported bool) {
 func TestFileCutAtAnyByteKeepsItsWholeRows(t *testing.T) {
 	c, data := newConfig(t), sampleFile(t)
 	for size := range len(data) + 1 {
-		if rows, reported := reopen(t, c, data[:size]); rows != max(0, size-len(fileHeader))/recordSize(8) || reported {
+		if rows, reported := reopen(t, c, data[:size]); rows != max(0, size-len(fileHeader))/layout(recordFixed).recordSize(8) || reported {
 			t.Errorf("%d bytes gave %d rows, reported %t", size, rows, reported)
 		}
 	}
@@ -94,12 +94,12 @@ func TestFileCutAtAnyByteKeepsItsWholeRows(t *testing.T) {
 
 func TestDamageIsReportedAndEarlierRowsStay(t *testing.T) {
 	c, data := newConfig(t), sampleFile(t)
-	second := len(fileHeader) + recordSize(8)
+	second := len(fileHeader) + layout(recordFixed).recordSize(8)
 	for name, damage := range map[string]struct {
 		data []byte
 		rows int
 	}{
-		"a later version":  {slices.Concat([]byte("limabean counts, v2"), data[19:]), 0},
+		"a later version":  {slices.Concat([]byte("limabean counts, v3"), data[19:]), 0},
 		"a changed name":   {slices.Concat(data[:second+recordFixed], []byte("X"), data[second+recordFixed+1:]), 1},
 		"a repeated row":   {slices.Concat(data, data[second:]), 3},
 		"a block of zeros": {slices.Concat(data, make([]byte, 4096)), 3},
@@ -125,7 +125,7 @@ func TestSomethingElseInPlaceOfEveryFile(t *testing.T) {
 	} {
 		c, reports := newConfig(t), 0
 		c.OnError = func(error) { reports++ }
-		for _, path := range []string{c.RunDir + "/counts", c.RunDir + "/dns.log", c.StateDir + "/learned"} {
+		for _, path := range []string{c.RunDir + "/counts", c.RunDir + "/dns.log", c.StateDir + "/learned", c.StateDir + "/history", c.StateDir + "/history.latest"} {
 			if err := put(path); err != nil {
 				t.Fatal(err)
 			}
@@ -135,6 +135,7 @@ func TestSomethingElseInPlaceOfEveryFile(t *testing.T) {
 		r := open(t, c)
 		r.Record(answered("a.com"))
 		flush(r)
+		r.flushHistory()
 		runtime.ReadMemStats(&after)
 		next := open(t, c)
 		if reports < 2 || r.Err() != nil || len(counts(next)) != 1 || len(learnedBy(next)) != 1 || len(readLog(t, c)) != 1 {
@@ -157,10 +158,32 @@ func TestFirstFormatStillLoads(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []api.Entry{{
-		Name: "a.com", Kind: Connection, Port: 443, Lookups: 5, Blocked: 2, Failed: 1,
+		Name: "a.com", Kind: Connection, Port: 443, Lookups: 5, Blocked: 2, Failed: 1, Attempts: 5, BlockedAttempts: 2,
 		Allowed: true, Private: true, Reason: policy.Listed, First: today, Last: today.Add(time.Second),
 	}}
-	if got := counts(open(t, c)); !slices.Equal(got, want) {
+	r := open(t, c)
+	if got := counts(r); !slices.Equal(got, want) {
+		t.Errorf("got %+v", got)
+	}
+	r.Record(refused("new.com"))
+	flush(r)
+	if got := counts(open(t, c)); len(got) != 2 || got[0] != want[0] || got[1].Name != "new.com" {
+		t.Errorf("after more lookups: %+v", got)
+	}
+}
+
+// testdata/learned-v1 was written by the release, while learning.
+func TestFirstFormatOfLearnedNamesStillLoads(t *testing.T) {
+	data, err := os.ReadFile("testdata/learned-v1")
+	c := newConfig(t)
+	if err := errors.Join(err, os.WriteFile(filepath.Join(c.StateDir, "learned"), data, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	r := open(t, c)
+	r.Record(answered("new.com"))
+	flush(r)
+	want := []api.Learned{{Name: "pypi.org", Kind: Lookup, Lookups: 2}, {Name: "db.a.com", Kind: Lookup, Lookups: 1, Private: true}, {Name: "new.com", Kind: Lookup, Lookups: 1}}
+	if got := learnedBy(open(t, c)); !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }

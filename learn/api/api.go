@@ -101,6 +101,10 @@ type Entry struct {
 	First    time.Time     `json:"first"`
 	Last     time.Time     `json:"last"`
 	Advice   Advice        `json:"advice,omitzero"`
+	// Attempts and BlockedAttempts count a program's A and AAAA lookups as one,
+	// and so its connections to each address. An older guest gives neither.
+	Attempts        uint64 `json:"attempts,omitempty"`
+	BlockedAttempts uint64 `json:"blocked_attempts,omitempty"`
 }
 
 // Learned is a name that got an address since learning began, or a connection
@@ -136,4 +140,5 @@ type Event struct {
 	Addresses []netip.Addr  `json:"addresses"` // the answer, or a connection's destination
 	Count     uint64        `json:"count"`
 	Missed    uint64        `json:"missed,omitempty"` // events that this follower was too slow for, just before
+	Repeat    bool          `json:"repeat,omitempty"` // it belongs to an attempt that an earlier event began
 }

@@ -68,6 +68,12 @@ func (s *Status) clean() {
 	}
 }
 
+// Cleaned returns e as a Client would, for an entry that a guest gave earlier.
+func (e Entry) Cleaned() Entry {
+	e.clean()
+	return e
+}
+
 func (e *Entry) clean() {
 	e.Advice.Now, e.Advice.Reason = clean(e.Advice.Now, maxWord), clean(e.Advice.Reason, maxWord)
 	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)

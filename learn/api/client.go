@@ -90,6 +90,12 @@ func (c *Client) Lookups(ctx context.Context) ([]Entry, error) {
 	return fetch(ctx, c, "/v1/lookups", (*Entry).clean)
 }
 
+// History returns a row for each name in each of the recent boots. The error
+// wraps ErrUnsupported for an older guest, which has only Lookups.
+func (c *Client) History(ctx context.Context) ([]Entry, error) {
+	return fetch(ctx, c, "/v1/history", (*Entry).clean)
+}
+
 // Learned returns what was used since learning began.
 func (c *Client) Learned(ctx context.Context) ([]Learned, error) {
 	return fetch(ctx, c, "/v1/learned", (*Learned).clean)

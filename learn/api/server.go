@@ -42,7 +42,7 @@ type Backend interface {
 
 // Serve answers on l until ctx ends. Then it closes l and every connection,
 // waits for their handlers, and returns nil. If b is a RequestBackend, it
-// serves requests too.
+// serves requests too, and if it has a History method like Lookups, that.
 func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	s := newServer(b)
 	s.mux.HandleFunc("GET /v1/status", s.status)
@@ -50,6 +50,9 @@ func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	s.mux.HandleFunc("GET /v1/lookups", dump(&s.encoding, b.Lookups))
 	s.mux.HandleFunc("GET /v1/learned", dump(&s.encoding, b.Learned))
 	s.mux.HandleFunc("GET /v1/events", s.events)
+	if b, ok := b.(interface{ History() iter.Seq[Entry] }); ok {
+		s.mux.HandleFunc("GET /v1/history", dump(&s.encoding, b.History))
+	}
 	if b, ok := b.(RequestBackend); ok {
 		s.handleRequests(b)
 	}
