@@ -40,7 +40,7 @@ func TestRebuildErasesNothingItCannotReplace(t *testing.T) {
 	c.write(".config/limabean/network/a/network.conf", "alow go\n")
 	wantError(t, c.rebuildError("a", false), nil, "line 1")
 	c.write(".config/limabean/network/a/network.conf", "allow go\n")
-	c.write(".config/limabean/vms/a.json", `{"version": 2}`)
+	c.write(".config/limabean/vms/a.json", `{"version": 3}`)
 	wantError(t, c.rebuildError("a", false), nil, "newer limabean")
 	wantEqual(t, "deletions", c.calls("delete"), 0)
 }

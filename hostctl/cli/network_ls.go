@@ -95,6 +95,9 @@ func modeText(n network.Network) string {
 
 // lockText gives the lock as asked, and the guest's report where that differs.
 func lockText(n network.Network) string {
+	if n.Gateway {
+		return "none; the gateway holds against root"
+	}
 	text, agrees := "off", api.LockOff
 	if n.Locked {
 		text, agrees = "on", api.LockHeld

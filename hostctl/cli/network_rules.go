@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
 )
@@ -87,7 +86,7 @@ func (a *app) printChange(c network.Change, err error) error {
 // printOutcome says where a change has left the VM, and passes err on.
 func (a *app) printOutcome(c network.Change, err error) error {
 	if c.Policy != nil {
-		a.warnIfLockedOpen(c.Name, c.Policy.Mode(), c.Policy.Locked())
+		a.warnIfLockedOpen(c.Name, c.Policy.Mode(), c.Policy.Locked() && !c.Gateway)
 	}
 	if err != nil {
 		return err
@@ -99,6 +98,6 @@ func (a *app) printOutcome(c network.Change, err error) error {
 	if !c.Changed {
 		state = "no change; " + state
 	}
-	a.say("%s: %s (%s)", c.Name, rules.Describe(c.Policy), state)
+	a.say("%s: %s (%s)", c.Name, c.Summary, state)
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func (a *app) rebuildCommand() *cobra.Command {
-	var yes, keepDisk bool
+	var yes, keepDisk, gateway bool
 	cmd := &cobra.Command{
 		Use:   "rebuild NAME",
 		Short: "Re-create a VM, keeping its policy",
@@ -16,12 +16,12 @@ func (a *app) rebuildCommand() *cobra.Command {
 
 With --keep-disk, fit limabean into the VM as it is instead. That adopts a plain
 Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
-		Example:           "  limabean rebuild agent\n  limabean rebuild my-lima-vm --keep-disk",
+		Example:           "  limabean rebuild agent\n  limabean rebuild my-lima-vm --keep-disk\n  limabean rebuild agent --keep-disk --gateway",
 		Args:              takes(1, argVM),
 		ValidArgsFunction: a.completeVM,
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			confirm := a.asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
-			v, err := m.Rebuild(ctx, args[0], vm.RebuildOptions{KeepDisk: keepDisk, Confirm: confirm})
+			v, err := m.Rebuild(ctx, args[0], vm.RebuildOptions{KeepDisk: keepDisk, Gateway: gateway, Confirm: confirm})
 			if err == nil {
 				a.announce(v)
 			}
@@ -29,6 +29,7 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&keepDisk, "keep-disk", false, "keep the disk, and fit limabean into the VM as it is")
+	cmd.Flags().BoolVar(&gateway, "gateway", false, "put the VM behind a gateway on this computer")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk")
 	return cmd
 }

@@ -23,6 +23,7 @@ The first boot installs the toolchain with the network open. The policy applies
 as up finishes, and from the start of every later boot. Without --allow,
 --offline, --learn or --policy, the network is open.` + presetHelp(),
 		Example: `  limabean up agent --allow github --allow python --locked
+  limabean up agent --allow github,docker --gateway --port 3000
   limabean up scout --learn
   limabean up app --mount .:w --allow github,npm,claude --locked \
       --git-identity 'AI Agent <agent@example.com>' --no-push`,
@@ -43,11 +44,13 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.StringArrayVar(&o.Allow, "allow", nil, "allow `X`: a domain with its subdomains, an address or a preset (repeatable)")
 	f.StringArrayVar(&o.Deny, "deny", nil, "block `X`, whatever allows it (repeatable)")
 	f.BoolVar(&o.Locked, "locked", false, "take sudo and Docker from the user, and check connections' names")
+	f.BoolVar(&o.Gateway, "gateway", false, "enforce the policy on this computer, so that the user can keep sudo and Docker")
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open and record what is used")
 	f.BoolVar(&o.Offline, "offline", false, "allow nothing")
 	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
 	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
 	f.StringArrayVar(&o.Mounts, "mount", nil, "share the folder `DIR[:w]`, read-only without :w (repeatable)")
+	f.StringSliceVar(&o.Ports, "port", nil, "have the guest's TCP port on your localhost, as `[HOST:]GUEST` (repeatable)")
 	f.IntVar(&o.CPUs, "cpus", 0, "give it `N` processors")
 	f.Func("memory", "memory in `GiB`", gibFlag(&o.Memory))
 	f.Func("disk", "disk size in `GiB`", gibFlag(&o.Disk))

@@ -61,6 +61,15 @@ func (f Forward) String() string {
 	return fmt.Sprintf("%d:%d", f.Host, f.Guest)
 }
 
+// MarshalText returns what String does.
+func (f Forward) MarshalText() ([]byte, error) { return []byte(f.String()), nil }
+
+// UnmarshalText reads what [ParseForward] does.
+func (f *Forward) UnmarshalText(text []byte) (err error) {
+	*f, err = ParseForward(string(text))
+	return err
+}
+
 // ForwardAddr is the computer's address on which forwarded ports appear.
 var ForwardAddr = netip.MustParseAddr("127.0.0.1")
 

@@ -101,6 +101,17 @@ func cachedImage() (string, error) {
 	})
 }
 
+// firstRelease is the commit of the oldest release whose VMs must still start.
+const firstRelease = "b9d818d"
+
+// cachedRelease returns an installation of that release, built from the repository's history.
+func cachedRelease() (string, error) {
+	return cached("release-"+firstRelease, func(dir string) error {
+		return loud("sh", "-ec", `mkdir "$2/source"; git -C ../.. archive "$1" | tar -x -C "$2/source"
+			make -s -C "$2/source" install PREFIX="$2" VERSION="$1"; rm -r "$2/source"`, "sh", firstRelease, dir).Run()
+	})
+}
+
 // loud returns a command that prints to standard error.
 func loud(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)

@@ -17,7 +17,7 @@ import (
 const (
 	testerID = 60123
 	home     = "/home/tester"
-	tools    = "/run/tools" // bin, lima, limabean, image and templates
+	tools    = "/run/tools" // bin, lima, limabean, release, image and templates
 )
 
 // rootScript is `vm-root NAME COMMAND`. It runs a command as root in a VM,
@@ -100,14 +100,15 @@ func (c *computer) install() {
 	c.SetFile(tools+"/templates/_images/ubuntu-24.04.yaml", imageYAML())
 	c.MustRun("sh", "-ec", `cd `+tools+`
 		chmod +x bin/vm-root
-		mkdir lima image limabean
+		mkdir lima image limabean release
+		mount --bind -r "$5" release
 		mount --bind -r "$1" lima
 		mount --bind -r "$2" image
 		mount --bind -r "$3" limabean
 		install -o tester -m 600 image/root-key root-key
 		install -o tester -g tester -d "$4/tester"
 		mount --bind "$4" /home`,
-		"sh", os.Getenv(limaVariable), os.Getenv(imageVariable), os.Getenv(limabeanVariable), c.homes)
+		"sh", os.Getenv(limaVariable), os.Getenv(imageVariable), os.Getenv(limabeanVariable), c.homes, os.Getenv(releaseVariable))
 	if !emulated() {
 		// A node of the tester's own, so that the machine's keeps its owner.
 		c.MustRun("sh", "-ec", "mknod /run/kvm c 10 232; chown tester /run/kvm; mount --bind /run/kvm /dev/kvm")

@@ -14,6 +14,10 @@ const interruptedUp = `limabean up scout --learn & up=$!
 	for i in $(seq 300); do limactl list --format '{{.Status}}' 2>&1 | grep -qx Running && break; sleep 1; done
 	kill -INT $up; wait $up`
 
+// makeBox makes the Docker image and the network that containers uses.
+const makeBox = `mkdir -p ~/box/bin && cd ~/box && cp /bin/busybox bin && for p in sh wget; do ln -s busybox bin/$p; done &&
+	tar -c . | docker import - box && docker network create own`
+
 // TestLearning takes a VM from learning to an allowlist, and then locks it while it runs.
 func TestLearning(t *testing.T) {
 	c := newComputer(t)
@@ -24,8 +28,7 @@ func TestLearning(t *testing.T) {
 	c.run(t, "limabean up scout --learn")
 	g := c.guest(t, "scout")
 	g.user(t, "git clone -q https://github.com/app.git ~/app").exits(0)
-	g.user(t, "mkdir -p ~/box/bin && cd ~/box && cp /bin/busybox bin && for p in sh wget; do ln -s busybox bin/$p; done &&"+
-		" tar -c . | docker import - box && docker network create own").exits(0)
+	g.user(t, makeBox).exits(0)
 
 	c.run(t, "limabean ssh scout 'cd ~/app && make deps test'").
 		says("hello from pypi.org", "hello from files.pythonhosted.org", "hello from www.npmjs.com")

@@ -32,6 +32,7 @@ const (
 	limaVariable     = "LIMABEAN_VM_LIMA"
 	imageVariable    = "LIMABEAN_VM_IMAGE"
 	limabeanVariable = "LIMABEAN_VM_PREFIX"
+	releaseVariable  = "LIMABEAN_VM_RELEASE"
 	accelVariable    = "LIMABEAN_VM_ACCEL"
 )
 
@@ -75,6 +76,10 @@ func prepare(installed string) error {
 	if err != nil {
 		return err
 	}
+	release, err := cachedRelease()
+	if err != nil {
+		return err
+	}
 	if *prefixFlag != "" {
 		installed, err = filepath.Abs(*prefixFlag)
 	} else {
@@ -101,7 +106,7 @@ func prepare(installed string) error {
 		accel = "tcg"
 		log.Print("KVM boots no kernel here, so the VMs are emulated")
 	}
-	return errors.Join(os.Setenv(limaVariable, lima), os.Setenv(imageVariable, image),
+	return errors.Join(os.Setenv(limaVariable, lima), os.Setenv(imageVariable, image), os.Setenv(releaseVariable, release),
 		os.Setenv(limabeanVariable, installed), os.Setenv(accelVariable, accel))
 }
 

@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 )
@@ -73,6 +74,26 @@ PATH=${PATH#*:} exec limactl "$@"
 		lines := strings.Split(strings.TrimSpace(c.unbooted(t, up).exits(5).Stderr), "\n")
 		c.unbooted(t, lines[len(lines)-1]).fails("no boot")
 		c.unbooted(t, up).exits(1).says("no boot")
+	})
+
+	t.Run("the gateway is the only network", func(t *testing.T) {
+		c.unbooted(t, "limabean up walled --gateway --allow github").fails("no boot").omits("weaken")
+		c.run(t, `{ echo "vmType: vz"; cat .lima/walled/lima.yaml; } >walled.yaml; limactl template validate walled.yaml`).omits("level=warning")
+		for setting, refusal := range map[string]string{
+			"networks: [{lima: user-v2}]":       "only network",
+			"portForwards: [{guestPort: 3000}]": "use --port",
+		} {
+			for _, file := range []string{"override", "default"} {
+				c.write(t, ".lima/_config/"+file+".yaml", setting+"\n")
+				c.unbooted(t, "limabean up walled").fails(refusal).says(file + ".yaml").omits("no boot")
+				c.run(t, `rm ".lima/_config/$1.yaml"`, file)
+			}
+		}
+		c.run(t, "limactl edit --tty=false walled --set 'del(.networks)'")
+		c.unbooted(t, "limabean up walled").fails("no longer keep walled behind its gateway")
+		c.Listen(netip.MustParseAddrPort("127.0.0.1:3000"))
+		c.unbooted(t, "limabean up taken --gateway --port 3000").fails("3000").omits("no boot")
+		c.run(t, "limabean rm walled --yes; limactl network list; ls .lima/_networks .config/limabean/gateways").omits("lb", "walled", "taken")
 	})
 
 	t.Run("the person's Lima files", func(t *testing.T) {

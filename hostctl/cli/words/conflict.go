@@ -17,7 +17,7 @@ import (
 func conflictText(c *vm.Conflict) string {
 	var what, commands []string
 	if c.Policy != nil {
-		what, commands = []string{"its network is " + rules.Describe(c.Policy.Have) + ", not what the flags say"}, policyCommands(c)
+		what, commands = []string{"its network is " + c.VM.Network + ", not what the flags say"}, policyCommands(c)
 	}
 	if c.Machine != nil {
 		settings, command := machineCommand(c)
@@ -60,6 +60,9 @@ func policyCommands(c *vm.Conflict) (commands []string) {
 
 func machineCommand(c *vm.Conflict) (what []string, command string) {
 	v, d, given := c.VM, c.Machine, c.Given
+	if d.Gateway {
+		return []string{"it has no gateway"}, "limabean rebuild " + v.Name + " --keep-disk --gateway"
+	}
 	var edits []string // An empty one stands for a change that limactl can't make.
 	differs := func(when bool, edit, format string, a ...any) {
 		if when {
@@ -72,6 +75,7 @@ func machineCommand(c *vm.Conflict) (what []string, command string) {
 	differs(d.Disk && given.Disk < v.Disk, "", "its disk is %s GiB, and can't shrink", inGiB(v.Disk))
 	differs(d.Template, "", "it was made from another template")
 	differs(d.Identity, "", "it doesn't have that git identity")
+	differs(d.Ports, "", "it doesn't forward those ports")
 	differs(d.NoPush, "", "it was made without --no-push")
 	for _, m := range d.Missing {
 		differs(true, "--set "+Quote(addMount(m)), "it doesn't mount %s %s", m.Location, access(m.Writable))
@@ -129,6 +133,12 @@ func upFlags(d *store.Definition, more []store.Mount) string {
 	flag(d.Memory != 0, "--memory", inGiB(d.Memory))
 	flag(d.Disk != 0, "--disk", inGiB(d.Disk))
 	flag(d.GitName != "", "--git-identity", d.GitName+" <"+d.GitEmail+">")
+	for _, port := range d.Ports {
+		flag(true, "--port", port.String())
+	}
+	if d.Gateway {
+		b.WriteString(" --gateway")
+	}
 	if d.NoPush {
 		b.WriteString(" --no-push")
 	}

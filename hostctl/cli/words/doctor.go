@@ -10,6 +10,7 @@ import (
 var doctorCodes = codes{
 	doctor.Version:        "version {}",
 	doctor.InForce:        "the host's is in force: {}",
+	doctor.Attached:       "holds the VM's only link",
 	doctor.Intact:         "the table is intact",
 	doctor.Refused:        "refused",
 	doctor.LockHeld:       "held",

@@ -43,6 +43,14 @@ func Computer(ctx context.Context, m *vm.Manager) []Result {
 	binary, _, err := programs.Guest(runtime.GOARCH)
 	found = append(found, result("guest binary", binary, err, report.Advice(err)))
 
+	gateway, err := programs.Gateway()
+	found = append(found, result("gateway program", gateway, err, report.Advice(err)))
+	for _, v := range vms {
+		if v.Status == vm.Detached {
+			found = append(found, checkAttached(&v))
+		}
+	}
+
 	if len(dirs) == 0 {
 		dirs = []string{m.Store.Root()}
 	}

@@ -6,6 +6,7 @@ import "github.com/limabean/limabean/hostctl/internal/report"
 const (
 	Version        report.Code = "version"
 	InForce        report.Code = "in-force"
+	Attached       report.Code = "attached"
 	Intact         report.Code = "intact"
 	Refused        report.Code = "refused"
 	LockHeld       report.Code = "lock-held"

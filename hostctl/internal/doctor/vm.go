@@ -9,7 +9,6 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn"
@@ -20,8 +19,13 @@ import (
 // VM audits a running VM: its policy, firewall and resolver, and its lock
 // if it has one. It repairs nothing and sends nothing to outside hosts.
 func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
-	v, err := m.FindUsable(ctx, name)
+	v, err := m.Find(ctx, name)
 	if err != nil {
+		return nil, err
+	}
+	if err := vm.Usable(v); v.Status == vm.Detached {
+		return []Result{checkAttached(v)}, nil
+	} else if err != nil {
 		return nil, err
 	}
 	c, err := m.Client(v)
@@ -48,16 +52,29 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 	if err != nil {
 		return append(found, result("policy", nil, err, report.Advice(err))), nil
 	}
-	found = append(found, auditPolicy(f, status, restart), result("firewall", Intact, vm.TableFault(status), restart))
+	found = append(found, auditPolicy(v, f, status, restart))
+	if v.Gateway {
+		found = append(found, checkAttached(v))
+	} else {
+		found = append(found, result("firewall", Intact, vm.TableFault(status), restart))
+	}
 	if f.Mode() == policy.Allowlist && status.Digest == f.Digest() {
 		found = append(found, result("unlisted name", Refused, probeUnlisted(ctx, name, c), restart))
 	}
-	found = append(found, auditLock(ctx, m, c, f, status, restart)...)
+	if !v.Gateway {
+		found = append(found, auditLock(ctx, m, c, f, status, restart)...)
+	}
 	found = append(found, auditSettings(m, v, f))
 	return append(found, checkSELinux(settings.Locations(&vm.Instance(v).Config))...), ctx.Err()
 }
 
-func auditPolicy(f *policy.File, s api.Status, fix report.Message) Result {
+// checkAttached reports whether a running gateway VM has its gateway.
+func checkAttached(v *vm.VM) Result {
+	err := vm.Usable(v)
+	return result("gateway", Attached, err, report.Advice(err))
+}
+
+func auditPolicy(v *vm.VM, f *policy.File, s api.Status, fix report.Message) Result {
 	err := vm.PolicyFault(f, s)
 	switch {
 	case s.Digest != f.Digest():
@@ -67,7 +84,7 @@ func auditPolicy(f *policy.File, s api.Status, fix report.Message) Result {
 	case s.Saved:
 		err = errors.New("the guest can't read the host's file, and runs on its saved copy")
 	}
-	return result("policy", InForce.About(rules.Describe(f)), err, fix)
+	return result("policy", InForce.About(vm.Describe(v, f)), err, fix)
 }
 
 // probeUnlisted has the guest's resolver library look up an unlisted name. The
@@ -99,7 +116,7 @@ func probeUnlisted(ctx context.Context, vmName string, c *api.Client) error {
 func auditLock(ctx context.Context, m *vm.Manager, c *api.Client, f *policy.File, first api.Status, restart report.About) []Result {
 	fix := Relock.About(restart.Subject)
 	if !f.Locked() {
-		return []Result{result("lock", LockOff, vm.LockFault(f, first), restart)}
+		return []Result{result("lock", LockOff, vm.LockFault(false, first), restart)}
 	}
 	status, deadline := first, time.Now().Add(m.Waits.Policy)
 	for status.AuditTime.Equal(first.AuditTime) {
@@ -114,7 +131,7 @@ func auditLock(ctx context.Context, m *vm.Manager, c *api.Client, f *policy.File
 			return []Result{result("lock", nil, err, fix)}
 		}
 	}
-	found := []Result{result("lock", LockHeld, vm.LockFault(f, status), fix)}
+	found := []Result{result("lock", LockHeld, vm.LockFault(true, status), fix)}
 	for _, check := range status.Audit {
 		found = append(found, Result{Name: "lock: " + check.Name, OK: check.OK, Detail: check.Detail})
 	}

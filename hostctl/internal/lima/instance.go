@@ -35,11 +35,12 @@ type Config struct {
 	PortForwards      []PortForward     `json:"portForwards" yaml:"portForwards"`
 	Provision         []Provision       `json:"provision" yaml:"provision"`
 	CopyToHost        []CopyToHost      `json:"copyToHost" yaml:"copyToHost"`
-	Networks          []any             `json:"networks" yaml:"networks"`
+	Networks          []Network         `json:"networks" yaml:"networks"`
 	AdditionalDisks   []any             `json:"additionalDisks" yaml:"additionalDisks"`
 	Env               map[string]string `json:"env" yaml:"env"`
 	Param             map[string]string `json:"param" yaml:"param"`
 	PropagateProxyEnv bool              `json:"propagateProxyEnv" yaml:"propagateProxyEnv"`
+	CACerts           CACerts           `json:"caCerts" yaml:"caCerts"`
 	SSH               SSH               `json:"ssh" yaml:"ssh"`
 	Containerd        Containerd        `json:"containerd" yaml:"containerd"`
 	User              User              `json:"user" yaml:"user"`
@@ -54,11 +55,22 @@ type Mount struct {
 
 // PortForward is a rule for forwarding a port or socket.
 type PortForward struct {
-	GuestSocket string `json:"guestSocket" yaml:"guestSocket"`
-	HostSocket  string `json:"hostSocket" yaml:"hostSocket"`
-	HostIP      string `json:"hostIP" yaml:"hostIP"`
-	Reverse     bool   `json:"reverse" yaml:"reverse"`
-	Ignore      bool   `json:"ignore" yaml:"ignore"`
+	GuestSocket    string `json:"guestSocket" yaml:"guestSocket"`
+	GuestPortRange [2]int `json:"guestPortRange" yaml:"guestPortRange"`
+	HostSocket     string `json:"hostSocket" yaml:"hostSocket"`
+	HostIP         string `json:"hostIP" yaml:"hostIP"`
+	Reverse        bool   `json:"reverse" yaml:"reverse"`
+	Ignore         bool   `json:"ignore" yaml:"ignore"`
+}
+
+// Network is one of a VM's cards. Lima is the name of a network that Lima manages, if it is on one.
+type Network struct {
+	Lima string `json:"lima" yaml:"lima"`
+}
+
+// CACerts are the certificates that Lima puts in the guest.
+type CACerts struct {
+	Files []string `json:"files" yaml:"files"`
 }
 
 // Provision is a step that Lima runs at every boot.

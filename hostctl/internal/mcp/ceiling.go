@@ -75,10 +75,10 @@ func denyPrivate() (denies []policy.Rule) {
 	return denies
 }
 
-// holds returns an error unless f is locked and allows nothing beyond c.
-func (c *Ceiling) holds(f *policy.File) error {
+// holds returns an error unless f allows nothing beyond c, in a VM that is locked or behind a gateway.
+func (c *Ceiling) holds(f *policy.File, gateway bool) error {
 	switch {
-	case !f.Locked():
+	case !f.Locked() && !gateway:
 		return errors.New("it is not locked")
 	case f.Mode() != policy.Allowlist:
 		return errors.New("its network is open")

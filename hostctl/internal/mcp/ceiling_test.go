@@ -60,7 +60,7 @@ func TestCeilingHolds(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", lines, err)
 		}
-		if err := NewCeiling(list.Targets).holds(f); (err == nil) != want {
+		if err := NewCeiling(list.Targets).holds(f, false); (err == nil) != want {
 			t.Errorf("%s: got %v, want it within: %t", lines, err, want)
 		}
 	}

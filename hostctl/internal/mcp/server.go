@@ -46,7 +46,7 @@ type server struct {
 func Serve(ctx context.Context, m *vm.Manager, o Options, in io.Reader, out io.Writer) error {
 	text := instructions
 	if o.Ceiling != nil {
-		text += "\nEvery VM here is locked, and may allow at most: " + o.Ceiling.String() + "."
+		text += "\nEvery VM here is locked or behind a gateway, and may allow at most: " + o.Ceiling.String() + "."
 	}
 	srv := sdk.NewServer(&sdk.Implementation{Name: "limabean", Version: o.Version}, &sdk.ServerOptions{Instructions: text})
 	srv.AddReceivingMiddleware(cancelWith(ctx))

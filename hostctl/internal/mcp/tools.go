@@ -61,11 +61,12 @@ type nameInput struct {
 }
 
 type createInput struct {
-	Name   string   `json:"name" jsonschema:"a name that no VM has yet: letters, digits and hyphens"`
-	Allow  []string `json:"allow,omitempty" jsonschema:"domains (with their subdomains), addresses or presets. An empty list means offline. Left out, the VM gets all that the server permits"`
-	Locked bool     `json:"locked,omitempty" jsonschema:"take away sudo and Docker, so that nothing in the VM can lift the allowlist"`
-	CPUs   uint8    `json:"cpus,omitempty" jsonschema:"number of processors"`
-	Memory float64  `json:"memory,omitempty" jsonschema:"memory in GiB"`
+	Name    string   `json:"name" jsonschema:"a name that no VM has yet: letters, digits and hyphens"`
+	Allow   []string `json:"allow,omitempty" jsonschema:"domains (with their subdomains), addresses or presets. An empty list means offline. Left out, the VM gets all that the server permits"`
+	Locked  bool     `json:"locked,omitempty" jsonschema:"take away sudo and Docker, so that nothing in the VM can lift the allowlist"`
+	Gateway bool     `json:"gateway,omitempty" jsonschema:"in place of locked: enforce the allowlist outside the VM, which keeps sudo and Docker"`
+	CPUs    uint8    `json:"cpus,omitempty" jsonschema:"number of processors"`
+	Memory  float64  `json:"memory,omitempty" jsonschema:"memory in GiB"`
 }
 
 // createSchema is createInput's, but refuses a null allow: that could mean
@@ -88,6 +89,7 @@ type vmInfo struct {
 	Network string   `json:"network" jsonschema:"the policy in a few words"`
 	Mode    string   `json:"mode" jsonschema:"open, learning or allowlist"`
 	Locked  bool     `json:"locked"`
+	Gateway bool     `json:"gateway"`
 	Rules   []string `json:"rules" jsonschema:"the policy's rules; the first 200 if it has more. One whose time is up is marked (ended)"`
 	CPUs    int      `json:"cpus"`
 	Memory  float64  `json:"memory" jsonschema:"in GiB"`
@@ -112,7 +114,7 @@ const maxRows = 200
 
 func (c *call) describe(v *vm.VM) vmInfo {
 	info := vmInfo{
-		Name: v.Name, Status: v.Status, Network: v.Network, Mode: string(v.Mode), Locked: v.Locked,
+		Name: v.Name, Status: v.Status, Network: v.Network, Mode: string(v.Mode), Locked: v.Locked, Gateway: v.Gateway,
 		Rules: []string{}, CPUs: v.CPUs, Memory: float64(v.Memory) / (1 << 30),
 	}
 	// Network says so if the policy can't be read.
@@ -147,7 +149,7 @@ func (c *call) withinCeiling(v *vm.VM) error {
 	}
 	f, err := c.Policy(v.Name)
 	if err == nil {
-		err = c.ceiling.holds(f)
+		err = c.ceiling.holds(f, v.Gateway)
 	}
 	if err != nil {
 		return fmt.Errorf("--max-allow keeps this server from using %s: %w", v.Name, err)
@@ -159,16 +161,19 @@ func (c *call) createVM(ctx context.Context, in createInput) (vmResult, error) {
 	if in.Memory < 0 {
 		return vmResult{}, errors.New("memory must be a number of GiB above 0")
 	}
+	if in.Gateway && in.Locked {
+		return vmResult{}, vm.ErrNoLock(report.ErrUsage)
+	}
 	f, err := c.policyFor(in)
 	if err != nil {
 		return vmResult{}, err
 	}
-	return c.started(c.UpWith(ctx, in.Name, vm.UpOptions{CPUs: int(in.CPUs), Memory: in.Memory, MustCreate: true}, f))
+	return c.started(c.UpWith(ctx, in.Name, vm.UpOptions{CPUs: int(in.CPUs), Memory: in.Memory, Gateway: in.Gateway, MustCreate: true}, f))
 }
 
 func (c *call) policyFor(in createInput) (*policy.File, error) {
 	f := policy.New()
-	f.SetLocked(in.Locked || c.ceiling != nil)
+	f.SetLocked(in.Locked || c.ceiling != nil && !in.Gateway)
 	switch {
 	case in.Allow == nil && c.ceiling == nil:
 		return f, nil

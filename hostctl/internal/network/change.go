@@ -19,6 +19,9 @@ type Change struct {
 	Name string
 	// Policy is the file as saved; nil if nothing was.
 	Policy *policy.File
+	// Summary is that policy in a few words, and Gateway says whether a gateway enforces it.
+	Summary string
+	Gateway bool
 	// Added holds new rules, and those whose time limit changed.
 	Added, Removed []policy.Rule
 	// Changed says whether the policy means something else than before.
@@ -44,7 +47,7 @@ func change(ctx context.Context, m *vm.Manager, name string, edit func(*policy.F
 	if err != nil {
 		return Change{}, err
 	}
-	c := Change{Name: name, Policy: after, Changed: before.Digest() != after.Digest(), before: &before}
+	c := Change{Name: name, Policy: after, Summary: vm.Describe(v, after), Gateway: v.Gateway, Changed: before.Digest() != after.Digest(), before: &before}
 	c.Added, c.Removed = diffRules(before.Rules(), after.Rules())
 	for _, w := range newWarnings(&before, after) {
 		m.Note(w)
@@ -145,6 +148,9 @@ func Open(ctx context.Context, m *vm.Manager, name string) (Change, error) {
 
 // Lock takes every way to root from a VM's user.
 func Lock(ctx context.Context, m *vm.Manager, name string) (Change, error) {
+	if v, err := m.Find(ctx, name); err == nil && v.Gateway {
+		return Change{}, vm.ErrNoLock(report.ErrConflict)
+	}
 	c, err := change(ctx, m, name, func(f *policy.File) error {
 		f.SetLocked(true)
 		return nil
@@ -161,7 +167,7 @@ func Unlock(ctx context.Context, m *vm.Manager, name string) (Change, error) {
 		f.SetLocked(false)
 		return nil
 	})
-	if c.Changed && c.Applied {
+	if c.Changed && c.Applied && !c.Gateway {
 		m.Note(Unlocked.About(name))
 	}
 	return c, err

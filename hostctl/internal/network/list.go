@@ -25,8 +25,10 @@ type Network struct {
 	// Locked says whether the policy asks for the lock.
 	Locked bool `json:"locked"`
 	// Lock is the guest's own report; empty if it gave none.
-	Lock    api.Lock `json:"lock,omitempty"`
-	Running bool     `json:"running"`
+	Lock api.Lock `json:"lock,omitempty"`
+	// Gateway says whether a gateway on the host enforces the policy.
+	Gateway bool `json:"gateway"`
+	Running bool `json:"running"`
 	// InForce says whether the guest confirmed this policy and its lock.
 	InForce    bool   `json:"in_force"`
 	Rules      []Rule `json:"rules"`
@@ -77,7 +79,7 @@ func List(ctx context.Context, m *vm.Manager) ([]Network, error) {
 }
 
 func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
-	n := Network{Name: v.Name, Summary: v.Network, Running: v.Running, PolicyFile: v.PolicyFile, Rules: []Rule{}}
+	n := Network{Name: v.Name, Summary: v.Network, Gateway: v.Gateway, Running: v.Running, PolicyFile: v.PolicyFile, Rules: []Rule{}}
 	if v.Status == vm.Legacy {
 		err := vm.Usable(v)
 		m.Note(report.Advice(err))
@@ -87,7 +89,7 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 	if err != nil {
 		return n, err
 	}
-	n.Summary, n.Mode, n.Offline, n.Locked = rules.Describe(f), f.Mode(), f.Offline(), f.Locked()
+	n.Summary, n.Mode, n.Offline, n.Locked = vm.Describe(v, f), f.Mode(), f.Offline(), vm.NeedsLock(v, f)
 	now := time.Now()
 	for _, r := range f.Rules() {
 		action := "allow"
@@ -96,7 +98,9 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 		}
 		n.Rules = append(n.Rules, Rule{Action: action, Target: r.Target.String(), Until: r.Until.UTC(), Expired: r.Expired(now)})
 	}
-	if v.Status == vm.Running {
+	if v.Status == vm.Detached {
+		n.Error = vm.Usable(v).Error()
+	} else if v.Status == vm.Running {
 		status, err := askOnce(ctx, m, v)
 		n.Lock, n.GuestError = status.Lock, status.Error
 		if n.InForce = err == nil; err != nil {
@@ -124,12 +128,13 @@ func Check(ctx context.Context, m *vm.Manager, name string, args []string) ([]ru
 	if err != nil {
 		return nil, err
 	}
-	if _, err := m.Find(ctx, name); err != nil {
+	v, err := m.Find(ctx, name)
+	if err != nil {
 		return nil, err
 	}
 	f, err := m.Policy(name)
 	if err != nil {
 		return nil, err
 	}
-	return rules.Check(f, targets), nil
+	return rules.Check(f, targets, v.Gateway), nil
 }

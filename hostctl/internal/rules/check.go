@@ -48,12 +48,14 @@ func ParseDestinations(args []string) (targets []policy.Target, err error) {
 	return targets, nil
 }
 
-// Check returns the policy's verdict on each destination.
-func Check(f *policy.File, targets []policy.Target) []Decision {
+// Check returns the policy's verdict on each destination, in a VM with or without a gateway.
+func Check(f *policy.File, targets []policy.Target, gateway bool) []Decision {
 	p := Compile(f)
 	decisions := make([]Decision, len(targets))
 	for i, t := range targets {
-		v := Decide(p, t)
+		flow := flowTo(t)
+		flow.Gateway = gateway
+		v := p.Decide(flow)
 		decisions[i] = Decision{Destination: t.String(), Allowed: v.Allowed, Reason: v.Reason}
 		if v.Rule != nil {
 			decisions[i].Rule = v.Rule.String()
@@ -70,7 +72,11 @@ func Compile(f *policy.File) *policy.Policy {
 // Decide asks about a TCP connection to t. A range is judged by its first
 // address, and a target without a port is allowed if some port is.
 func Decide(p *policy.Policy, t policy.Target) policy.Verdict {
-	return p.Decide(policy.Flow{Name: t.Name, Addr: t.Prefix.Addr(), Port: t.Port}).Verdict
+	return p.Decide(flowTo(t)).Verdict
+}
+
+func flowTo(t policy.Target) policy.Flow {
+	return policy.Flow{Name: t.Name, Addr: t.Prefix.Addr(), Port: t.Port}
 }
 
 // findVerdict returns the first verdict on one of t's ports that match accepts.

@@ -12,14 +12,18 @@ import (
 // Describe sums a policy up: "open", "learning", "offline" or "6 domains",
 // then ", locked". Rules whose time has passed don't count.
 func Describe(f *policy.File) string {
-	text := string(f.Mode())
-	if f.Mode() == policy.Allowlist {
-		text = countAllowed(Live(f, false))
-	}
 	if f.Locked() {
-		text += ", locked"
+		return DescribeMode(f) + ", locked"
 	}
-	return text
+	return DescribeMode(f)
+}
+
+// DescribeMode is Describe without the lock.
+func DescribeMode(f *policy.File) string {
+	if f.Mode() == policy.Allowlist {
+		return countAllowed(Live(f, false))
+	}
+	return string(f.Mode())
 }
 
 func countAllowed(rules []policy.Rule) string {

@@ -42,7 +42,7 @@ func guardedPaths(s *store.Store) []guarded {
 	for _, path := range programs.GuestPlaces(runtime.GOARCH) {
 		all = append(all, guarded{"limabean's guest binary", path})
 	}
-	return all
+	return append(all, guarded{"limabean's gateway", programs.GatewayPlace()})
 }
 
 // guardTree guards a folder, and each entry in it that has a name elsewhere.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/limabean/limabean/hostctl/internal/gateway"
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
@@ -25,6 +26,9 @@ func Check(s *store.Store, name string, def *store.Definition, c *lima.Config, l
 	}
 	if err := checkMounts(s, name, def, c); err != nil {
 		return err
+	}
+	if def.Gateway {
+		return checkGateway(gateway.Of(s, name), name, c)
 	}
 	if ways := waysToRoot(c); locked && len(ways) > 0 {
 		return report.Fail(report.ErrUsage, WithLimaFiles(ways, DropOrUnlock), "%s can't be locked, because its user could become root:", name)
@@ -55,7 +59,7 @@ func Review(def *store.Definition, c *lima.Config) Weaknesses {
 	add(c.SSH.ForwardAgent, ForwardsAgent)
 	add(c.SSH.ForwardX11 || c.SSH.ForwardX11Trusted, ForwardsX11)
 	add(proxy, SharesProxy)
-	add(len(c.Networks) > 0, HasNetworks)
+	add(len(c.Networks) > 0 && !def.Gateway, HasNetworks)
 	add(len(c.AdditionalDisks) > 0, HasDisks)
 	add(c.Containerd.System, SystemContainerd)
 	for _, f := range c.CopyToHost {

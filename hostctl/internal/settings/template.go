@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/limabean/limabean/hostctl/internal/gateway"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/store"
@@ -64,7 +65,10 @@ func Template(s *store.Store, r report.Reporter, name string, def *store.Definit
 	setIsolation(t)
 	setMountType(r, t)
 	setMounts(t, s.SharedDir(name), def.Mounts)
-	setPortForwards(t)
+	setPortForwards(t, def)
+	if def.Gateway {
+		setGateway(t, gateway.Of(s, name))
+	}
 	setProvision(t)
 	return t, nil
 }
@@ -136,19 +140,6 @@ func setMounts(t *lima.Template, sharedDir string, mounts []store.Mount) {
 		}
 	}
 	t.SetEntries("mounts", entries)
-}
-
-// setPortForwards forwards the status socket, and keeps the service's own ports,
-// for DNS and the name check, off the host's localhost.
-func setPortForwards(t *lima.Template) {
-	theirs := t.Entries("portForwards")
-	ours := []lima.Entry{
-		{"guestSocket": api.Socket, "hostSocket": "{{.Dir}}/sock/limabean.sock"},
-		{"guestIP": "0.0.0.0", "guestIPMustBeZero": false, "guestPortRange": []any{53, 54}, "proto": "any", "ignore": true},
-	}
-	if len(theirs) == 0 || theirs[0]["guestSocket"] != api.Socket {
-		t.SetEntries("portForwards", append(ours, theirs...))
-	}
 }
 
 // limabeanStep matches the provision steps of this limabean and of the dnsmasq-based one.

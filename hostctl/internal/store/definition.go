@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/limabean/limabean/learn/api"
 )
 
 // definitionVersion is raised when an older limabean would misread the format.
-const definitionVersion = 1
+const definitionVersion = 2
 
 // Definition is all that a VM is made from, but for its policy. It needs no
 // other file, so a rebuild is not affected by later edits to a template.
@@ -28,6 +30,10 @@ type Definition struct {
 	GitName      string  `json:"gitName,omitempty"`
 	GitEmail     string  `json:"gitEmail,omitempty"`
 	NoPush       bool    `json:"noPush,omitempty"`
+
+	// These need version 2.
+	Gateway bool          `json:"gateway,omitempty"`
+	Ports   []api.Forward `json:"ports,omitempty"`
 
 	// Adopted is set while the disk is one that limabean didn't provision.
 	Adopted bool `json:"adopted,omitempty"`
@@ -69,9 +75,18 @@ func (s *Store) Load(name string) (*Definition, error) {
 	return &d, nil
 }
 
+// oldestVersion returns the oldest format that can hold d, so that an older
+// limabean refuses only the VMs that it would misunderstand.
+func (d *Definition) oldestVersion() int {
+	if d.Gateway || len(d.Ports) > 0 {
+		return 2
+	}
+	return 1
+}
+
 // Save stores the definition, readable by its owner alone: templates can hold secrets.
 func (s *Store) Save(name string, d *Definition) error {
-	d.Version = definitionVersion
+	d.Version = d.oldestVersion()
 	data, err := json.MarshalIndent(d, "", "  ")
 	if err != nil {
 		return err

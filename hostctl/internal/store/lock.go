@@ -14,8 +14,8 @@ import (
 // ErrBusy means that another process is changing the VM.
 var ErrBusy = errors.New("busy")
 
-// policyLockWait bounds the wait for other writers of a policy.
-const policyLockWait = time.Minute
+// lockWait bounds the wait for other writers of a file.
+const lockWait = time.Minute
 
 // Lock files live outside the mounted folder, where no guest can hold them.
 func (s *Store) lockFile(name, kind string) (*flock.Flock, error) {
@@ -45,14 +45,23 @@ func (s *Store) LockVM(name string) (unlock func(), err error) {
 
 // LockPolicy waits for the right to read, edit and write the VM's policy.
 func (s *Store) LockPolicy(ctx context.Context, name string) (unlock func(), err error) {
-	l, err := s.lockFile(name, "policy")
+	return s.await(ctx, name, "policy", "the policy of "+name)
+}
+
+// LockNetworks waits for the right to change Lima's list of networks.
+func (s *Store) LockNetworks(ctx context.Context) (unlock func(), err error) {
+	return s.await(ctx, "lima", "networks", "Lima's networks")
+}
+
+func (s *Store) await(ctx context.Context, name, kind, what string) (unlock func(), err error) {
+	l, err := s.lockFile(name, kind)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, policyLockWait)
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
 	if _, err := l.TryLockContext(ctx, 10*time.Millisecond); err != nil {
-		return nil, fmt.Errorf("waiting for another limabean to finish with the policy of %s: %w", name, err)
+		return nil, fmt.Errorf("waiting for another limabean to finish with %s: %w", what, err)
 	}
 	return func() { l.Close() }, nil
 }

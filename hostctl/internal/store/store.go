@@ -2,6 +2,7 @@
 //
 //	network/NAME/   the folder that the VM mounts read-only: its policy and the guest binary
 //	vms/NAME.json   the definition that the VM is made from
+//	gateways/NAME/  the state of the VM's gateway, if it has one
 //	locks/          lock files, which are never removed
 //
 // Every file is replaced atomically. Callers validate names with ValidateName.
@@ -51,6 +52,9 @@ func (s *Store) SharedDir(name string) string { return filepath.Join(s.root, "ne
 func (s *Store) PolicyFile(name string) string {
 	return filepath.Join(s.SharedDir(name), api.PolicyName)
 }
+
+// GatewayDir returns the state folder of the VM's gateway.
+func (s *Store) GatewayDir(name string) string { return filepath.Join(s.root, "gateways", name) }
 
 func (s *Store) definitionFile(name string) string {
 	return filepath.Join(s.root, "vms", name+".json")

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/limabean/limabean/learn/api"
 )
 
 func TestOpenFollowsXDG(t *testing.T) {
@@ -36,12 +38,25 @@ func TestLoad(t *testing.T) {
 	got, err := load(`{"version":1,"template":"cpus: 1\n","templateFile":"/t.yaml",
 		"mounts":[{"location":"/a","mountPoint":"/b","writable":true}],"cpus":2,"memory":3,"disk":4,
 		"gitName":"A","gitEmail":"a@example.com","noPush":true,"adopted":true,"provisioned":true,"ready":true}`)
-	want := &Definition{1, "cpus: 1\n", "/t.yaml", []Mount{{"/a", "/b", true}}, 2, 3, 4, "A", "a@example.com", true, true, true, true}
+	want := &Definition{
+		Version: 1, Template: "cpus: 1\n", TemplateFile: "/t.yaml", Mounts: []Mount{{"/a", "/b", true}}, CPUs: 2, Memory: 3, Disk: 4,
+		GitName: "A", GitEmail: "a@example.com", NoPush: true, Adopted: true, Provisioned: true, Ready: true,
+	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 
-	for text, want := range map[string]string{`{"version":2,"cpus":"many"}`: "newer limabean", `{"version":1,`: "damaged", `{}`: "no version"} {
+	// The first release must refuse a gateway VM, and only such a one.
+	for version, def := range map[int]*Definition{1: want, 2: {Gateway: true, Ports: []api.Forward{{Host: 8080, Guest: 80}}}} {
+		if err := s.Save("a", def); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := s.Load("a"); err != nil || got.Version != version || !reflect.DeepEqual(got, def) {
+			t.Errorf("got %+v, %v; want version %d", got, err, version)
+		}
+	}
+
+	for text, want := range map[string]string{`{"version":3,"cpus":"many"}`: "newer limabean", `{"version":1,`: "damaged", `{}`: "no version"} {
 		if _, err := load(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", text, err, want)
 		}

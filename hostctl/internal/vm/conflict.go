@@ -7,6 +7,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -73,7 +74,7 @@ func without(a, b []policy.Rule) []policy.Rule {
 
 // MachineDifference says which of the settings that were given aren't the VM's.
 type MachineDifference struct {
-	CPUs, Memory, Disk, Template, Identity, NoPush bool
+	CPUs, Memory, Disk, Template, Identity, NoPush, Gateway, Ports bool
 	// Missing holds the mounts that only the flags have. Those that only the VM
 	// has are Extra if nothing else differs, and otherwise Kept.
 	Missing, Extra, Kept []store.Mount
@@ -88,6 +89,8 @@ func compareMachine(vm *VM, def, given *store.Definition) *MachineDifference {
 		Template: given.Template != "" && given.Template != def.Template,
 		Identity: given.GitName != "" && (given.GitName != def.GitName || given.GitEmail != def.GitEmail),
 		NoPush:   given.NoPush && !def.NoPush,
+		Gateway:  given.Gateway && !def.Gateway,
+		Ports:    slices.ContainsFunc(given.Ports, func(p api.Forward) bool { return !slices.Contains(def.Ports, p) }),
 	}
 	for _, want := range given.Mounts {
 		if !slices.ContainsFunc(vm.Mounts, func(o Mount) bool { return o.Writable == want.Writable && hostpath.Same(o.Location, want.Location) }) {

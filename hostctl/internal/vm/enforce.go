@@ -78,7 +78,7 @@ func (m *Manager) Compare(ctx context.Context, vm *VM, ask func(context.Context)
 	if err != nil {
 		return status, err
 	}
-	err = errors.Join(PolicyFault(f, status), TableFault(status), LockFault(f, status))
+	err = errors.Join(PolicyFault(f, status), TableFault(status), LockFault(NeedsLock(vm, f), status))
 	if err != nil && !strings.Contains(err.Error(), status.Error) {
 		err = fmt.Errorf("%w\nthe guest reports: %s", err, status.Error)
 	}
@@ -121,14 +121,14 @@ func TableFault(s api.Status) error {
 	return nil
 }
 
-// LockFault returns nil if the guest's lock is as f asks.
-func LockFault(f *policy.File, s api.Status) error {
+// LockFault returns nil if the guest's lock is as wanted.
+func LockFault(locked bool, s api.Status) error {
 	switch {
-	case f.Locked() && s.Lock == api.LockHeld, !f.Locked() && s.Lock == api.LockOff:
+	case locked && s.Lock == api.LockHeld, !locked && s.Lock == api.LockOff:
 		return nil
 	case s.Lock == api.LockFailed:
 		return fmt.Errorf("the lock has failed: %s", s.LockError)
-	case f.Locked():
+	case locked:
 		return fmt.Errorf("%w the lock", errNotYet)
 	}
 	return fmt.Errorf("%w that the lock is off", errNotYet)

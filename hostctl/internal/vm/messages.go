@@ -17,14 +17,19 @@ const (
 
 // Notes about a VM.
 const (
-	Remaking       report.Code = "remaking"
-	BootsClosed    report.Code = "boots-closed"
-	ScriptsRunOnce report.Code = "scripts-run-once"
+	Remaking         report.Code = "remaking"
+	BootsClosed      report.Code = "boots-closed"
+	LockIgnored      report.Code = "lock-ignored"
+	StoppingDetached report.Code = "stopping-detached"
+	ScriptsRunOnce   report.Code = "scripts-run-once"
 )
 
 // Advice on what to do with a VM.
 const (
 	Start             report.Code = "start"
+	Reattach          report.Code = "reattach"
+	GatewayHolds      report.Code = "gateway-holds"
+	PortOnce          report.Code = "port-once"
 	Finish            report.Code = "finish"
 	TryRestart        report.Code = "try-restart"
 	ForceStop         report.Code = "force-stop"

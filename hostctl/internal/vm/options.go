@@ -14,6 +14,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/learn/api"
 )
 
 // UpOptions describe a VM. A zero field is a flag that was not given: a new VM
@@ -30,6 +31,10 @@ type UpOptions struct {
 	// GitIdentity is "NAME <EMAIL>".
 	GitIdentity string
 	NoPush      bool
+	// Gateway enforces the policy on the host, where root in the guest can't reach it.
+	Gateway bool
+	// Ports are the guest's TCP ports to have on localhost, as [HOST:]GUEST.
+	Ports []string
 
 	// MustCreate makes it ErrConflict if a VM, or what is left of one, has the name.
 	MustCreate bool
@@ -43,8 +48,11 @@ func (m *Manager) parseOptions(ctx context.Context, o UpOptions) (*store.Definit
 	if o.CPUs < 0 || o.CPUs > 1024 {
 		return nil, report.Fail(report.ErrUsage, CPUsExample, "--cpus must be from 1 to 1024, not %d", o.CPUs)
 	}
-	d := &store.Definition{CPUs: o.CPUs, NoPush: o.NoPush}
+	d := &store.Definition{CPUs: o.CPUs, NoPush: o.NoPush, Gateway: o.Gateway}
 	var err error
+	if d.Ports, err = parsePorts(o.Ports); err != nil {
+		return nil, err
+	}
 	if d.Memory, err = gibibytes("--memory", o.Memory, 0.25, 1024); err != nil {
 		return nil, err
 	}
@@ -66,6 +74,21 @@ func (m *Manager) parseOptions(ctx context.Context, o UpOptions) (*store.Definit
 		}
 	}
 	return d, nil
+}
+
+func parsePorts(args []string) (ports []api.Forward, err error) {
+	for _, arg := range args {
+		port, err := api.ParseForward(strings.TrimSpace(arg))
+		if err != nil {
+			return nil, report.Fail(report.ErrUsage, nil, "--port: %w", err)
+		}
+		if i := slices.IndexFunc(ports, func(p api.Forward) bool { return p.Host == port.Host }); i < 0 {
+			ports = append(ports, port)
+		} else if ports[i] != port {
+			return nil, report.Fail(report.ErrUsage, PortOnce, "--port %s and --port %s both need your port %d", ports[i], port, port.Host)
+		}
+	}
+	return ports, nil
 }
 
 // gibibytes returns a size in bytes, rounded to whole MiB. Zero stays zero.
@@ -95,7 +118,10 @@ func merged(def, given *store.Definition) *store.Definition {
 	d.Template, d.TemplateFile = cmp.Or(given.Template, d.Template), cmp.Or(given.TemplateFile, d.TemplateFile)
 	d.CPUs, d.Memory, d.Disk = cmp.Or(given.CPUs, d.CPUs), cmp.Or(given.Memory, d.Memory), cmp.Or(given.Disk, d.Disk)
 	d.GitName, d.GitEmail = cmp.Or(given.GitName, d.GitName), cmp.Or(given.GitEmail, d.GitEmail)
-	d.NoPush = d.NoPush || given.NoPush
+	d.NoPush, d.Gateway = d.NoPush || given.NoPush, d.Gateway || given.Gateway
+	if len(given.Ports) > 0 {
+		d.Ports = given.Ports
+	}
 	if len(given.Mounts) > 0 {
 		d.Mounts = slices.Clone(given.Mounts)
 	}

@@ -21,6 +21,8 @@ type RebuildOptions struct {
 	// KeepDisk fits limabean into the VM as it is, which also adopts a plain
 	// Lima VM or one made by the dnsmasq-based limabean.
 	KeepDisk bool
+	// Gateway puts the VM behind a gateway, if it isn't yet.
+	Gateway bool
 	// Confirm, if not nil, is called before the disk is erased. Its error ends the rebuild.
 	Confirm func() error
 }
@@ -37,9 +39,9 @@ func (m *Manager) Rebuild(ctx context.Context, name string, o RebuildOptions) (*
 		return nil, err
 	}
 	if o.KeepDisk {
-		err = m.refit(ctx, name)
+		err = m.refit(ctx, name, o)
 	} else {
-		err = m.rebuild(ctx, name, o.Confirm)
+		err = m.rebuild(ctx, name, o)
 	}
 	if err != nil {
 		return nil, err
@@ -47,7 +49,7 @@ func (m *Manager) Rebuild(ctx context.Context, name string, o RebuildOptions) (*
 	return m.Find(ctx, name)
 }
 
-func (m *Manager) rebuild(ctx context.Context, name string, confirm func() error) error {
+func (m *Manager) rebuild(ctx context.Context, name string, o RebuildOptions) error {
 	vm, err := m.Find(ctx, name)
 	if def, _ := m.definition(name); errors.Is(err, report.ErrNotFound) && def != nil {
 		vm, err = &VM{Name: name}, nil // deleted with limactl
@@ -59,7 +61,8 @@ func (m *Manager) rebuild(ctx context.Context, name string, confirm func() error
 	if err != nil {
 		return err
 	}
-	return m.recreate(ctx, vm, def, confirm)
+	def.Gateway = def.Gateway || o.Gateway
+	return m.recreate(ctx, vm, def, o.Confirm)
 }
 
 // recreate replaces the VM's disk. It erases nothing until the new VM has passed its checks.
@@ -99,7 +102,7 @@ func (m *Manager) erase(ctx context.Context, name string, def store.Definition, 
 }
 
 // refit puts limabean's settings into the VM's own Lima YAML, and restarts it.
-func (m *Manager) refit(ctx context.Context, name string) error {
+func (m *Manager) refit(ctx context.Context, name string, o RebuildOptions) error {
 	inst, err := instance(ctx, name)
 	if err != nil {
 		return err
@@ -112,13 +115,14 @@ func (m *Manager) refit(ctx context.Context, name string) error {
 		return err
 	}
 	def, foreign := current, true
-	if vm := m.describe(name, inst); vm != nil && vm.Status != Legacy {
-		foreign = false
+	if vm := m.describe(ctx, name, inst); vm != nil && vm.Status != Legacy {
+		foreign, o.Gateway = false, o.Gateway || vm.Gateway
 		// A damaged definition is replaced, as a missing one is.
 		if stored, _ := m.definition(name); stored != nil {
-			def, current.Mounts = stored, stored.Mounts
+			def, current.Mounts, current.Ports = stored, stored.Mounts, stored.Ports
 		}
 	}
+	def.Gateway, current.Gateway = o.Gateway, o.Gateway
 	f, stored, err := m.policyToKeep(inst)
 	if err != nil {
 		return err
@@ -180,8 +184,11 @@ func (m *Manager) Definition(vm *VM) (*store.Definition, error) {
 	case err != nil:
 		return nil, report.Fail(nil, ReplaceDefinition.About(vm.Name), "%w", err)
 	case def == nil:
-		return adoptedDefinition(vm.inst)
+		if def, err = adoptedDefinition(vm.inst); err != nil {
+			return nil, err
+		}
 	}
+	def.Gateway = def.Gateway || vm.Gateway
 	return def, nil
 }
 

@@ -20,7 +20,7 @@ func (m *Manager) Stop(ctx context.Context, name string) error {
 		return err
 	}
 	if vm.inst == nil || vm.inst.Status == lima.Stopped {
-		return nil
+		return m.GatewayOf(name).Stop(ctx)
 	}
 	return m.powerOff(ctx, vm)
 }
@@ -48,6 +48,14 @@ func (m *Manager) Remove(ctx context.Context, name string, confirm func() error)
 		if err := lima.Delete(ctx, name); err != nil {
 			return err
 		}
+	}
+	return m.forget(ctx, name)
+}
+
+// forget deletes all that limabean keeps for a VM that Lima doesn't have.
+func (m *Manager) forget(ctx context.Context, name string) error {
+	if err := m.GatewayOf(name).Remove(ctx); err != nil {
+		return err
 	}
 	unlockPolicy, err := m.Store.LockPolicy(ctx, name)
 	if err != nil {

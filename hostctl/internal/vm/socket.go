@@ -3,13 +3,16 @@ package vm
 import (
 	"path/filepath"
 
-	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/learn/api"
 )
 
 // statusSocket returns the path of the socket at which the VM's service answers,
-// or "" if it has none. Lima forwards it from the guest.
-func statusSocket(inst *lima.Instance) string {
+// or "" if it has none. It is the gateway's, or else Lima forwards it from the guest.
+func (m *Manager) statusSocket(vm *VM) string {
+	if vm.Gateway {
+		return m.GatewayOf(vm.Name).Socket()
+	}
+	inst := vm.inst
 	for _, p := range inst.Config.PortForwards {
 		if p.GuestSocket != api.Socket || p.Reverse || p.Ignore || p.HostSocket == "" {
 			continue
@@ -24,8 +27,8 @@ func statusSocket(inst *lima.Instance) string {
 
 // Client returns a client of the running VM's status socket.
 func (m *Manager) Client(vm *VM) (*api.Client, error) {
-	if !vm.Running || statusSocket(vm.inst) == "" {
+	if !vm.Running || m.statusSocket(vm) == "" {
 		return nil, Usable(vm)
 	}
-	return api.NewClient(statusSocket(vm.inst)), nil
+	return api.NewClient(m.statusSocket(vm)), nil
 }

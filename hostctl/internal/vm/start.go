@@ -32,6 +32,15 @@ func (m *Manager) start(ctx context.Context, name string, def *store.Definition)
 	if err != nil {
 		return err
 	}
+	if m.detached(ctx, vm) {
+		m.Note(StoppingDetached.About(name))
+		if err := m.powerOff(ctx, vm); err != nil {
+			return err
+		}
+		if vm, err = m.Find(ctx, name); err != nil {
+			return err
+		}
+	}
 	if err := m.prepare(vm, def); err != nil {
 		return err
 	}
@@ -62,11 +71,14 @@ func (m *Manager) prepare(vm *VM, def *store.Definition) error {
 	if err := settings.Check(m.Store, vm.Name, def, &vm.inst.Config, f.Locked()); err != nil {
 		return err
 	}
+	if f.Locked() && def.Gateway {
+		m.Note(LockIgnored.About(vm.Name))
+	}
 	_, binary, err := programs.Guest(lima.GoArch(vm.inst.Arch))
 	if err != nil {
 		return err
 	}
-	setup, err := json.Marshal(api.Setup{Version: api.FormatVersion, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush})
+	setup, err := json.Marshal(api.Setup{Version: api.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, Gateway: def.Gateway})
 	if err != nil {
 		return err
 	}
@@ -78,7 +90,7 @@ func (m *Manager) prepare(vm *VM, def *store.Definition) error {
 
 func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error {
 	if vm.Status != Running {
-		if err := m.powerOn(ctx, vm); err != nil {
+		if err := m.powerOn(ctx, vm, def); err != nil {
 			return err
 		}
 		if err := m.awaitService(ctx, vm, !def.Provisioned); err != nil {
@@ -89,7 +101,7 @@ func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error
 	return m.awaitPolicy(ctx, vm)
 }
 
-func (m *Manager) powerOn(ctx context.Context, vm *VM) error {
+func (m *Manager) powerOn(ctx context.Context, vm *VM, def *store.Definition) error {
 	if vm.Running {
 		return nil // an up that was killed left it booting
 	}
@@ -99,13 +111,13 @@ func (m *Manager) powerOn(ctx context.Context, vm *VM) error {
 		}
 	}
 	m.Progress(Starting.About(vm.Name))
-	err := lima.Start(ctx, vm.Name, m.limaProgress)
+	err := m.startLima(ctx, vm.Name, def)
 	vm.Running = err == nil
 	return err
 }
 
-// awaitService waits for the status socket, which on a first boot answers only
-// after provisioning. That may take as long as it needs.
+// awaitService waits for the status socket, and on a first boot for the end of
+// provisioning. That may take as long as it needs.
 func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) error {
 	c, err := m.Client(vm)
 	if err != nil {
@@ -113,15 +125,20 @@ func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) erro
 	}
 	for deadline := time.Now().Add(m.Waits.Service); ; {
 		_, err := c.Status(ctx)
-		if err == nil {
+		// A guest's service starts only after provisioning, but a gateway is there before it.
+		if err == nil && (!firstBoot || !vm.Gateway) {
 			return nil
 		}
 		switch r := readBootReport(ctx, vm.Name); {
+		case r.State == api.BootDone && vm.Gateway && firstBoot:
+			return m.GatewayOf(vm.Name).EndFirstBoot()
 		case r.State == api.BootFailed:
 			return errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", cmp.Or(r.Step, "the boot"), r.Error, r.Output)))
 		case r.State == api.BootRunning && firstBoot:
 			m.Progress(Provisioning(r.Step))
 			deadline = time.Now().Add(m.Waits.Service)
+		case time.Now().After(deadline) && err == nil:
+			return errors.New("the guest never finished its first boot")
 		case time.Now().After(deadline):
 			return fmt.Errorf("the guest's service never answered: %w", err)
 		}
@@ -182,8 +199,8 @@ func (m *Manager) powerOff(ctx context.Context, vm *VM) error {
 		shutdown, cancel := context.WithTimeout(ctx, shutdownWait)
 		defer cancel()
 		if lima.Stop(shutdown, vm.Name) == nil {
-			return nil
+			return m.GatewayOf(vm.Name).Stop(ctx)
 		}
 	}
-	return lima.Kill(ctx, vm.Name)
+	return errors.Join(lima.Kill(ctx, vm.Name), m.GatewayOf(vm.Name).Stop(ctx))
 }

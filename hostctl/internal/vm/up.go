@@ -35,6 +35,9 @@ func (m *Manager) UpWith(ctx context.Context, name string, o UpOptions, want *po
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
+	if o.Gateway && o.Locked {
+		return nil, ErrNoLock(report.ErrUsage)
+	}
 	if err := requireLima(ctx); err != nil {
 		return nil, err
 	}
@@ -77,6 +80,17 @@ func (m *Manager) upNew(ctx context.Context, name string, def *store.Definition,
 		}
 		m.Note(KeptPolicy{name, want})
 	}
+	if err := m.createNew(ctx, name, def, want); err != nil {
+		ctx := context.WithoutCancel(ctx)
+		if inst, listErr := instance(ctx, name); listErr == nil && inst == nil && !leftover {
+			return errors.Join(err, m.forget(ctx, name))
+		}
+		return err
+	}
+	return m.start(ctx, name, def)
+}
+
+func (m *Manager) createNew(ctx context.Context, name string, def *store.Definition, want *policy.File) error {
 	t, err := m.plan(ctx, name, def, want.Locked())
 	if err != nil {
 		return err
@@ -84,19 +98,16 @@ func (m *Manager) upNew(ctx context.Context, name string, def *store.Definition,
 	if err := m.installPolicy(ctx, name, want); err != nil {
 		return err
 	}
-	if err := m.create(ctx, name, def, t); err != nil {
-		if inst, listErr := instance(context.WithoutCancel(ctx), name); listErr == nil && inst == nil && !leftover {
-			return errors.Join(err, m.Store.Remove(name))
-		}
-		return err
-	}
-	return m.start(ctx, name, def)
+	return m.create(ctx, name, def, t)
 }
 
 func (m *Manager) upExisting(ctx context.Context, vm *VM, given *store.Definition, want *policy.File, o rules.PolicyOptions) error {
 	def, err := m.Definition(vm)
 	if err != nil {
 		return err
+	}
+	if vm.Gateway && o.Locked {
+		return ErrNoLock(report.ErrConflict)
 	}
 	have, err := m.Policy(vm.Name)
 	if err != nil {
@@ -132,6 +143,11 @@ func (m *Manager) plan(ctx context.Context, name string, def *store.Definition, 
 	if err != nil {
 		return nil, err
 	}
+	if def.Gateway {
+		if err := m.GatewayOf(name).Register(ctx); err != nil {
+			return nil, err
+		}
+	}
 	c, err := t.Effective(ctx)
 	if err != nil {
 		return nil, err
@@ -154,10 +170,7 @@ func (m *Manager) create(ctx context.Context, name string, def *store.Definition
 		return err
 	}
 	m.Progress(Creating.About(name))
-	if err := lima.Create(ctx, name, t, m.limaProgress); err != nil {
-		return report.Fail(nil, ExamineComputer, "creating %s: %w", name, err)
-	}
-	return nil
+	return m.createLima(ctx, name, def, t)
 }
 
 func (m *Manager) limaProgress(line string) { m.Progress(line) }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/learn/api"
@@ -22,14 +21,15 @@ const (
 	Unfinished = "unfinished"
 	Broken     = "broken"
 	Legacy     = "legacy"
+	Detached   = "detached"
 )
 
 // VM describes a sandbox.
 type VM struct {
 	Name string `json:"name"`
 	// Status is "running", "stopped", "unfinished" (its last up is under way,
-	// failed or was interrupted), "broken" or "legacy" (made by the
-	// dnsmasq-based limabean).
+	// failed or was interrupted), "broken", "legacy" (made by the dnsmasq-based
+	// limabean) or "detached" (running without its gateway).
 	Status string `json:"status"`
 	// Running says whether Lima is running it, whatever its Status.
 	Running bool `json:"running"`
@@ -37,6 +37,7 @@ type VM struct {
 	Network    string      `json:"network"`
 	Mode       policy.Mode `json:"mode"`
 	Locked     bool        `json:"locked"`
+	Gateway    bool        `json:"gateway"`
 	CPUs       int         `json:"cpus"`
 	Memory     int64       `json:"memory"` // bytes
 	Disk       int64       `json:"disk"`   // bytes
@@ -61,7 +62,7 @@ func (m *Manager) List(ctx context.Context) ([]VM, error) {
 	}
 	vms := []VM{}
 	for _, name := range m.everyName(all) {
-		if vm := m.describe(name, named(all, name)); vm != nil {
+		if vm := m.describe(ctx, name, named(all, name)); vm != nil {
 			vms = append(vms, *vm)
 		}
 	}
@@ -83,7 +84,7 @@ func (m *Manager) findAny(ctx context.Context, name string) (*VM, error) {
 	if err != nil {
 		return nil, err
 	}
-	vm := m.describe(name, inst)
+	vm := m.describe(ctx, name, inst)
 	switch {
 	case vm != nil:
 		return vm, nil
@@ -94,10 +95,12 @@ func (m *Manager) findAny(ctx context.Context, name string) (*VM, error) {
 }
 
 // describe returns nil if the VM is not limabean's, old or new. inst may be nil.
-func (m *Manager) describe(name string, inst *lima.Instance) *VM {
+func (m *Manager) describe(ctx context.Context, name string, inst *lima.Instance) *VM {
 	def, err := m.definition(name)
 	unfinished := def != nil && !def.Ready
 	vm := &VM{Name: name, PolicyFile: m.Store.PolicyFile(name), Mounts: []Mount{}, inst: inst}
+	vm.Gateway = def != nil && def.Gateway || inst != nil && settings.UsesGateway(m.GatewayOf(name), &inst.Config)
+	vm.readInstance()
 	switch {
 	case inst == nil && unfinished:
 		vm.Status = Unfinished
@@ -107,12 +110,14 @@ func (m *Manager) describe(name string, inst *lima.Instance) *VM {
 		vm.Status = Broken // Lima couldn't load its configuration
 	case !settings.MountsPolicy(m.Store, name, &inst.Config):
 		return nil
-	case statusSocket(inst) == "":
+	case m.statusSocket(vm) == "":
 		vm.Status = Legacy
 	case err != nil:
 		vm.Status = Broken
 	case unfinished:
 		vm.Status = Unfinished
+	case m.detached(ctx, vm):
+		vm.Status = Detached
 	case inst.Status == lima.Running:
 		vm.Status = Running
 	case inst.Status == lima.Stopped:
@@ -120,10 +125,9 @@ func (m *Manager) describe(name string, inst *lima.Instance) *VM {
 	default:
 		vm.Status = Broken
 	}
-	vm.readInstance()
 	vm.Network = "unreadable policy"
 	if f, err := policy.Read(vm.PolicyFile); err == nil {
-		vm.Network, vm.Mode, vm.Locked = rules.Describe(f), f.Mode(), f.Locked()
+		vm.Network, vm.Mode, vm.Locked = Describe(vm, f), f.Mode(), NeedsLock(vm, f)
 	}
 	return vm
 }
@@ -224,6 +228,8 @@ func Usable(vm *VM) error {
 	case Unfinished:
 		return report.Fail(report.ErrConflict, Finish.About(vm.Name),
 			"%s is not ready: its last up failed, was interrupted or is still running", vm.Name)
+	case Detached:
+		return report.Fail(nil, Reattach.About(vm.Name), "%s is running, but is not attached to its gateway", vm.Name)
 	case Legacy:
 		return errLegacy(vm.Name)
 	}
