@@ -106,7 +106,7 @@ func (s *Service) answer(r *request, p *policy.Policy) {
 		r.State, r.Message = api.RequestDeclined, decline.Message
 	case v.Reason == policy.Denied:
 		r.State, r.Message = api.RequestDeclined, ruleOf(v)
-	case v.Reason == policy.ServiceDNS:
+	case v.Reason == policy.ServiceDNS, v.Reason == policy.ReservedAddress && s.cfg.Gateway: // No rule opens these.
 		r.State, r.Message = api.RequestDeclined, string(v.Reason)
 	}
 }
