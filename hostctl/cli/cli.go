@@ -109,6 +109,7 @@ func (a *app) root() *cobra.Command {
 		a.sshCommand(),
 		a.stopCommand(),
 		a.upCommand(),
+		a.watchCommand(),
 	)
 	return root
 }

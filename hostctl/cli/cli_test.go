@@ -112,7 +112,7 @@ func TestExamplesUseRealCommandsAndFlags(t *testing.T) {
 	for _, cmd := range everyCommand(newRoot()) {
 		text.WriteString(cmd.Example + "\n")
 	}
-	for _, page := range []string{"commands.md", "learning.md", "agents.md"} {
+	for _, page := range []string{"commands.md", "learning.md", "agents.md", "requests.md"} {
 		data, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
 		if err != nil {
 			t.Fatal(err)

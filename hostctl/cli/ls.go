@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 
+	"github.com/limabean/limabean/hostctl/internal/network"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
 )
@@ -20,24 +22,45 @@ func (a *app) lsCommand() *cobra.Command {
 		Args:    takes(0),
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, _ []string) error {
 			vms, err := m.List(ctx)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case asJSON:
-				return a.printJSON(vms)
-			case len(vms) == 0:
-				a.say(noVMs)
-				return nil
 			}
-			rows := [][]string{{"NAME", "STATUS", "CPUS", "MEMORY", "DISK", "NETWORK"}}
-			for _, v := range vms {
-				rows = append(rows, []string{v.Name, v.Status, strconv.Itoa(v.CPUs), gib(v.Memory), gib(v.Disk), v.Network})
+			listed := make([]listedVM, len(vms))
+			for i, n := range network.CountPending(ctx, m, vms) {
+				listed[i] = listedVM{vms[i], n}
 			}
-			return a.printTable(rows)
+			if asJSON {
+				return a.printJSON(listed)
+			}
+			return a.printVMs(listed)
 		}),
 	}
 	jsonFlag(cmd, &asJSON)
 	return cmd
+}
+
+type listedVM struct {
+	vm.VM
+	Pending int `json:"pending_requests"`
+}
+
+func (a *app) printVMs(vms []listedVM) error {
+	if len(vms) == 0 {
+		a.say(noVMs)
+		return nil
+	}
+	rows := [][]string{{"NAME", "STATUS", "CPUS", "MEMORY", "DISK", "NETWORK"}}
+	for _, v := range vms {
+		rows = append(rows, []string{v.Name, v.Status, strconv.Itoa(v.CPUs), gib(v.Memory), gib(v.Disk), v.Network})
+	}
+	if slices.ContainsFunc(vms, func(v listedVM) bool { return v.Pending > 0 }) {
+		rows[0] = append(rows[0], "REQUESTS")
+		for i, v := range vms {
+			rows[i+1] = append(rows[i+1], fmt.Sprintf("%d pending", v.Pending))
+		}
+		defer a.say("answer the requests with: limabean watch")
+	}
+	return a.printTable(rows)
 }
 
 const noVMs = "there are no VMs; make one with: limabean up agent --allow github --locked"

@@ -37,6 +37,7 @@ type result struct {
 	Rules, Notes                                []string
 	VMs                                         []result
 	Entries, Blocked                            []struct{ Name string }
+	Requests                                    []struct{ Target, State, Message string }
 	ExitCode                                    int    `json:"exit_code"`
 	TimedOut                                    bool   `json:"timed_out"`
 	AllowCommand                                string `json:"allow_command"`
@@ -165,10 +166,10 @@ func TestMCPOffersOnlyItsTools(t *testing.T) {
 			readOnly = append(readOnly, tool.Name)
 		}
 	}
-	if got := strings.Join(names, " "); got != "create_vm list_vms network_log run_in_vm start_vm stop_vm" {
+	if got := strings.Join(names, " "); got != "ask create_vm list_requests list_vms network_log run_in_vm start_vm stop_vm" {
 		t.Errorf("tools: %s", got)
 	}
-	if got := strings.Join(readOnly, " "); got != "list_vms network_log" {
+	if got := strings.Join(readOnly, " "); got != "list_requests list_vms network_log" {
 		t.Errorf("read-only tools: %s", got)
 	}
 	a.refused("delete_vm", object{"name": "box"}, "delete_vm")

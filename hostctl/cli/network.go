@@ -22,7 +22,7 @@ gets it at its next start.`,
 	})
 	cmd.AddCommand(
 		a.networkLsCommand(), a.allowCommand(), a.denyCommand(), a.networkRmCommand(), a.checkCommand(),
-		a.learnCommand(), a.logCommand(),
+		a.learnCommand(), a.logCommand(), a.requestsCommand(), a.declineCommand(),
 		a.switchCommand(network.Open, &cobra.Command{
 			Use:     "open NAME",
 			Short:   "Drop the allowlist; the lock and deny rules stay",

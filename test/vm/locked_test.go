@@ -33,6 +33,7 @@ func TestLocked(t *testing.T) {
 	t.Run("dev server", func(t *testing.T) { g.servesHost(t, 3000) })
 	t.Run("push", g.push)
 	t.Run("follow", g.follow)
+	t.Run("requests", g.requests)
 	t.Run("recovery", g.recovery)
 	t.Run("doctor", g.doctor)
 	t.Run("restart", g.restart)

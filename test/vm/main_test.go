@@ -122,7 +122,7 @@ func checkMachine() error {
 	for _, tool := range append(platform().tools, [][2]string{
 		{"qemu-img", "qemu-utils"}, {"mmdebstrap", "mmdebstrap"},
 		{"mkfs.ext4", "e2fsprogs"}, {"ssh", "openssh-client"}, {"ip", "iproute2"}, {"pgrep", "procps"},
-		{"git", "git"}, {"curl", "curl"}, {"make", "make"},
+		{"git", "git"}, {"curl", "curl"}, {"make", "make"}, {"tmux", "tmux"},
 	}...) {
 		if _, err := exec.LookPath(tool[0]); err != nil {
 			missing = append(missing, tool[1])

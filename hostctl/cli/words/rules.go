@@ -15,7 +15,13 @@ var rulesCodes = codes{
 	rules.TookHost:    "took the URL as its host, {}: a rule can't be limited to a path",
 	rules.NoSuchRule:  "there was no rule for {}",
 
-	rules.NotAFile:      "a policy file goes with --policy FILE; for a domain of that name, run this in another folder",
+	rules.NotAFile:     "a policy file goes with --policy FILE; for a domain of that name, run this in another folder",
+	rules.OpensHost:    "it opens this computer's localhost to the VM",
+	rules.OpensPrivate: "it opens an address on a private network",
+	rules.OpensAddress: "names aren't checked there, so it opens every site at that address",
+	rules.OpensUDP:     "naming a port opens it for UDP too, where names aren't checked",
+	rules.EndsOpenMode: "the VM is open now, and would then reach only what is listed",
+
 	rules.SeeRules:      "see its rules with: limabean network ls {}",
 	rules.OfflineAlone:  "--offline allows nothing, so leave it or the other flag out",
 	rules.OfflineOrFile: "leave out --offline, or the file's allow and learn lines",

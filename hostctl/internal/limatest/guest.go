@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -111,6 +112,12 @@ func (g guest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch call {
 	case "status":
 		_ = json.NewEncoder(w).Encode(g.status())
+	case "requests":
+		if r.Method == http.MethodPost && g.ask(r.Body) == nil {
+			fmt.Fprintln(w, "{}")
+		} else {
+			_ = json.NewEncoder(w).Encode(g.requests())
+		}
 	case "lookups", "learned":
 		fmt.Fprintln(w, "[]")
 	}
@@ -127,6 +134,7 @@ func (g guest) status() api.Status {
 	}
 	s.Mode, s.Locked, s.Offline, s.Rules, s.Digest = f.Mode(), f.Locked(), f.Offline(), f.At(time.Now()).Len(), f.Digest()
 	s.Error, _ = knob("error")
+	s.Pending = len(slices.DeleteFunc(g.requests(), func(r api.Request) bool { return r.State != api.RequestPending }))
 	if s.Locked {
 		fault, failed := knob("lock")
 		s.Lock, s.LockError, s.Audit = api.LockHeld, fault, []api.Check{{Name: "sudo", OK: !failed, Detail: fault}}
@@ -138,14 +146,17 @@ func (g guest) status() api.Status {
 }
 
 func (g guest) policy() (*policy.File, error) {
-	inst, err := inspect(string(g))
-	if err != nil {
-		return nil, err
-	}
-	for _, m := range inst.Config.Mounts {
-		if m.MountPoint == api.SharedDir {
-			return policy.Read(filepath.Join(m.Location, api.PolicyName))
+	return policy.Read(filepath.Join(g.sharedDir(), api.PolicyName))
+}
+
+// sharedDir returns the host's folder that the VM mounts for its policy.
+func (g guest) sharedDir() string {
+	if inst, err := inspect(string(g)); err == nil {
+		for _, m := range inst.Config.Mounts {
+			if m.MountPoint == api.SharedDir {
+				return m.Location
+			}
 		}
 	}
-	return nil, errors.New("no policy is mounted")
+	return inHome(string(g), "not-mounted")
 }

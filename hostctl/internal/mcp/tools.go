@@ -47,6 +47,16 @@ func (s *server) addTools(srv *sdk.Server) {
 		Description: "List the names that a running VM looked up since it started, and what was blocked, the latest first.",
 		Annotations: &sdk.ToolAnnotations{Title: "Read a VM's network log", ReadOnlyHint: true, OpenWorldHint: new(false)},
 	}, (*call).networkLog)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "ask",
+		Description: "Ask the person to let a running VM reach more, and optionally wait for the answer. Only they can give it.",
+		Annotations: &sdk.ToolAnnotations{Title: "Ask for network access", DestructiveHint: new(false), IdempotentHint: true, OpenWorldHint: new(false)},
+	}, (*call).ask)
+	addTool(s, srv, &sdk.Tool{
+		Name:        "list_requests",
+		Description: "List what a running VM has asked for, and the person's answers, with the pending requests first.",
+		Annotations: &sdk.ToolAnnotations{Title: "List a VM's requests", ReadOnlyHint: true, OpenWorldHint: new(false)},
+	}, (*call).listRequests)
 	if s.AllowDestructive {
 		addTool(s, srv, &sdk.Tool{
 			Name:        "delete_vm",

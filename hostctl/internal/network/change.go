@@ -107,15 +107,16 @@ func addRules(ctx context.Context, m *vm.Manager, name string, args []string, de
 	if lifetime < 0 {
 		return Change{}, report.Fail(report.ErrUsage, nil, "a rule can't last for %s", lifetime)
 	}
-	return addList(ctx, m, name, list, deny, lifetime)
-}
-
-func addList(ctx context.Context, m *vm.Manager, name string, list rules.List, deny bool, lifetime time.Duration) (Change, error) {
 	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Add(f, deny, lifetime) })
 	if c.Policy != nil {
 		m.Note(list.Surprises(name, c.before, c.Policy, deny, lifetime > 0)...)
 	}
 	return c, err
+}
+
+// AllowTarget adds the allow rule for t and nothing else: every deny rule stays.
+func AllowTarget(ctx context.Context, m *vm.Manager, name string, t policy.Target, lifetime time.Duration) (Change, error) {
+	return change(ctx, m, name, func(f *policy.File) error { return f.Add(rules.New(t, false, lifetime)) })
 }
 
 // Remove removes rules, as [rules.List.Remove] does.

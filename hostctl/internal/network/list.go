@@ -9,7 +9,6 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
-	"golang.org/x/sync/errgroup"
 )
 
 // statusTimeout is how long a listing waits for a guest's status.
@@ -63,19 +62,14 @@ func List(ctx context.Context, m *vm.Manager) ([]Network, error) {
 		return nil, err
 	}
 	networks := make([]Network, len(vms))
-	var g errgroup.Group
-	g.SetLimit(8)
-	for i := range vms {
-		g.Go(func() error {
-			n, err := describe(ctx, m, &vms[i])
-			if err != nil {
-				n.Error = err.Error()
-			}
-			networks[i] = n
-			return ctx.Err()
-		})
-	}
-	return networks, g.Wait()
+	forEach(vms, func(i int, v *vm.VM) {
+		n, err := describe(ctx, m, v)
+		if err != nil {
+			n.Error = err.Error()
+		}
+		networks[i] = n
+	})
+	return networks, ctx.Err()
 }
 
 func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {

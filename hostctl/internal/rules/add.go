@@ -67,14 +67,19 @@ func splitWords(s string) []string {
 	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-func (l List) rules(deny bool, lifetime time.Duration) []policy.Rule {
-	var until time.Time
+// New returns a rule that ends after lifetime, rounded up to a second, unless that is 0.
+func New(t policy.Target, deny bool, lifetime time.Duration) policy.Rule {
+	r := policy.Rule{Deny: deny, Target: t}
 	if lifetime > 0 {
-		until = time.Now().Add(lifetime).Add(time.Second - 1).Truncate(time.Second)
+		r.Until = time.Now().Add(lifetime).Add(time.Second - 1).Truncate(time.Second)
 	}
-	rules := make([]policy.Rule, len(l.Targets))
+	return r
+}
+
+func (l List) rules(deny bool, lifetime time.Duration) []policy.Rule {
+	rules := slices.Repeat([]policy.Rule{New(policy.Target{}, deny, lifetime)}, len(l.Targets))
 	for i, t := range l.Targets {
-		rules[i] = policy.Rule{Deny: deny, Target: t, Until: until}
+		rules[i].Target = t
 	}
 	return rules
 }
