@@ -123,7 +123,8 @@ func checkVersion(line []byte) *Refusal {
 // the proxy will connect to.
 func checkHosts(s *Stream, req *http.Request, f fields) (tunnel Use, refusal *Refusal) {
 	var host string
-	port, target := s.port, req.RequestURI
+	var port uint16
+	target := req.RequestURI
 	scheme, rest, _ := strings.Cut(target, "://")
 	switch scheme = strings.ToLower(scheme); {
 	case req.Method == http.MethodConnect:

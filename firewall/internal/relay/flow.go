@@ -1,7 +1,7 @@
 package relay
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"sync"
@@ -61,18 +61,9 @@ func (l *link) pump(f *flow) error {
 			err = l.copy(f)
 		}
 		if err != nil {
-			if f == &l.down && l.isIntercepted() {
-				return errIntercepted
-			}
 			return err
 		}
 	}
-}
-
-func (l *link) isIntercepted() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.intercepted != ""
 }
 
 // copy reads once, sends what is cleared, and holds the rest.
@@ -94,27 +85,24 @@ func (l *link) copy(f *flow) error {
 	}
 	f.bulk = n >= smallRead
 	rest, err := l.forward(f, buf[:have+n], end != nil)
-	if err != nil && !errors.Is(err, errIntercepted) {
-		return err
-	}
-	if len(rest) != have && !l.relay.hold(l, len(rest)-have) {
+	if err == nil && len(rest) != have && !l.relay.hold(l, len(rest)-have) {
 		l.abandon(reasonBusy)
 		return errStopped
 	}
-	if f.held = nil; len(rest) > 0 {
-		f.held = bytes.Clone(rest)
+	if f.held = nil; err == nil || errors.Is(err, errIntercepted) {
+		f.held = append(f.held, rest...)
 	}
 	if err != nil {
-		l.relay.hold(l, -len(rest)) // The hook reads them at once.
-		return err
+		l.relay.hold(l, -have)
 	}
-	return end
+	return cmp.Or(err, end)
 }
 
 // forward sends as much of b as is cleared, and returns the rest.
 func (l *link) forward(f *flow, b []byte, eof bool) ([]byte, error) {
 	for len(b) > 0 {
-		n, err := l.clear(f, b, eof)
+		err := l.clear(f, b, eof)
+		n := int(min(f.cleared, int64(len(b))))
 		if n == 0 {
 			return b, err
 		}
@@ -143,25 +131,11 @@ func (l *link) sent(f *flow, n int) {
 	}
 }
 
-// clear has b inspected as far as it can be, and returns how many of its bytes
-// may be sent. If that is none and there is no error, it needs to see more.
-func (l *link) clear(f *flow, b []byte, eof bool) (int, error) {
+// clear has b inspected as far as it can be, and adds to f.cleared. If that stays
+// zero and there is no error, the rest of a message has yet to come.
+func (l *link) clear(f *flow, b []byte, eof bool) error {
 	l.mu.Lock()
-	err := l.inspect(f, b, eof)
-	silent := l.refusal != nil && l.refusal.Reply == inspect.Reset
-	l.mu.Unlock()
-	if silent {
-		l.reset()
-		return 0, errStopped
-	}
-	if errors.Is(err, errIntercepted) {
-		return 0, err
-	}
-	return int(min(f.cleared, int64(len(b)))), err
-}
-
-// inspect adds to f.cleared. The caller holds l.mu.
-func (l *link) inspect(f *flow, b []byte, eof bool) error {
+	defer l.mu.Unlock()
 	for f.cleared < int64(len(b)) {
 		var n int64
 		var err error
@@ -181,7 +155,9 @@ func (l *link) inspect(f *flow, b []byte, eof bool) error {
 		}
 		switch {
 		case refused:
-			l.refuse(refusal)
+			if l.refuse(refusal); refusal.Reply == inspect.Reset {
+				l.closeLocked(true)
+			}
 			return errStopped
 		case f == &l.up && l.intercepted != "":
 			return errIntercepted

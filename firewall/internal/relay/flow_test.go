@@ -230,3 +230,12 @@ func TestIdleConnectionsHoldNoBuffer(t *testing.T) {
 	client.hear("pong")
 	r.eventually("no buffer in use", func() bool { return buffersInUse.Load() == 0 && pipesInUse.Load() == 0 })
 }
+
+func TestResetAfterAHalfCloseEndsTheLink(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.timeout = 300 * time.Millisecond })
+	client, server := r.exchange(banner)
+	must(t, client.CloseWrite())
+	server.rest()
+	TCP(client.TCPConn).Reset() // Nothing is reading from the client any more.
+	r.eventually("the link closed", r.idle)
+}

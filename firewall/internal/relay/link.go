@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bytes"
 	"container/list"
 	"context"
 	"errors"
@@ -13,9 +12,6 @@ import (
 	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/policy"
 )
-
-// probeEvery is how often a link looks for a failure that no read or write has met.
-const probeEvery = 10 * time.Second
 
 // A link is a client's connection together with its server's.
 type link struct {
@@ -41,25 +37,13 @@ type link struct {
 	explained   bool             // the server has been dropped, and the refusal sent
 	failed      bool             // one end is gone, and what it sent first is being delivered
 	closed      bool
-	probe       *time.Timer
-	timeout     *time.Timer   // set while the link is in relay.waiting
-	waiting     *list.Element // its place there
-}
-
-func newLink(ctx context.Context, r *Relay, req Request) *link {
-	l := &link{Request: req, relay: r, peer: req.Dest, named: make(chan policy.Name, 1)}
-	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	l.changed.L = &l.mu
-	return l
+	timer       *time.Timer   // calls tick
+	deadline    time.Time     // set while the link waits for something
+	waiting     *list.Element // its place in relay.waiting meanwhile
 }
 
 // run serves the link until both directions have ended.
 func (l *link) run() {
-	if reason := l.open(); reason != "" {
-		l.report(&inspect.Refusal{Reason: reason})
-		l.reset()
-		return
-	}
 	if l.up.dst != nil || l.serverMaySpeakFirst() {
 		l.down.started = true
 		l.workers.Go(func() {
@@ -71,7 +55,7 @@ func (l *link) run() {
 	switch err := l.pump(&l.up); {
 	case errors.Is(err, errIntercepted):
 		l.intercept()
-	case !l.finish(&l.up, err):
+	case !l.finish(&l.up, &l.down, err):
 		// Closing on unread bytes would reset the connection, and could cost
 		// the client the explanation.
 		l.explain()
@@ -89,9 +73,6 @@ func (l *link) open() policy.Reason {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed {
-		l.relay.remove(l)
-	}
 	d := l.relay.decide(l.Dest, inspect.Use{})
 	switch l.checked = d.Inspect; {
 	case !d.Allowed:
@@ -101,8 +82,7 @@ func (l *link) open() policy.Reason {
 	default:
 		l.stream = inspect.NewUnchecked(l.Dest.Port(), l.judge, l.relay.config.Intercepts != nil)
 	}
-	l.up.src, l.up.dst, l.down.dst = l.Client, l.Server, l.Client
-	l.probe = time.AfterFunc(probeEvery, l.checkEnds)
+	l.timer = time.AfterFunc(l.relay.timeout/ticks, l.tick)
 	l.updateTimeout()
 	return ""
 }
@@ -143,49 +123,25 @@ func (l *link) stillAllowed() bool {
 }
 
 func (l *link) runDown() {
-	if err := l.pump(&l.down); !errors.Is(err, errIntercepted) {
-		l.finish(&l.down, err)
+	err := l.pump(&l.down)
+	l.mu.Lock()
+	intercepted := l.intercepted != ""
+	l.mu.Unlock()
+	if !intercepted {
+		l.finish(&l.down, &l.up, err)
 		l.explain()
 	}
 }
 
-// intercept stops the flow from the server, and hands both ends to the hook.
-func (l *link) intercept() {
-	if !l.awaitServer() {
-		return
-	}
-	_ = l.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed link.
-	l.workers.Wait()
-	_ = l.Server.SetReadDeadline(time.Time{})
-	l.relay.config.Intercept(l.ctx, Takeover{
-		Name: l.intercepted, TLS: inspect.IsHandshake(l.up.held), Dest: l.Dest,
-		Client: replayConn{l.Client, bytes.NewReader(l.up.held)}, Server: l.Server,
-	})
-}
-
-// A replayConn reads the bytes that the relay took from a connection, then the rest.
-type replayConn struct {
-	Conn
-	taken *bytes.Reader
-}
-
-func (c replayConn) Read(b []byte) (int, error) {
-	if c.taken.Len() > 0 {
-		return c.taken.Read(b)
-	}
-	return c.Conn.Read(b)
-}
-
 // finish passes on the end of a flow, which err caused. It reports false if
 // the flow ended because of a refusal.
-func (l *link) finish(f *flow, err error) bool {
+func (l *link) finish(f, other *flow, err error) bool {
 	orderly := errors.Is(err, io.EOF)
 	if orderly && f.dst == nil && (!l.down.started || !l.awaitServer()) {
 		l.close(false) // The client left without a word.
 		return true
 	}
 	l.mu.Lock()
-	other := l.opposite(f)
 	f.done = true
 	l.changed.Broadcast()
 	if l.closed || l.explained || errors.Is(err, errStopped) {
@@ -212,13 +168,6 @@ func (l *link) finish(f *flow, err error) bool {
 	return true
 }
 
-func (l *link) opposite(f *flow) *flow {
-	if f == &l.up {
-		return &l.down
-	}
-	return &l.up
-}
-
 // resetAfterFlush passes on a reset once the surviving end has all that was
 // sent to it. A reset discards unsent bytes, and they may explain it.
 func (l *link) resetAfterFlush(survivor Conn) {
@@ -229,55 +178,6 @@ func (l *link) resetAfterFlush(survivor Conn) {
 	l.reset()
 }
 
-// checkEnds notices an end that fails while nothing reads from it, because it
-// has sent its last byte or the other end is slow. It starts the timeout.
-func (l *link) checkEnds() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed || l.intercepted != "" {
-		return
-	}
-	// An end that has been half-closed also looks broken after an orderly close.
-	if !l.down.halfClosed && l.Client.Broken() || !l.up.halfClosed && l.Server != nil && l.Server.Broken() {
-		l.failed = true
-		l.updateTimeout()
-	}
-	l.probe.Reset(probeEvery)
-}
-
-// updateTimeout runs the timeout while the link waits for something that should
-// come soon. An idle link has none. The caller holds l.mu.
-func (l *link) updateTimeout() {
-	waiting := !l.closed && (l.Server == nil || l.failed || l.refusal != nil || l.up.incomplete)
-	if waiting == (l.timeout != nil) {
-		return
-	}
-	r := l.relay
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if waiting {
-		l.timeout = time.AfterFunc(r.timeout, func() { l.abandon(reasonSlow) })
-		l.waiting = r.waiting.PushBack(l)
-	} else {
-		l.timeout.Stop()
-		l.timeout = nil
-		r.waiting.Remove(l.waiting)
-	}
-}
-
-// abandon ends a link that has waited too long or must make room. It reports
-// that unless the client was silent, the fault is the server's, or a refusal
-// has been reported already.
-func (l *link) abandon(reason policy.Reason) {
-	l.mu.Lock()
-	if !l.closed && l.refusal == nil && (l.up.incomplete || reason == reasonBusy) {
-		l.report(&inspect.Refusal{Reason: reason})
-	}
-	abort := !l.explained
-	l.mu.Unlock()
-	l.close(abort)
-}
-
 func (l *link) reset() { l.close(true) }
 
 // close ends both connections. An abort resets them, which also discards what
@@ -285,14 +185,18 @@ func (l *link) reset() { l.close(true) }
 func (l *link) close(abort bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.closeLocked(abort)
+}
+
+func (l *link) closeLocked(abort bool) {
 	if l.closed {
 		return
 	}
 	l.closed = true
 	l.updateTimeout()
 	l.relay.remove(l)
-	if l.probe != nil {
-		l.probe.Stop()
+	if l.timer != nil {
+		l.timer.Stop()
 	}
 	for _, c := range []Conn{l.Server, l.Client} {
 		if c != nil && abort {

@@ -10,7 +10,6 @@ import (
 	"container/list"
 	"context"
 	"maps"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -19,14 +18,6 @@ import (
 
 	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/policy"
-)
-
-// MaxConns is the default limit on connections.
-const MaxConns = 8192
-
-const (
-	maxHeld = 4 << 20          // bytes of unfinished hellos and heads, in all
-	timeout = 30 * time.Second // for a hello or head, a dial, or the last bytes to be read
 )
 
 // Reasons for a refusal that don't come from a connection's bytes.
@@ -81,16 +72,6 @@ type Refusal struct {
 	Rule   *policy.Rule // the deciding rule, if any
 }
 
-// A Takeover is a connection whose first name has passed and is intercepted.
-// Client reads from the start of the hello or request, none of which has been
-// sent to Server. The relay checks no more names on it.
-type Takeover struct {
-	Name           policy.Name
-	TLS            bool // false for plain HTTP
-	Dest           netip.AddrPort
-	Client, Server net.Conn
-}
-
 // A Request is a connection to relay.
 type Request struct {
 	Client Conn
@@ -128,7 +109,15 @@ func New(config Config) *Relay {
 // Serve relays one connection until it ends, and closes both of its ends. When
 // ctx ends, it resets them.
 func (r *Relay) Serve(ctx context.Context, req Request) {
-	l := newLink(ctx, r, req)
+	l := &link{Request: req, relay: r, peer: req.Dest, named: make(chan policy.Name, 1)}
+	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	l.changed.L = &l.mu
+	l.up.src, l.up.dst, l.down.dst = req.Client, req.Server, req.Client
+	if reason := l.open(); reason != "" {
+		l.report(&inspect.Refusal{Reason: reason})
+		l.reset()
+		return
+	}
 	defer context.AfterFunc(ctx, l.reset)()
 	l.run()
 }
@@ -170,70 +159,4 @@ func (r *Relay) decide(dest netip.AddrPort, u inspect.Use) policy.Decision {
 		return policy.Decision{Verdict: policy.Verdict{Reason: policy.NotListed}}
 	}
 	return d
-}
-
-// add counts l among the connections, and reports whether there was room. So
-// that one client can't shut out the rest, a client that has few connections
-// may go a little past the limit, and none evicts a client that has fewer.
-func (r *Relay) add(l *link) bool {
-	reserve := r.config.MaxConns / 8
-	return r.makeRoom(func(other *link) bool { return r.perClient[other.From] >= r.perClient[l.From] }, func() bool {
-		if over := len(r.links) - r.config.MaxConns; over >= reserve || over >= 0 && r.perClient[l.From] >= reserve {
-			return false
-		}
-		r.links[l] = struct{}{}
-		r.perClient[l.From]++
-		return true
-	})
-}
-
-// hold counts n more held bytes for l, and reports whether there was room.
-func (r *Relay) hold(l *link, n int) bool {
-	return r.makeRoom(func(other *link) bool { return other != l && other.held > 0 }, func() bool {
-		if _, open := r.links[l]; !open {
-			return true
-		}
-		if r.held+n > r.maxHeld {
-			return false
-		}
-		r.held += n
-		l.held += n
-		return true
-	})
-}
-
-// makeRoom calls take until it succeeds. Between tries it drops the evictable
-// link that has waited longest, so that stalled clients don't shut others out.
-// Both functions are called with r.mu held.
-func (r *Relay) makeRoom(evictable func(*link) bool, take func() bool) bool {
-	for {
-		r.mu.Lock()
-		taken := take()
-		var oldest *link
-		for e := r.waiting.Front(); e != nil && !taken && oldest == nil; e = e.Next() {
-			if l := e.Value.(*link); evictable(l) {
-				oldest = l
-			}
-		}
-		r.mu.Unlock()
-		if oldest == nil {
-			return taken
-		}
-		oldest.abandon(reasonBusy)
-	}
-}
-
-// remove frees all that is counted for l.
-func (r *Relay) remove(l *link) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if _, counted := r.links[l]; !counted {
-		return
-	}
-	delete(r.links, l)
-	if r.perClient[l.From]--; r.perClient[l.From] == 0 {
-		delete(r.perClient, l.From)
-	}
-	r.held -= l.held
-	l.held = 0
 }

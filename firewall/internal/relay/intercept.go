@@ -1,0 +1,44 @@
+package relay
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/limabean/limabean/firewall/internal/inspect"
+	"github.com/limabean/limabean/policy"
+)
+
+// A Takeover is a connection whose first name has passed and is intercepted.
+// Client reads from the start of the hello or request, none of which has been
+// sent to Server. The relay checks no more names on it.
+type Takeover struct {
+	Name           policy.Name
+	TLS            bool // false for plain HTTP
+	Dest           netip.AddrPort
+	Client, Server net.Conn
+}
+
+// intercept stops the flow from the server, and hands both ends to the hook.
+func (l *link) intercept() {
+	if !l.awaitServer() {
+		return
+	}
+	_ = l.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed link.
+	l.workers.Wait()
+	_ = l.Server.SetReadDeadline(time.Time{})
+	client := &replayConn{l.Client, io.MultiReader(bytes.NewReader(l.up.held), l.Client)}
+	t := Takeover{Name: l.intercepted, TLS: inspect.IsHandshake(l.up.held), Dest: l.Dest, Client: client, Server: l.Server}
+	l.up.held = nil
+	l.relay.config.Intercept(l.ctx, t)
+}
+
+// A replayConn reads the bytes that the relay took from a connection, then the rest.
+type replayConn struct {
+	Conn
+	all io.Reader
+}
+
+func (c *replayConn) Read(b []byte) (int, error) { return c.all.Read(b) }
