@@ -5,7 +5,9 @@ package serve
 import (
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
+	"sync"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -48,7 +50,13 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 		}
 		debug.SetMemoryLimit(heapTarget)
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+		var tuning sync.WaitGroup
+		defer tuning.Wait()
 		defer stop()
+		tuning.Go(func() {
+			// Thousands of checked connections need more, and the collector would spin without it.
+			_ = service.Poll(ctx, func() { debug.SetMemoryLimit(max(heapTarget, int64(runtime.NumGoroutine())*(12<<10))) })
+		})
 		cfg.Log, cfg.Lock = service.NewLogger(cmd.ErrOrStderr()), lock.Reporter(cfg.RunDir)
 		name := &vmName{setupFile: filepath.Join(filepath.Dir(cfg.PolicyFile), api.SetupName)}
 		if !*noVM {
