@@ -8,7 +8,7 @@ GUEST := bin/limabean-network$(if $(filter linux,$(GOOS)),,-linux-$(GOARCH))
 
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
-TAGS := vm,soak,bench
+TAGS := vm,soak,bench,agents
 
 .PHONY: build lint
 
@@ -88,6 +88,15 @@ dist:
 # Real Lima VMs; see docs/testing-vm.md. RUN picks tests, as go test -run does, and ARCH=arm64 the other guest.
 test-vm:
 	go test -C test/vm -tags vm -count=1 -v -parallel 2 -timeout 2h -run '$(RUN)' -arch $(or $(ARCH),amd64) $(ARGS)
+
+.PHONY: test-agents
+
+# Claude Code and Codex, each with a secret, against stand-in APIs in the lab. AGENTS picks their versions.
+AGENTS ?= @anthropic-ai/claude-code@latest @openai/codex@latest
+test-agents:
+	@test/clients.sh nsenter ip git node npm
+	npm install --prefix bin/agents --no-audit --no-fund $(AGENTS)
+	go test ./test/run -tags agents -count=1 -v -run ^TestAgent -agents '$(CURDIR)/bin/agents/node_modules/.bin'
 
 .PHONY: bench
 

@@ -8,7 +8,7 @@ if [ "$(uname -s)" != Linux ]; then
 	echo "The lab is made of Linux namespaces. Run this on Linux, such as in a Lima VM." >&2
 	exit 1
 fi
-[ $# -gt 0 ] || set -- nsenter ip nft curl git dig busybox dnsmasq ssh sudo gcc pip3 tmux
+[ $# -gt 0 ] || set -- nsenter ip nft curl git dig busybox dnsmasq ssh sudo gcc gh node npm requests pip3 tmux
 
 # package prints the Debian and Ubuntu packages that provide a program.
 package() {
@@ -19,10 +19,19 @@ package() {
 	gcc) echo gcc libc6-dev ;; # for the race detector
 	ip) echo iproute2 ;;
 	nft) echo nftables ;;
+	node) echo nodejs ;;
 	nsenter) echo util-linux ;;
 	pip3) echo python3-pip ;;
+	requests) echo python3-requests ;;
 	ssh) echo openssh-client ;;
 	*) echo "$1" ;;
+	esac
+}
+
+present() {
+	case $1 in
+	requests) /usr/bin/python3 -c 'import requests' 2>/dev/null ;;
+	*) command -v "$1" >/dev/null ;;
 	esac
 }
 
@@ -38,7 +47,7 @@ as_root() {
 
 missing='' packages=''
 for program; do
-	if ! command -v "$program" >/dev/null; then
+	if ! present "$program"; then
 		missing="$missing $program" packages="$packages $(package "$program")"
 	fi
 done

@@ -45,6 +45,8 @@ type Config struct {
 	Advice func(Refusal) string
 	// Direct is told, while learning, of each connection to an address that no lookup gave.
 	Direct func(dest netip.AddrPort)
+	// Secrets, if set, is given the connections to its hosts once the policy has allowed them.
+	Secrets *Secrets
 }
 
 // A Gateway is safe for concurrent use. Enforce must be called before a link is served.
@@ -89,7 +91,11 @@ func New(cfg Config) (*Gateway, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.queries = newQueryConn(g)
 	g.ledger = ledger.Open(ledger.Config{Path: filepath.Join(cfg.StateDir, "addresses"), Boot: cfg.Boot, Uptime: cfg.Uptime, InUse: g.inUse})
-	g.outbound = relay.New(relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, MaxConns: maxStreams, Ledger: g.ledger})
+	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, MaxConns: maxStreams, Ledger: g.ledger}
+	if cfg.Secrets != nil {
+		outbound.Intercepts, outbound.Intercept = cfg.Secrets.Intercepts, g.intercept
+	}
+	g.outbound = relay.New(outbound)
 	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) policy.Flow { return policy.Flow{} }})
 	return g, nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
 	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
 )
@@ -24,7 +26,8 @@ const (
 
 type runOptions struct {
 	rules.PolicyOptions
-	save string
+	save    string
+	secrets secrets.Options
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -39,6 +42,7 @@ This limits the network, not files: the command can read and change all that you
 can, and leave code behind that later runs with no limit. For an agent that you
 don't trust, use a VM: limabean up NAME --locked.` + presetHelp(),
 		Example: `  limabean run --allow python -- pip install -r requirements.txt
+  limabean run --allow example.com --secret TOKEN@api.example.com -- ./deploy
   limabean run --offline -- make test
   limabean run --learn --save network.conf -- make deps
   limabean run --policy network.conf -- make deps`,
@@ -50,7 +54,12 @@ don't trust, use a VM: limabean up NAME --locked.` + presetHelp(),
 			if err != nil {
 				return err
 			}
-			return a.runLimited(cmd.Context(), args, f, o.save)
+			s, err := o.secrets.Parse()
+			if err := cmp.Or(err, s.Validate()); err != nil {
+				return err
+			}
+			s.NoteUnreachable(words.Reporter(a.note, nil), f.At(time.Now()))
+			return a.runLimited(cmd.Context(), local.Config{Command: args, Policy: f, Secrets: s}, o.save)
 		},
 	}
 	f := cmd.Flags()
@@ -62,6 +71,7 @@ don't trust, use a VM: limabean up NAME --locked.` + presetHelp(),
 	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
 	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
+	secretFlags(cmd, &o.secrets)
 	completeFlags(cmd, completePresets, "allow", "deny")
 	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
 	return cmd
@@ -91,8 +101,8 @@ func (a *app) runPolicy(cmd *cobra.Command, o runOptions) (*policy.File, error) 
 	return f, nil
 }
 
-func (a *app) runLimited(ctx context.Context, command []string, f *policy.File, save string) error {
-	result, err := local.Run(ctx, local.Config{Command: command, Policy: f})
+func (a *app) runLimited(ctx context.Context, cfg local.Config, save string) error {
+	result, err := local.Run(ctx, cfg)
 	if notStarted := new(local.StartError); errors.As(err, &notStarted) {
 		a.failure(notStarted.Text, "")
 		if notStarted.NotFound {
@@ -103,7 +113,8 @@ func (a *app) runLimited(ctx context.Context, command []string, f *policy.File, 
 	if err != nil {
 		return err
 	}
-	if err := a.reportRun(result, f, save); err != nil {
+	a.reportUses(result.Uses)
+	if err := a.reportRun(result, cfg.Policy, save); err != nil {
 		a.failure(err.Error(), words.Hint(err))
 		if result.Status == 0 {
 			return exitCode(exitFailure)

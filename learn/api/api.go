@@ -44,6 +44,9 @@ type Status struct {
 	Error     string      `json:"error,omitempty"` // all of Faults, in one line
 	Faults    []Fault     `json:"faults,omitempty"`
 
+	// Secrets are a gateway's. Its guest isn't shown them.
+	Secrets []SecretStatus `json:"secrets,omitempty"`
+
 	// Ended holds the lines of the file's temporary rules that are not live,
 	// sorted, up to 1,024 of them. EndedDigest identifies them all.
 	Ended       []string `json:"ended,omitempty"`

@@ -58,6 +58,7 @@ func (s *Status) clean() {
 	s.Error, s.LockError, s.Table = clean(s.Error, maxMessage), clean(s.LockError, maxMessage), clean(s.Table, maxMessage)
 	s.Upstreams, s.Listeners = cleanList(s.Upstreams, maxWord), cleanList(s.Listeners, maxWord)
 	s.VM, s.Ended, s.EndedDigest = clean(s.VM, maxWord), cleanList(s.Ended, maxName), clean(s.EndedDigest, maxWord)
+	s.Secrets = cleanSecrets(s.Secrets)
 	s.Faults = s.Faults[:min(len(s.Faults), maxFaults)]
 	for i, f := range s.Faults {
 		s.Faults[i] = Fault{clean(f.Part, maxWord), clean(f.Message, maxMessage)}

@@ -32,7 +32,7 @@ type Secret struct {
 // SecretStatus is what the gateway knows of a secret.
 type SecretStatus struct {
 	Secret
-	Error string `json:"error,omitempty"` // why the source's last reading failed
+	Error string `json:"error,omitempty"` // names the secret and its source, if the last reading failed
 }
 
 // A tokenShape is the form of a service's tokens, which some clients check.
@@ -183,4 +183,17 @@ func newPlaceholder(name string) string {
 		text += rand.Text()
 	}
 	return text[:shape.length]
+}
+
+func cleanSecrets(list []SecretStatus) []SecretStatus {
+	list = list[:min(len(list), maxSecrets)]
+	for i := range list {
+		s := &list[i]
+		s.Name, s.Source, s.Error = clean(s.Name, maxWord), clean(s.Source, maxMessage), clean(s.Error, maxMessage)
+		s.Hosts = s.Hosts[:min(len(s.Hosts), maxSecretHosts)]
+		for j, host := range s.Hosts {
+			s.Hosts[j] = clean(host, maxName)
+		}
+	}
+	return list
 }

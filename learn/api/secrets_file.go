@@ -13,8 +13,14 @@ import (
 	"time"
 )
 
-// SecretsName is the name of the [SecretsFile] in the gateway's state folder.
-const SecretsName = "secrets.json"
+// Files in the gateway's state folder.
+const (
+	// SecretsName is the [SecretsFile], which the gateway reads as it starts.
+	SecretsName = "secrets.json"
+	// SecretsInactiveName is an empty file. While it is there, as it is during a
+	// first boot, the gateway leaves the secrets' hosts alone.
+	SecretsInactiveName = "secrets.inactive"
+)
 
 const (
 	secretsVersion = 1

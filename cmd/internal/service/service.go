@@ -71,6 +71,8 @@ type Config struct {
 	VM func() string
 	// Lock, if set, fills in the lock's part of a status. Otherwise the lock is off.
 	Lock func(*api.Status)
+	// Secrets, if set, gives the state of a gateway's secrets.
+	Secrets func() []api.SecretStatus
 	// Ready, if set, is called once the status socket is there.
 	Ready func()
 }

@@ -82,6 +82,12 @@ func (s *Service) Status() api.Status {
 
 	faults := s.faults.current()
 	faults[api.PartEnforcer], faults["addresses"], faults["record"] = state.Fault, state.Unsaved, s.recorder.Err()
+	if s.cfg.Secrets != nil {
+		status.Secrets = s.cfg.Secrets()
+	}
+	for _, secret := range status.Secrets {
+		faults["secret "+secret.Name] = errors.New(secret.Error) // An empty one is no fault.
+	}
 	var messages []string
 	for _, part := range slices.Sorted(maps.Keys(faults)) {
 		if message := oneLine(faults[part]); message != "" {

@@ -33,6 +33,7 @@ func Text(m report.Message) string {
 		{requestCodes, requestText},
 		{rulesCodes, rulesText},
 		{runCodes, func(report.Message) string { return "" }},
+		{secretsCodes, secretsText},
 		{settingsCodes, settingsText},
 		{vmCodes, vmText},
 	} {

@@ -18,6 +18,7 @@ import (
 	"syscall"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
@@ -28,6 +29,7 @@ type Config struct {
 	// environment and open files.
 	Command []string
 	Policy  *policy.File
+	Secrets secrets.Settings
 }
 
 // Result is how a run went.
@@ -44,6 +46,7 @@ type Result struct {
 type Record struct {
 	Lookups []api.Entry
 	Learned []api.Learned
+	Uses    []api.SecretUse
 }
 
 // StartError means that the limit was in place, but the command could not be executed.

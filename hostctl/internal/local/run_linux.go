@@ -59,7 +59,11 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	setup, err := r.startInit()
+	file, env, err := cfg.Secrets.Prepare(nil, bundleFile)
+	if err != nil {
+		return err
+	}
+	setup, err := r.startInit(commandEnviron(cfg.Secrets, env))
 	if err != nil {
 		return err
 	}
@@ -68,7 +72,7 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return r.initFailure(err)
 	}
-	if r.service, err = startService(binary, folder, enforced); err != nil {
+	if r.service, err = startService(binary, folder, enforced, file); err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() {
@@ -76,7 +80,8 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 			r.service.kill()
 		}
 	})()
-	_ = setup.send(view{Program: cfg.Command[0], SSHConfigs: sshConfigs()}) // If init has gone, so has the tap.
+	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Bundle: bundle(env), Covers: sourceFiles(cfg.Secrets, env)}
+	_ = setup.send(v) // If init has gone, so has the tap.
 	tap, err := setup.receiveFile()
 	if err != nil {
 		return r.initFailure(err)
@@ -89,7 +94,7 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 }
 
 // startInit returns the channel that init uses until it drops its capabilities.
-func (r *run) startInit() (setup *channel, err error) {
+func (r *run) startInit(environ []string) (setup *channel, err error) {
 	var theirs [2]*channel
 	for i, ours := range []**channel{&r.init, &setup} {
 		if *ours, theirs[i], err = newChannel(); err != nil {
@@ -103,6 +108,7 @@ func (r *run) startInit() (setup *channel, err error) {
 	}
 	uid, gid := os.Geteuid(), os.Getegid()
 	r.process, err = os.StartProcess(self, args, &os.ProcAttr{
+		Env:   environ,
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/programs"
 	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
@@ -24,7 +26,8 @@ const (
 	// outputName is the file in that folder that takes the service's standard error.
 	outputName = "output"
 	// serviceLimit is how long the service may take to start or to answer.
-	serviceLimit = time.Minute
+	// A secret's command may take a minute of it.
+	serviceLimit = 90 * time.Second
 )
 
 // A service is a running `limabean-gateway worker`.
@@ -60,7 +63,7 @@ func newPrivateFolder() (*os.File, error) {
 func through(fd uintptr, name string) string { return fmt.Sprintf("/proc/self/fd/%d/%s", fd, name) }
 
 // startService starts the service on a folder from [newPrivateFolder], which it takes over.
-func startService(binary string, folder *os.File, f *policy.File) (*service, error) {
+func startService(binary string, folder *os.File, f *policy.File, secretsFile []byte) (*service, error) {
 	dir := through(folderFD, "")
 	s := &service{
 		cmd:    exec.Command(binary, "worker", "--no-vm", "--policy", dir+api.PolicyName, "--run-dir", dir, "--state-dir", dir),
@@ -70,6 +73,9 @@ func startService(binary string, folder *os.File, f *policy.File) (*service, err
 		client: api.NewClient(through(folder.Fd(), api.SocketName)),
 	}
 	err := os.WriteFile(s.path(api.PolicyName), f.Bytes(), 0o600)
+	if err == nil && secretsFile != nil {
+		err = os.WriteFile(s.path(api.SecretsName), secretsFile, 0o600)
+	}
 	if err == nil {
 		err = s.launch()
 	}
@@ -128,6 +134,9 @@ func (s *service) attach(tap *os.File) error {
 	ctx, cancel := context.WithTimeout(context.Background(), serviceLimit)
 	defer cancel()
 	status, err := s.client.Status(ctx)
+	if i := slices.IndexFunc(status.Secrets, func(s api.SecretStatus) bool { return s.Error != "" }); i >= 0 {
+		return report.Fail(nil, secrets.SourceExamples, "%s", status.Secrets[i].Error)
+	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("asking the service: %w", err)
@@ -160,7 +169,8 @@ func (s *service) finish() (Record, error) {
 		return Record{}, err
 	}
 	learned, err := s.client.Learned(ctx)
-	return Record{lookups, learned}, err
+	uses, usesErr := (&api.SecretsLog{Dir: s.path("")}).Read()
+	return Record{lookups, learned, uses}, errors.Join(err, usesErr)
 }
 
 func (s *service) kill() { _ = s.cmd.Process.Kill() }

@@ -26,7 +26,9 @@ const (
 // A view is what init needs to know to make the mounts that the command sees.
 type view struct {
 	Program    string
-	SSHConfigs []string // from [sshConfigs]
+	SSHConfigs []string          // from [sshConfigs]
+	Bundle     string            // the text of bundleFile, if any
+	Covers     map[string]string // from [sourceFiles]
 }
 
 func (v view) prepare() error {
@@ -51,6 +53,17 @@ func (v view) prepare() error {
 		// ssh will name a file that it can't use, and other commands don't need it.
 		if content, err := os.ReadFile(path); err == nil {
 			_ = replaceFile(path, string(content))
+		}
+	}
+	if v.Bundle != "" {
+		if err := os.WriteFile(bundleFile, []byte(v.Bundle), 0o644); err != nil {
+			return err
+		}
+	}
+	for path, placeholder := range v.Covers {
+		// One that was in /run is hidden already.
+		if err := replaceFile(path, placeholder); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
 	if os.Geteuid() == 0 {

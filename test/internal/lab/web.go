@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -33,6 +34,7 @@ type Web struct {
 	host     *Host
 	logMu    sync.Mutex
 	requests []Request
+	token    string
 }
 
 // Web starts one web server on all the addresses.
@@ -75,8 +77,24 @@ func (w *Web) handle(rw http.ResponseWriter, r *http.Request) {
 	}
 	w.logMu.Lock()
 	w.requests = append(w.requests, seen)
+	token := w.token
 	w.logMu.Unlock()
+	_, password, _ := r.BasicAuth()
+	_, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if token != "" && !slices.Contains([]string{password, bearer, r.Header.Get("X-Api-Key")}, token) {
+		rw.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
+		http.Error(rw, "no valid token", http.StatusUnauthorized)
+		return
+	}
 	w.Mux.ServeHTTP(rw, r)
+}
+
+// Demand makes the server answer 401 to any request without the token, which
+// may be in Authorization or X-Api-Key.
+func (w *Web) Demand(token string) {
+	w.logMu.Lock()
+	defer w.logMu.Unlock()
+	w.token = token
 }
 
 // Requests returns the requests so far, oldest first.

@@ -24,6 +24,7 @@ const sweepEvery = time.Minute
 // An enforcer is the gateway as the service's Enforcer, with the sockets that its parent gave it.
 type enforcer struct {
 	gateway   *gateway.Gateway
+	secrets   *gateway.Secrets // nil if there are none
 	service   *service.Service
 	log       *zap.Logger
 	runDir    string
@@ -40,12 +41,15 @@ func (e *enforcer) open(cfg service.Config) error {
 	if err != nil {
 		return fmt.Errorf("identifying this boot: %w", err)
 	}
+	if cfg.Secrets, err = e.openSecrets(cfg.StateDir); err != nil {
+		return err
+	}
 	if e.service, err = service.New(cfg); err != nil {
 		return err
 	}
 	e.gateway, err = gateway.New(gateway.Config{
 		Guest: netip.PrefixFrom(api.GuestAddr, api.Subnet.Bits()), Router: api.HostAddr,
-		StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime,
+		StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
 		Refused: func(r gateway.Refusal) { e.service.RecordRefusal(service.Refusal(r)) },
 		Advice:  func(r gateway.Refusal) string { return e.service.Advice(service.Refusal(r)) },
 		Direct: func(dest netip.AddrPort) {

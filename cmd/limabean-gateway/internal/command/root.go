@@ -24,7 +24,7 @@ func Execute(version string, clock service.Clock) int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	for _, cmd := range []*cobra.Command{serveCommand(), workerCommand(version, clock)} {
+	for _, cmd := range []*cobra.Command{serveCommand(), workerCommand(version, clock), checkSecretsCommand()} {
 		run := cmd.RunE
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			exitCode = 1

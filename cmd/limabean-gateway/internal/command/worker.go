@@ -65,6 +65,16 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 			return err
 		}
 		defer e.gateway.Close()
+		if e.secrets != nil {
+			defer e.secrets.Close()
+			// Status has the errors. A run needs them before its command starts, but
+			// a VM's network must not wait for a password manager.
+			if check := func() { _ = e.secrets.Check(ctx) }; *noVM {
+				check()
+			} else {
+				go check()
+			}
+		}
 		if err := e.service.Run(ctx, e); !errors.Is(err, errDismissed) {
 			return err
 		}

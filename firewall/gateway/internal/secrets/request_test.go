@@ -161,8 +161,9 @@ func TestSourceRotatesAndFails(t *testing.T) {
 	res := s.get("/", bearer)
 	s.wantRefused(res, http.StatusBadGateway, "the source of the secret TOKEN has failed")
 	equal(t, "the guest sees the path", strings.Contains(res.text, s.tokenFile), false)
-	equal(t, "the faults", fmt.Sprint(s.proxy.Faults()), "map[TOKEN:no such file or directory]")
-	equal(t, "the check", fmt.Sprint(s.proxy.Check(t.Context())), "secret TOKEN, from file:"+s.tokenFile+": no such file or directory")
+	fault := "secret TOKEN, from file:" + s.tokenFile + ": no such file or directory"
+	equal(t, "the faults", fmt.Sprint(s.proxy.Faults()), "map[TOKEN:"+fault+"]")
+	equal(t, "the check", fmt.Sprint(s.proxy.Check(t.Context())), fault)
 	equal(t, "an anonymous request's status", s.get("/").StatusCode, http.StatusOK)
 }
 

@@ -34,6 +34,9 @@ type Config struct {
 	OtherCredentials bool
 	// Used is called before a value is sent.
 	Used func(Use)
+	// Inactive, if set, is asked for each new connection to a secret's host.
+	// While it reports true, that host is like any other.
+	Inactive func() bool
 	// Roots are the authorities that vouch for servers. Nil means the computer's.
 	Roots *x509.CertPool
 }
@@ -62,6 +65,10 @@ type Proxy struct {
 type secret struct {
 	Secret
 	source *source.Source
+}
+
+func (s *secret) fault(err error) error {
+	return fmt.Errorf("secret %s, from %s: %w", s.Name, s.Source, err)
 }
 
 // A site is one of the secrets' hosts.
@@ -110,7 +117,7 @@ func (p *Proxy) Check(ctx context.Context) error {
 	for i, s := range p.secrets {
 		wg.Go(func() {
 			if _, err := s.source.Value(ctx); err != nil {
-				errs[i] = fmt.Errorf("secret %s, from %s: %w", s.Name, s.Source, err)
+				errs[i] = s.fault(err)
 			}
 		})
 	}
@@ -119,18 +126,20 @@ func (p *Proxy) Check(ctx context.Context) error {
 }
 
 // Faults returns, by the secret's name, what is wrong with each source that fails.
-func (p *Proxy) Faults() map[string]error {
-	faults := map[string]error{}
+func (p *Proxy) Faults() map[string]string {
+	faults := map[string]string{}
 	for _, s := range p.secrets {
 		if err := s.source.Err(); err != nil {
-			faults[s.Name] = err
+			faults[s.Name] = s.fault(err).Error()
 		}
 	}
 	return faults
 }
 
-// Intercepts reports whether name is a secret's host.
-func (p *Proxy) Intercepts(name policy.Name) bool { return p.sites[name] != nil }
+// Intercepts reports whether name is a secret's host, and the secrets are active.
+func (p *Proxy) Intercepts(name policy.Name) bool {
+	return p.sites[name] != nil && (p.config.Inactive == nil || !p.config.Inactive())
+}
 
 // Close ends the commands that are running. The connections end with their contexts.
 func (p *Proxy) Close() {
