@@ -92,9 +92,10 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 		}
 		n.Rules = append(n.Rules, Rule{Action: action, Target: r.Target.String(), Until: r.Until.UTC(), Expired: r.Expired(now)})
 	}
-	if v.Status == vm.Detached {
+	switch v.Status {
+	case vm.Detached:
 		n.Error = vm.Usable(v).Error()
-	} else if v.Status == vm.Running {
+	case vm.Running:
 		status, err := askOnce(ctx, m, v)
 		n.Lock, n.GuestError = status.Lock, status.Error
 		if n.InForce = err == nil; err != nil {
