@@ -66,7 +66,12 @@ func (g *Gateway) outside(dest netip.AddrPort) netip.AddrPort {
 // dialTCP connects to a destination that the policy has allowed.
 func (g *Gateway) dialTCP(ctx context.Context, dest netip.AddrPort) (*net.TCPConn, error) {
 	d := net.Dialer{Timeout: dialTimeout, KeepAlive: netstack.KeepAlive}
-	return d.DialTCP(ctx, "tcp4", netip.AddrPort{}, g.outside(dest))
+	// DialTCP would bind first, and so use up a port for all destinations.
+	conn, err := d.DialContext(ctx, "tcp4", g.outside(dest).String())
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
 }
 
 // dialDatagrams returns a connected socket for a flow that the policy has allowed.

@@ -3,7 +3,6 @@ package api
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"syscall"
@@ -104,9 +103,17 @@ func (c *Control) Send(m Message, link syscall.Conn) error {
 }
 
 // Receive returns the next message, and the descriptor that came with it or nil.
+// The file is in non-blocking mode, so closing it interrupts a read.
 func (c *Control) Receive() (Message, *os.File, error) {
-	b, f, err := ReceiveFile(c.conn)
-	return Message(b), f, err
+	b, fd, err := ReceiveFD(c.conn)
+	if err != nil || fd < 0 {
+		return Message(b), nil, err
+	}
+	if err := syscall.SetNonblock(fd, true); err != nil {
+		syscall.Close(fd)
+		return 0, nil, err
+	}
+	return Message(b), os.NewFile(uintptr(fd), "link"), nil
 }
 
 // Await returns once m has come. It fails if the worker ends first.
@@ -121,34 +128,23 @@ func (c *Control) Await(m Message) error {
 // Close closes the socket, which ends the worker.
 func (c *Control) Close() error { return c.conn.Close() }
 
-// ReceiveFile reads one byte, and the descriptor that came with it or nil. The
-// file is in non-blocking mode, so closing it interrupts a read.
-func ReceiveFile(conn *net.UnixConn) (byte, *os.File, error) {
-	b, oob := make([]byte, 1), make([]byte, syscall.CmsgSpace(4))
-	n, oobn, _, _, err := conn.ReadMsgUnix(b, oob)
-	if err != nil {
-		return 0, nil, err
-	}
-	if oobn == 0 {
-		if n == 0 {
-			return 0, nil, io.EOF
-		}
-		return b[0], nil, nil
+// ReceiveFD reads one byte, and the descriptor that came with it or -1.
+func ReceiveFD(conn *net.UnixConn) (b byte, fd int, err error) {
+	data, oob := make([]byte, 1), make([]byte, syscall.CmsgSpace(4))
+	_, oobn, _, _, err := conn.ReadMsgUnix(data, oob)
+	if err != nil || oobn == 0 {
+		return data[0], -1, err
 	}
 	messages, err := syscall.ParseSocketControlMessage(oob[:oobn])
 	if err != nil || len(messages) == 0 {
-		return 0, nil, errors.New("a malformed control message")
+		return 0, -1, errors.New("a malformed control message")
 	}
 	fds, err := syscall.ParseUnixRights(&messages[0])
 	if err != nil || len(fds) == 0 {
-		return 0, nil, errors.New("a control message without a descriptor")
+		return 0, -1, errors.New("a control message without a descriptor")
 	}
 	for _, extra := range fds[1:] {
 		syscall.Close(extra)
 	}
-	if err := syscall.SetNonblock(fds[0], true); err != nil {
-		syscall.Close(fds[0])
-		return 0, nil, err
-	}
-	return b[0], os.NewFile(uintptr(fds[0]), "link"), nil
+	return data[0], fds[0], nil
 }

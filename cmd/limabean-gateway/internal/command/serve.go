@@ -2,6 +2,7 @@ package command
 
 import (
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -28,6 +29,7 @@ limabean up --gateway runs this. Once it has ended, the VM can't start without i
 		if err != nil {
 			return err
 		}
+		runtime.GOMAXPROCS(1) // The keeper only copies, and idle threads would spin after each frame.
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 		defer stop()
 		return keeper.Run(ctx, keeper.Config{

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -69,11 +70,15 @@ type datagramLink struct{ socket *os.File }
 
 // receiveDatagramLink reads the descriptor that Lima sends. The end of conn means nothing.
 func receiveDatagramLink(conn *net.UnixConn) (vmLink, error) {
-	_, socket, err := api.ReceiveFile(conn)
-	if err == nil && socket == nil {
-		err = errors.New("no descriptor was sent")
+	_, fd, err := api.ReceiveFD(conn)
+	if fd < 0 {
+		return nil, cmp.Or(err, errors.New("no descriptor was sent"))
 	}
-	return datagramLink{socket}, err
+	// Go polls a file that is non-blocking when it is made, and every frame would wake the keeper.
+	_ = unix.SetNonblock(fd, false) // This fails only for a bad descriptor.
+	link := datagramLink{os.NewFile(uintptr(fd), "link")}
+	_ = unix.SetNonblock(fd, true)
+	return link, nil
 }
 
 func (l datagramLink) giveTo(c *api.Control) error { return c.Send(api.AttachDatagram, l.socket) }

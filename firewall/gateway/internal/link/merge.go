@@ -75,11 +75,15 @@ func (l *Link) flushMerged() {
 	tcp.SetSequenceNumber(m.sequence)
 	headers.SetTotalLength(uint16(len(headers) + size))
 
-	packet := buffer.NewView(len(headers) + size)
-	_, _ = packet.Write(headers) // A view grows, so writing can't fail.
-	for _, payload := range m.payloads {
-		n, _ := packet.Write(payload[:min(len(payload), size)])
-		size -= n
+	// With its payload in the same view, the stack would copy it all to read a header.
+	packet := buffer.MakeWithData(headers)
+	if size > 0 {
+		payload := buffer.NewView(size)
+		for _, part := range m.payloads {
+			_, _ = payload.Write(part[:min(len(part), size-payload.Size())]) // There is room.
+		}
+		rest := buffer.MakeWithView(payload)
+		packet.Merge(&rest)
 	}
 	*m = merger{payloads: m.payloads[:0]}
 	l.deliver(packet)

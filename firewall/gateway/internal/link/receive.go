@@ -64,7 +64,7 @@ func (l *Link) receiveIP(from mac, ip header.IPv4) {
 	switch {
 	case protocol == header.UDPProtocolNumber:
 		l.flushMerged()
-		l.deliver(buffer.NewViewWithData(ip))
+		l.deliver(buffer.MakeWithData(ip))
 	case fragment:
 		// TCP never needs fragments, and they would get round Config.Window.
 	case protocol == header.TCPProtocolNumber:
@@ -94,9 +94,9 @@ func (l *Link) receiveICMP(dest netip.Addr, ip header.IPv4) {
 	}
 }
 
-// deliver gives the stack an IP packet, and takes over the view.
-func (l *Link) deliver(packet *buffer.View) {
-	p := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithView(packet)})
+// deliver gives the stack an IP packet, and takes over its buffer.
+func (l *Link) deliver(packet buffer.Buffer) {
+	p := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: packet})
 	l.dispatcher.DeliverNetworkPacket(header.IPv4ProtocolNumber, p)
 	p.DecRef()
 }
