@@ -7,8 +7,6 @@ import (
 	"iter"
 	"maps"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -130,16 +128,9 @@ func (s *Service) ServeGuest(ctx context.Context, l net.Listener) error {
 	return api.ServeGuest(ctx, l, backend{s, s.recorder})
 }
 
-// serveStatus makes the socket under another name first, so that it appears with its final mode.
 func (s *Service) serveStatus(ctx context.Context, path string) error {
-	temporary := filepath.Join(filepath.Dir(path), ".sock")
-	_ = os.Remove(temporary) // If it stays, Listen says so.
-	l, err := net.Listen("unix", temporary)
+	l, err := ListenUnix(path, s.cfg.SocketMode)
 	if err != nil {
-		return err
-	}
-	defer l.Close()
-	if err := errors.Join(os.Chmod(temporary, s.cfg.SocketMode), os.Rename(temporary, path)); err != nil {
 		return err
 	}
 	status := s.Status()
