@@ -41,6 +41,7 @@ type result struct {
 	ExitCode                                    int    `json:"exit_code"`
 	TimedOut                                    bool   `json:"timed_out"`
 	AllowCommand                                string `json:"allow_command"`
+	WiderCommand                                string `json:"wider_command"`
 }
 
 func newAgent(t *testing.T, flags ...string) *agent {
@@ -303,11 +304,12 @@ func TestMCPRunNamesWhatWasBlocked(t *testing.T) {
 
 	rows += `,{"name":"files.pythonhosted.org","kind":"lookup","lookups":2,"blocked":2}`
 	r := a.call("run_in_vm", object{"name": "box", "command": log(rows) + "; exit 1"})
-	if len(r.Blocked) != 1 || r.Blocked[0].Name != "files.pythonhosted.org" || r.AllowCommand != "limabean network allow box pythonhosted.org" {
+	if len(r.Blocked) != 1 || r.Blocked[0].Name != "files.pythonhosted.org" || r.AllowCommand != "limabean network allow box files.pythonhosted.org" {
 		t.Errorf("a command that failed got %+v", r)
 	}
 	r = a.call("network_log", object{"name": "box", "blocked": true})
-	if len(r.Entries) != 2 || r.AllowCommand != "limabean network allow box example.net pythonhosted.org" {
+	if len(r.Entries) != 2 || r.AllowCommand != "limabean network allow box files.pythonhosted.org old.example.net" ||
+		r.WiderCommand != "limabean network allow box example.net pythonhosted.org" {
 		t.Errorf("the log is %+v", r)
 	}
 }

@@ -3,11 +3,13 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"net/netip"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/network"
+	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
@@ -17,6 +19,7 @@ import (
 
 type logOptions struct {
 	blocked, follow, asJSON bool
+	since                   time.Duration
 }
 
 func (a *app) logCommand() *cobra.Command {
@@ -25,13 +28,18 @@ func (a *app) logCommand() *cobra.Command {
 		Use:     "log NAME",
 		Aliases: []string{"logs"},
 		Short:   "Show what a VM looked up, and what was blocked",
-		Long:    "Show the names that a VM has looked up since it started, and its blocked connections.",
+		Long: "Show the names that a VM has looked up since it started, and its blocked connections.\n" +
+			"With --since it reaches back over restarts, and works on a stopped VM.",
 		Example: `  limabean network log agent
   limabean network log agent --blocked
-  limabean network log agent --blocked --follow`,
+  limabean network log agent --blocked --follow
+  limabean network log agent --blocked --since 12h`,
 		Args:              takes(1, argVM),
 		ValidArgsFunction: a.completeVM,
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			if o.follow && o.asJSON && o.since > 0 {
+				return &report.Error{Kind: report.ErrUsage, Err: errors.New("--follow --json prints only new events"), Hint: "give --since without --follow"}
+			}
 			// A stream of JSON holds events alone, so that its lines are all alike.
 			if !o.follow || !o.asJSON {
 				if err := a.printLog(ctx, m, args[0], o); err != nil || !o.follow {
@@ -42,25 +50,36 @@ func (a *app) logCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&o.blocked, "blocked", false, "show only what was blocked, and the command that would allow it")
-	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "go on to show each new lookup, until interrupted")
+	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "go on to show each new lookup, across restarts, until interrupted")
+	cmd.Flags().Func("since", "show what was used in the last `TIME`, such as 30m or 12h", func(s string) (err error) {
+		if o.since, err = time.ParseDuration(s); err != nil || o.since <= 0 {
+			return errors.New("give a time in minutes or hours, such as 30m, 12h or 168h")
+		}
+		return nil
+	})
 	jsonFlag(cmd, &o.asJSON)
 	return cmd
 }
 
-func (a *app) printLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
-	entries, err := network.Log(ctx, m, name)
-	if err != nil {
-		return err
+func (a *app) printLog(ctx context.Context, m *vm.Manager, name string, o logOptions) (err error) {
+	var entries []api.Entry
+	none, noBlocks := "%s has looked up nothing since it started", "nothing was blocked since %s started"
+	if o.since > 0 {
+		none, noBlocks = "the log of %s has nothing from that time", "the log of %s has no block from that time"
+		entries, err = network.LogSince(ctx, m, name, time.Now().Add(-o.since))
+	} else {
+		entries, err = network.Log(ctx, m, name)
 	}
-	nothing := "%s has looked up nothing since it started"
 	if o.blocked {
-		entries, nothing = learn.Blocked(entries), "nothing was blocked since %s started"
+		entries, none = learn.Blocked(entries), noBlocks
 	}
 	switch {
+	case err != nil:
+		return err
 	case o.asJSON:
 		return a.printJSON(entries)
 	case len(entries) == 0:
-		a.say(nothing, name)
+		a.say(none, name)
 		return nil
 	}
 	if err := learn.WriteTable(a.out, entries); err != nil {
@@ -78,24 +97,21 @@ func (a *app) suggest(m *vm.Manager, name string, blocked []api.Entry) error {
 		return nil
 	}
 	s, err := network.Suggest(m, name, blocked)
-	if command := words.Text(s); command != "" {
-		a.say("to allow the blocked names, if you trust them:\n%s", command)
+	offer := func(what string, targets []policy.Target) {
+		if len(targets) > 0 {
+			a.say("%s:\n%s", what, words.NetworkCommand("allow", name, targets...))
+		}
 	}
-	if slices.ContainsFunc(blocked, isAddress) {
-		a.say("a connection that gave no name needs a rule for its address:\n%s ADDRESS:PORT", words.NetworkCommand("allow", name))
-	}
+	offer("to allow the blocked names, if you trust them", s.Names)
+	offer("or, to allow their whole domains", s.Domains)
+	offer("a connection that gave no name needs a rule for its address, which skips the check on names", s.Addresses)
 	return err
-}
-
-func isAddress(e api.Entry) bool {
-	_, err := netip.ParseAddrPort(e.Name)
-	return err == nil
 }
 
 func (a *app) followLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
 	enc := json.NewEncoder(a.out)
 	var missed uint64
-	err := network.Follow(ctx, m, name, func(e api.Event) error {
+	err := network.FollowRestarts(ctx, m, name, func(e api.Event) error {
 		// Events that were missed may have been blocks, so their count is carried on.
 		if missed += e.Missed; o.blocked && e.Verdict != api.Blocked {
 			return nil

@@ -32,7 +32,7 @@ func TestCurl(t *testing.T) {
 			t.Errorf("nothing was blocked, yet it said %q", r.Stderr)
 		}
 		want(t, c.run("--allow good.example.com", `curl -s https://other.example.net; echo $?; curl -s http://198.51.100.20`), 7, "6\n",
-			"other.example.net (not listed)", "add:\n  --allow example.net\n", "--allow 198.51.100.20:80\n")
+			"other.example.net (not listed)", "trust them, add:\n  --allow other.example.net\n", "whole domains, add:\n  --allow example.net\n", "--allow 198.51.100.20:80\n")
 		untouched(t, "the unlisted site", &c.other.Record)
 		if c.upstream.Asked("example.net") > 0 {
 			t.Errorf("the unlisted name went upstream: %v", c.upstream.Queries())

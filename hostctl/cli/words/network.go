@@ -5,6 +5,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/network"
 	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 )
 
 var networkCodes = codes{
@@ -16,6 +17,9 @@ var networkCodes = codes{
 	network.WorkFirst:       "do the work in the VM first, or name what it needs: limabean network allow {} DOMAIN",
 	network.BeginLearning:   "begin with: limabean network learn {}",
 	network.Examine:         "look closer with: limabean doctor {}",
+	network.LogLost:         "the network service of {} has gone away; waiting for it to come back",
+	network.LogResumed:      "following {} again; for what came in between, see: limabean network log {}",
+	network.LookBack:        "read its earlier log with: limabean network log {} --since 24h\nor start it with: limabean up {}",
 }
 
 func networkText(m report.Message) string {
@@ -23,7 +27,9 @@ func networkText(m report.Message) string {
 	case network.MoreAddresses:
 		return fmt.Sprintf("%d more addresses will be blocked too", m)
 	case network.Suggestion:
-		return when(len(m.Targets) > 0, NetworkCommand("allow", m.VM, m.Targets...))
+		return when(len(m.Names) > 0, NetworkCommand("allow", m.VM, m.Names...))
+	case vm.HistoryBehind:
+		return fmt.Sprintf("the copy of %s's log may be incomplete: %v", m.VM, m.Err)
 	case network.SuggestionCut:
 		return fmt.Sprintf("the suggested command has only the first %d of %d blocked domains", m.Kept, m.Total)
 	}

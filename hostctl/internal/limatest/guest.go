@@ -120,6 +120,8 @@ func (g guest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	case "lookups", "learned":
 		fmt.Fprintln(w, "[]")
+	case "history":
+		http.NotFound(w, r) // as from a released guest, unless a test serves one
 	}
 }
 

@@ -27,12 +27,14 @@ type logEntry struct {
 	Blocked uint64 `json:"blocked"`
 	Allowed bool   `json:"allowed" jsonschema:"the latest verdict"`
 	Reason  string `json:"reason"`
+	Now     string `json:"now,omitempty" jsonschema:"allowed or blocked under the present rules"`
 }
 
 type logResult struct {
 	Entries      []logEntry `json:"entries"`
 	Omitted      int        `json:"omitted" jsonschema:"how many older entries were left out"`
 	AllowCommand string     `json:"allow_command,omitempty" jsonschema:"what a person would run on the host to allow what was blocked"`
+	WiderCommand string     `json:"wider_command,omitempty" jsonschema:"a second choice, which allows the whole domains"`
 	Notes        []string   `json:"notes,omitempty"`
 }
 
@@ -48,7 +50,10 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 		entries = learn.Blocked(entries)
 	}
 	result := logResult{Entries: latest(entries), Omitted: max(0, len(entries)-maxRows)}
-	result.AllowCommand, err = c.suggest(in.Name, entries)
+	s, err := network.Suggest(c.Manager, in.Name, entries)
+	if result.AllowCommand = words.Text(s); len(s.Domains) > 0 {
+		result.WiderCommand = words.NetworkCommand("allow", in.Name, s.Domains...)
+	}
 	result.Notes = c.takeNotes()
 	return result, err
 }
@@ -72,8 +77,8 @@ func (c *call) blockedSince(ctx context.Context, name string, before []api.Entry
 		earlier[key(e)] = e.Blocked
 	}
 	entries = slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Blocked <= earlier[key(e)] })
-	command, err := c.suggest(name, entries)
-	return latest(entries), command, err
+	s, err := network.Suggest(c.Manager, name, entries)
+	return latest(entries), words.Text(s), err
 }
 
 // latest returns up to maxRows entries, the latest first.
@@ -82,13 +87,7 @@ func latest(entries []api.Entry) []logEntry {
 	rows := make([]logEntry, min(len(entries), maxRows))
 	for i := range rows {
 		e := entries[i]
-		rows[i] = logEntry{e.Name, string(e.Kind), e.Port, e.Lookups, e.Blocked, e.Allowed, string(e.Reason)}
+		rows[i] = logEntry{e.Name, string(e.Kind), e.Port, e.Lookups, e.Blocked, e.Allowed, string(e.Reason), string(e.Advice.Now)}
 	}
 	return rows
-}
-
-// suggest returns the command that would allow what entries show as blocked, or "".
-func (c *call) suggest(name string, entries []api.Entry) (string, error) {
-	s, err := network.Suggest(c.Manager, name, entries)
-	return words.Text(s), err
 }

@@ -2,7 +2,7 @@ package network
 
 import (
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/learn"
 )
 
 // Steps, notes and advice, about a VM or a target.
@@ -15,6 +15,9 @@ const (
 	WorkFirst       report.Code = "work-first"
 	BeginLearning   report.Code = "begin-learning"
 	Examine         report.Code = "examine"
+	LogLost         report.Code = "log-lost"
+	LogResumed      report.Code = "log-resumed"
+	LookBack        report.Code = "look-back"
 )
 
 // MoreAddresses counts the addresses that got no DialledDirectly note of their own.
@@ -22,8 +25,8 @@ type MoreAddresses int
 
 // Suggestion is the rules that would allow what a VM was refused.
 type Suggestion struct {
-	VM      string
-	Targets []policy.Target
+	VM string
+	learn.Plan
 }
 
 // SuggestionCut notes that a Suggestion leaves some rules out.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/vm"
@@ -19,6 +20,8 @@ const (
 	viewPolls = 4
 	// listPolls is the same for asking Lima which VMs run, which starts a process.
 	listPolls = 20
+	// copyInterval is the least time between two copies of a watched VM's history.
+	copyInterval = 30 * time.Second
 	// maxEntries bounds the blocks of a View, and its lookups.
 	maxEntries = 200
 )
@@ -89,6 +92,8 @@ type poller struct {
 	last     View
 	counters api.Counters // as they were when the log was last read
 	digest   string
+	copied   time.Time // when the host's copy of the history was last taken
+	uncopied bool      // the log has changed since
 }
 
 func (p *poller) run(ctx context.Context, views chan<- View) {
@@ -144,10 +149,15 @@ func (p *poller) readLog(ctx context.Context, v *vm.VM, view *View) error {
 		if err != nil {
 			return err
 		}
+		entries, p.uncopied = learn.Fold(entries), true
 		view.Blocks = latest(slices.DeleteFunc(learn.Blocked(entries), func(e api.Entry) bool {
 			return e.Name == string(learn.ProbeName) || e.Reason == learn.SearchSuffix
 		}))
 		view.Lookups = latest(slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Blocked > 0 }))
+	}
+	if p.uncopied && time.Since(p.copied) > copyInterval {
+		_, err := p.m.CopyHistory(ctx, v) // A failure is tried again, and network log would note it.
+		p.copied, p.uncopied = time.Now(), err != nil
 	}
 	p.counters, p.digest = status.Counters, status.Digest
 	return nil

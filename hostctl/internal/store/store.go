@@ -3,6 +3,7 @@
 //	network/NAME/   the folder that the VM mounts read-only: its policy and the guest binary
 //	vms/NAME.json   the definition that the VM is made from
 //	gateways/NAME/  the state of the VM's gateway, if it has one
+//	history/NAME    the host's copy of the VM's log
 //	locks/          lock files, which are never removed
 //
 // Every file is replaced atomically. Callers validate names with ValidateName.
@@ -131,7 +132,7 @@ func replace(path string, data []byte, perm fs.FileMode) error {
 	return f.CloseAtomicallyReplace()
 }
 
-// Remove deletes the VM's policy folder and definition.
+// Remove deletes the VM's policy folder, definition and history.
 func (s *Store) Remove(name string) error {
-	return errors.Join(os.RemoveAll(s.SharedDir(name)), os.RemoveAll(s.definitionFile(name)))
+	return errors.Join(os.RemoveAll(s.SharedDir(name)), os.RemoveAll(s.definitionFile(name)), os.RemoveAll(s.historyFile(name)))
 }

@@ -76,6 +76,7 @@ func (m *Manager) recreate(ctx context.Context, vm *VM, def *store.Definition, c
 		return err
 	}
 	if vm.inst != nil {
+		m.SyncHistory(ctx, vm)
 		if err := m.erase(ctx, vm.Name, *def, confirm); err != nil {
 			return err
 		}

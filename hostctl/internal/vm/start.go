@@ -196,6 +196,7 @@ func (m *Manager) abandon(ctx context.Context, vm *VM, def *store.Definition, ca
 func (m *Manager) powerOff(ctx context.Context, vm *VM) error {
 	m.Progress(Stopping.About(vm.Name))
 	if vm.Running {
+		m.SyncHistory(ctx, vm)
 		shutdown, cancel := context.WithTimeout(ctx, shutdownWait)
 		defer cancel()
 		if lima.Stop(shutdown, vm.Name) == nil {
