@@ -18,8 +18,8 @@ import (
 )
 
 type logOptions struct {
-	blocked, follow, asJSON bool
-	since                   time.Duration
+	blocked, follow, secrets, asJSON bool
+	since                            time.Duration
 }
 
 func (a *app) logCommand() *cobra.Command {
@@ -37,6 +37,11 @@ func (a *app) logCommand() *cobra.Command {
 		Args:              takes(1, argVM),
 		ValidArgsFunction: a.completeVM,
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			if o.secrets && (o.blocked || o.follow || o.since > 0) {
+				return report.Fail(report.ErrUsage, nil, "--secrets goes only with --json")
+			} else if o.secrets {
+				return a.printUses(ctx, m, args[0], o.asJSON)
+			}
 			if o.follow && o.asJSON && o.since > 0 {
 				return &report.Error{Kind: report.ErrUsage, Err: errors.New("--follow --json prints only new events"), Hint: "give --since without --follow"}
 			}
@@ -57,6 +62,7 @@ func (a *app) logCommand() *cobra.Command {
 		}
 		return nil
 	})
+	cmd.Flags().BoolVar(&o.secrets, "secrets", false, "show the requests that carried a secret instead")
 	jsonFlag(cmd, &o.asJSON)
 	return cmd
 }

@@ -70,6 +70,12 @@ func (a *app) printNetworks(networks ...network.Network) (err error) {
 		for _, r := range n.Rules {
 			fmt.Fprintf(&text, "  %s\n", ruleText(r))
 		}
+		for _, s := range n.Secrets {
+			fmt.Fprintf(&text, "  secret %s: %s\n", s.Name, words.Text(s))
+		}
+		if n.OtherCredentials {
+			text.WriteString("  the secrets' hosts also take other credentials\n")
+		}
 		_, printErr := fmt.Fprint(a.out, report.Printable(text.String()))
 		err = errors.Join(err, printErr)
 		if n.Error != "" && n.Mode != "" {

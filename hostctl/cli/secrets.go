@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"bufio"
+	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/secrets"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/spf13/cobra"
 )
@@ -20,6 +24,24 @@ func secretFlags(cmd *cobra.Command, o *secrets.Options) {
 
 func useText(u api.SecretUse) string {
 	return fmt.Sprintf("%s  %s %s%s", u.Secret, u.Method, u.Host, u.Path)
+}
+
+// printUses lists a VM's requests that carried a secret.
+func (a *app) printUses(ctx context.Context, m *vm.Manager, name string, asJSON bool) error {
+	uses, err := m.SecretUses(ctx, name)
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return a.printJSON(uses)
+	case len(uses) == 0:
+		a.say("%s has used no secret", name)
+	}
+	out := bufio.NewWriter(a.out)
+	for _, u := range uses {
+		fmt.Fprintf(out, "%s  %s\n", u.Time.Local().Format(time.DateTime), useText(u))
+	}
+	return out.Flush()
 }
 
 // reportUses lists a run's requests that carried a secret, with each repeat counted.

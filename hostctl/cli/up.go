@@ -24,6 +24,7 @@ as up finishes, and from the start of every later boot. Without --allow,
 --offline, --learn or --policy, the network is open.` + presetHelp(),
 		Example: `  limabean up agent --allow github --allow python --locked
   limabean up agent --allow github,docker --gateway --port 3000
+  limabean up agent --allow github --gateway --secret GH_TOKEN='cmd:gh auth token'
   limabean up scout --learn
   limabean up app --mount .:w --allow github,npm,claude --locked \
       --git-identity 'AI Agent <agent@example.com>' --no-push`,
@@ -56,6 +57,7 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.Func("disk", "disk size in `GiB`", gibFlag(&o.Disk))
 	f.StringVar(&o.GitIdentity, "git-identity", "", "commit as `'NAME <EMAIL>'`")
 	f.BoolVar(&o.NoPush, "no-push", false, "make git push fail in the VM (a guardrail)")
+	secretFlags(cmd, &o.Options)
 	completeFlags(cmd, completePresets, "allow", "deny")
 	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
 	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "mount")

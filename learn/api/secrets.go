@@ -83,7 +83,7 @@ func ParseSecrets(args []string) ([]Secret, error) {
 		switch i := slices.IndexFunc(secrets, func(earlier Secret) bool { return earlier.Name == s.Name }); {
 		case i < 0:
 			secrets = append(secrets, s)
-		case !s.Equal(secrets[i]):
+		case s.Argument() != secrets[i].Argument():
 			return nil, fmt.Errorf("secret %s is given twice; list all its hosts in one, as %[1]s@HOST,HOST", s.Name)
 		}
 	}
@@ -167,10 +167,17 @@ func parseSecretSource(source string) (string, error) {
 	return "file:" + path, err
 }
 
-// Equal reports whether the two have the same name, hosts and source.
-func (s Secret) Equal(other Secret) bool {
-	return s.Name == other.Name && s.Source == other.Source && slices.Equal(s.Hosts, other.Hosts)
+// HostList returns the hosts, with commas between them.
+func (s Secret) HostList() string {
+	hosts := make([]string, len(s.Hosts))
+	for i, host := range s.Hosts {
+		hosts[i] = string(host)
+	}
+	return strings.Join(hosts, ",")
 }
+
+// Argument returns the form that [ParseSecrets] reads.
+func (s Secret) Argument() string { return s.Name + "@" + s.HostList() + "=" + s.Source }
 
 // newPlaceholder returns random text in the shape of the tokens that go by that name.
 func newPlaceholder(name string) string {

@@ -71,7 +71,7 @@ func TestSecretAllowsNothing(t *testing.T) {
 	c := asUser(t)
 	want(t, c.runWith("TOKEN", "--allow other.example.net --secret TOKEN@good.example.com",
 		`curl -s https://good.example.com || curl -s --connect-to ::other.example.net: -u "me:$TOKEN" https://good.example.com || echo refused`),
-		0, "refused\n", "--allow good.example.com")
+		0, "refused\n", "secret TOKEN is of no use")
 	untouched(t, "the secret's host", &c.good.Record)
 }
 

@@ -36,7 +36,7 @@ func TestGateway(t *testing.T) {
 	c := newComputer(t)
 	loopback := c.Web(netip.MustParseAddr("127.0.0.1"))
 	c.write(t, "first.yaml", firstBootTemplate())
-	c.run(t, "limabean up agent --gateway --port 3100:3000 --template first.yaml --allow "+strings.Join(gatewayRules, ","))
+	c.run(t, c.prepareSecret(t)+"limabean up agent --gateway --port 3100:3000 --template first.yaml --allow "+strings.Join(gatewayRules, ",")+secretFlags)
 	g := c.guest(t, "agent")
 
 	t.Run("first boot", func(t *testing.T) {
@@ -49,6 +49,7 @@ func TestGateway(t *testing.T) {
 	})
 	t.Run("workflow", g.gatewayWorkflow)
 	t.Run("apt and Docker", g.aptAndDocker)
+	t.Run("secrets", g.secrets)
 	t.Run("root cannot undo", func(t *testing.T) { g.rootCannotUndo(t, loopback) })
 	t.Run("ports", g.onlyNamedPorts)
 	t.Run("live download", g.liveDownload)

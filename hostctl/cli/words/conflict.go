@@ -2,6 +2,7 @@ package words
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -136,6 +137,13 @@ func upFlags(d *store.Definition, more []store.Mount) string {
 	for _, port := range d.Ports {
 		flag(true, "--port", port.String())
 	}
+	for _, s := range d.Secrets {
+		flag(true, "--secret", s.Argument())
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Env)) {
+		flag(true, "--env", name+"="+d.Env[name])
+	}
+	b.WriteString(when(d.OtherCredentials, " --other-credentials"))
 	if d.Gateway {
 		b.WriteString(" --gateway")
 	}

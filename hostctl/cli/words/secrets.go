@@ -5,16 +5,25 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
+	"github.com/limabean/limabean/learn/api"
 )
 
 var secretsCodes = codes{
-	secrets.SourceExamples: "for example: --secret GH_TOKEN, --secret GH_TOKEN='cmd:gh auth token', or --secret TOKEN@api.example.com=file:~/token",
-	secrets.DeleteFile:     "stop the VM and delete {q}, and the next start makes new placeholders",
+	secrets.SourceExamples:  "for example: --secret GH_TOKEN, --secret GH_TOKEN='cmd:gh auth token', or --secret TOKEN@api.example.com=file:~/token",
+	secrets.AddGateway:      "add --gateway, in place of --locked if you gave that",
+	secrets.Convert:         "to convert it, keeping its disk:\n  limabean rebuild {} --keep-disk --gateway && limabean stop {}\nand then run this command again",
+	secrets.StopFirst:       "they are given at boot, so run `limabean stop {}`, and then this command again",
+	secrets.KeepOutOfMounts: "the guest could get at the secret through it; move the file, or mount a narrower folder",
+	secrets.MendSource:      "mend the source; the next request that needs the secret reads it again",
+	secrets.DeleteFile:      "stop the VM and delete {q}, and the next start makes new placeholders",
 }
 
 func secretsText(m report.Message) string {
-	if m, ok := m.(secrets.Unreachable); ok {
-		return fmt.Sprintf("secret %s allows nothing by itself, and none of its hosts is allowed; it needs --allow %s", m.Secret.Name, m.Secret.Hosts[0])
+	switch m := m.(type) {
+	case api.Secret:
+		return "for " + m.HostList() + " from " + m.Source
+	case secrets.Unreachable:
+		return fmt.Sprintf("secret %s is of no use until the policy allows one of its hosts, such as %s", m.Secret.Name, m.Secret.Hosts[0])
 	}
 	return ""
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn"
@@ -44,7 +45,7 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 		found[0] = result("service", nil, errors.New(status.Error), nil) // The file is to be corrected first.
 	case slices.ContainsFunc(status.Faults, func(f api.Fault) bool { return f.Part == api.PartSave }):
 		found[0] = result("service", nil, errors.New(status.Error), MakeRoom)
-	case status.Error != "":
+	case status.Error != "" && !onlySecretsFail(status):
 		found[0] = result("service", nil, errors.New(status.Error), restart)
 	case status.Version != m.Version:
 		found[0].Fix = Update{name, m.Version}
@@ -54,7 +55,7 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 	}
 	found = append(found, auditPolicy(v, f, status, restart))
 	if v.Gateway {
-		found = append(found, checkAttached(v))
+		found = append(append(found, checkAttached(v)), auditSecrets(status)...)
 	} else {
 		found = append(found, result("firewall", Intact, vm.TableFault(status), restart))
 	}
@@ -72,6 +73,23 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 func checkAttached(v *vm.VM) Result {
 	err := vm.Usable(v)
 	return result("gateway", Attached, err, report.Advice(err))
+}
+
+// onlySecretsFail reports whether auditSecrets accounts for every fault.
+func onlySecretsFail(s api.Status) bool {
+	failing := slices.DeleteFunc(auditSecrets(s), func(r Result) bool { return r.OK })
+	return len(failing) > 0 && len(failing) == len(s.Faults)
+}
+
+func auditSecrets(s api.Status) (found []Result) {
+	for _, secret := range s.Secrets {
+		r := Result{Name: "secret " + secret.Name, OK: true, Detail: secret.Secret}
+		if secret.Error != "" {
+			r.OK, r.Detail, r.Fix = false, secret.Error, secrets.MendSource
+		}
+		found = append(found, r)
+	}
+	return found
 }
 
 func auditPolicy(v *vm.VM, f *policy.File, s api.Status, fix report.Message) Result {

@@ -94,7 +94,7 @@ func (g Gateway) Start(ctx context.Context, ports []api.Forward, firstBoot bool)
 	}
 	policy, err := g.policyFile(firstBoot)
 	// The counts are those of one run of the VM.
-	if err := errors.Join(err, os.RemoveAll(g.runDir()), os.MkdirAll(g.StateDir, 0o700)); err != nil {
+	if err := errors.Join(err, os.RemoveAll(g.runDir()), os.MkdirAll(g.StateDir, 0o700), g.pauseSecrets(firstBoot)); err != nil {
 		return err
 	}
 	log, err := os.Create(g.LogFile())
@@ -127,9 +127,13 @@ func (g Gateway) policyFile(firstBoot bool) (string, error) {
 	return g.store.PolicyFile(g.vm), os.RemoveAll(path)
 }
 
-// EndFirstBoot makes a gateway that was started for a first boot follow the VM's policy.
+// EndFirstBoot makes a gateway that was started for a first boot follow the VM's
+// policy, and use its secrets.
 func (g Gateway) EndFirstBoot() error {
-	return renameio.Symlink(api.PolicyName, filepath.Join(g.store.SharedDir(g.vm), firstBootName))
+	if err := renameio.Symlink(api.PolicyName, filepath.Join(g.store.SharedDir(g.vm), firstBootName)); err != nil {
+		return err
+	}
+	return g.pauseSecrets(false)
 }
 
 func (g Gateway) awaitReady(ctx context.Context, cmd *exec.Cmd) error {

@@ -82,9 +82,9 @@ func Create(ctx context.Context, name string, t *Template, progress func(string)
 }
 
 // Start boots the VM and returns when Lima's provision steps have run,
-// whether or not they succeeded.
-func Start(ctx context.Context, name string, progress func(string)) error {
-	_, err := run(ctx, progress, "start", "--tty=false", "--timeout="+startTimeout.String(), name)
+// whether or not they succeeded. The VM's processes keep environ for as long as it runs.
+func Start(ctx context.Context, name string, environ []string, progress func(string)) error {
+	_, err := runIn(ctx, environ, progress, "start", "--tty=false", "--timeout="+startTimeout.String(), name)
 	return err
 }
 
@@ -112,7 +112,7 @@ func Shell(ctx context.Context, name, dir string, argv []string, stdin io.Reader
 	if dir == "" {
 		dir = "." // left to itself, Lima would pick a mounted folder
 	}
-	cmd := command(ctx, append([]string{"shell", "--workdir", dir, name}, argv...)...)
+	cmd := command(ctx, os.Environ(), append([]string{"shell", "--workdir", dir, name}, argv...)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
 	if stdin == nil {
 		// With no terminal to share, limactl and its ssh can be ended as a group.
@@ -135,10 +135,10 @@ func Shell(ctx context.Context, name, dir string, argv []string, stdin io.Reader
 	return 0, err
 }
 
-func command(ctx context.Context, args ...string) *exec.Cmd {
+func command(ctx context.Context, environ []string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "limactl", args...)
 	// Lima's other forwarder has the guest agent dial out as root, which the lock forbids.
-	cmd.Env = append(os.Environ(), "LIMA_SSH_PORT_FORWARDER=true")
+	cmd.Env = append(environ, "LIMA_SSH_PORT_FORWARDER=true")
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 3 * time.Second
 	return cmd
@@ -146,9 +146,13 @@ func command(ctx context.Context, args ...string) *exec.Cmd {
 
 // run returns limactl's output. Its log goes to progress, and into the error if it fails.
 func run(ctx context.Context, progress func(string), args ...string) ([]byte, error) {
+	return runIn(ctx, os.Environ(), progress, args...)
+}
+
+func runIn(ctx context.Context, environ []string, progress func(string), args ...string) ([]byte, error) {
 	var out bytes.Buffer
 	log := &logWriter{progress: progress}
-	cmd := command(ctx, args...)
+	cmd := command(ctx, environ, args...)
 	cmd.Stdout, cmd.Stderr = &out, log
 	err := cmd.Run()
 	switch {

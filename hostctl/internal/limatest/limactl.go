@@ -62,6 +62,8 @@ func run(args []string) error {
 		return err
 	case "list":
 		return list()
+	case "network":
+		return nil // No VM behind a gateway boots here, so its network needs no record.
 	case "template":
 		return copyTemplate(args[3], args[2] == "--fill")
 	case "create":

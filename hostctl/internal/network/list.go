@@ -32,6 +32,9 @@ type Network struct {
 	InForce    bool   `json:"in_force"`
 	Rules      []Rule `json:"rules"`
 	PolicyFile string `json:"policy_file"`
+	// Secrets hold no value. OtherCredentials says whether their hosts take other tokens.
+	Secrets          []api.Secret `json:"secrets,omitempty"`
+	OtherCredentials bool         `json:"other_credentials,omitempty"`
 	// Error says why the policy can't be read, or isn't in force in a running VM.
 	Error string `json:"error,omitempty"`
 	// GuestError is every fault that the guest reports, also while the policy is in force.
@@ -84,6 +87,9 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 		return n, err
 	}
 	n.Summary, n.Mode, n.Offline, n.Locked = vm.Describe(v, f), f.Mode(), f.Offline(), vm.NeedsLock(v, f)
+	if def, _ := m.Store.Load(v.Name); def != nil { // The policy is still shown beside a damaged definition.
+		n.Secrets, n.OtherCredentials = def.Secrets, def.OtherCredentials
+	}
 	now := time.Now()
 	for _, r := range f.Rules() {
 		action := "allow"

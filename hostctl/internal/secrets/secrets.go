@@ -22,8 +22,13 @@ import (
 
 // The notes and advice about secrets.
 const (
-	SourceExamples report.Code = "secret-source-examples"
-	DeleteFile     report.Code = "secret-delete-file" // about the file
+	SourceExamples  report.Code = "secret-source-examples"
+	DeleteFile      report.Code = "secret-delete-file" // about the file
+	AddGateway      report.Code = "secret-add-gateway"
+	Convert         report.Code = "secret-convert"    // about the VM
+	StopFirst       report.Code = "secret-stop-first" // about the VM
+	KeepOutOfMounts report.Code = "secret-keep-out-of-mounts"
+	MendSource      report.Code = "secret-mend-source"
 )
 
 // Unreachable says that the policy allows none of a secret's hosts.
@@ -46,10 +51,10 @@ type Settings struct {
 func (o Options) Parse() (s Settings, err error) {
 	s.OtherCredentials = o.OtherCredentials
 	if s.Secrets, err = api.ParseSecrets(o.Secrets); err != nil {
-		return Settings{}, report.Fail(report.ErrUsage, SourceExamples, "--secret: %w", err)
+		return Settings{}, report.Fail(report.ErrUsage, SourceExamples, "%w", err)
 	}
 	if s.Env, err = api.ParseVariables(o.Env); err != nil {
-		return Settings{}, report.Fail(report.ErrUsage, nil, "--env: %w", err)
+		return Settings{}, report.Fail(report.ErrUsage, nil, "%w", err)
 	}
 	return s, nil
 }
@@ -60,7 +65,7 @@ func (s Settings) Validate() error {
 		return report.Fail(report.ErrUsage, nil, "--other-credentials goes with --secret")
 	}
 	if err := api.CheckVariables(s.Env, s.Secrets); err != nil {
-		return report.Fail(report.ErrUsage, nil, "--env: %w", err)
+		return report.Fail(report.ErrUsage, nil, "%w", err)
 	}
 	return nil
 }

@@ -28,7 +28,8 @@ func Check(s *store.Store, name string, def *store.Definition, c *lima.Config, l
 		return err
 	}
 	if def.Gateway {
-		return checkGateway(gateway.Of(s, name), name, c)
+		g := gateway.Of(s, name)
+		return cmp.Or(checkGateway(g, name, c), CheckSecrets(def.Secrets, g.StateDir, c))
 	}
 	if ways := waysToRoot(c); locked && len(ways) > 0 {
 		return report.Fail(report.ErrUsage, WithLimaFiles(ways, DropOrUnlock), "%s can't be locked, because its user could become root:", name)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/learn/api"
 )
 
@@ -34,6 +35,7 @@ type Definition struct {
 	// These need version 2.
 	Gateway bool          `json:"gateway,omitempty"`
 	Ports   []api.Forward `json:"ports,omitempty"`
+	secrets.Settings
 
 	// Adopted is set while the disk is one that limabean didn't provision.
 	Adopted bool `json:"adopted,omitempty"`
@@ -78,7 +80,7 @@ func (s *Store) Load(name string) (*Definition, error) {
 // oldestVersion returns the oldest format that can hold d, so that an older
 // limabean refuses only the VMs that it would misunderstand.
 func (d *Definition) oldestVersion() int {
-	if d.Gateway || len(d.Ports) > 0 {
+	if d.Gateway || len(d.Ports)+len(d.Secrets)+len(d.Env) > 0 {
 		return 2
 	}
 	return 1

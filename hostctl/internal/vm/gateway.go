@@ -48,7 +48,7 @@ func (m *Manager) startLima(ctx context.Context, name string, def *store.Definit
 			return err
 		}
 	}
-	return lima.Start(ctx, name, m.limaProgress)
+	return lima.Start(ctx, name, def.Environ(), m.limaProgress)
 }
 
 // createLima makes the Lima VM. Lima reads a gateway's guard file as it does so,

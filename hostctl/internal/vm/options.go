@@ -12,6 +12,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/learn/api"
@@ -35,6 +36,8 @@ type UpOptions struct {
 	Gateway bool
 	// Ports are the guest's TCP ports to have on localhost, as [HOST:]GUEST.
 	Ports []string
+	// Options has Secrets, OtherCredentials and Env, in the form of their flags.
+	secrets.Options
 
 	// MustCreate makes it ErrConflict if a VM, or what is left of one, has the name.
 	MustCreate bool
@@ -51,6 +54,9 @@ func (m *Manager) parseOptions(ctx context.Context, o UpOptions) (*store.Definit
 	d := &store.Definition{CPUs: o.CPUs, NoPush: o.NoPush, Gateway: o.Gateway}
 	var err error
 	if d.Ports, err = parsePorts(o.Ports); err != nil {
+		return nil, err
+	}
+	if d.Settings, err = o.Parse(); err != nil {
 		return nil, err
 	}
 	if d.Memory, err = gibibytes("--memory", o.Memory, 0.25, 1024); err != nil {
@@ -119,6 +125,7 @@ func merged(def, given *store.Definition) *store.Definition {
 	d.CPUs, d.Memory, d.Disk = cmp.Or(given.CPUs, d.CPUs), cmp.Or(given.Memory, d.Memory), cmp.Or(given.Disk, d.Disk)
 	d.GitName, d.GitEmail = cmp.Or(given.GitName, d.GitName), cmp.Or(given.GitEmail, d.GitEmail)
 	d.NoPush, d.Gateway = d.NoPush || given.NoPush, d.Gateway || given.Gateway
+	d.Settings = d.With(given.Settings)
 	if len(given.Ports) > 0 {
 		d.Ports = given.Ports
 	}

@@ -120,7 +120,7 @@ func (m *Manager) refit(ctx context.Context, name string, o RebuildOptions) erro
 		foreign, o.Gateway = false, o.Gateway || vm.Gateway
 		// A damaged definition is replaced, as a missing one is.
 		if stored, _ := m.definition(name); stored != nil {
-			def, current.Mounts, current.Ports = stored, stored.Mounts, stored.Ports
+			def, current.Mounts, current.Ports, current.Settings = stored, stored.Mounts, stored.Ports, stored.Settings
 		}
 	}
 	def.Gateway, current.Gateway = o.Gateway, o.Gateway

@@ -78,7 +78,14 @@ func (m *Manager) prepare(vm *VM, def *store.Definition) error {
 	if err != nil {
 		return err
 	}
-	setup, err := json.Marshal(api.Setup{Version: api.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, Gateway: def.Gateway})
+	env, err := m.GatewayOf(vm.Name).InstallSecrets(def.Settings)
+	if err != nil {
+		return err
+	}
+	setup, err := json.Marshal(api.Setup{
+		Version: api.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush,
+		Gateway: def.Gateway, Environment: env,
+	})
 	if err != nil {
 		return err
 	}

@@ -80,6 +80,9 @@ func (m *Manager) upNew(ctx context.Context, name string, def *store.Definition,
 		}
 		m.Note(KeptPolicy{name, want})
 	}
+	if err := m.checkSecretFlags(name, nil, def, want); err != nil {
+		return err
+	}
 	if err := m.createNew(ctx, name, def, want); err != nil {
 		ctx := context.WithoutCancel(ctx)
 		if inst, listErr := instance(ctx, name); listErr == nil && inst == nil && !leftover {
@@ -124,6 +127,9 @@ func (m *Manager) upExisting(ctx context.Context, vm *VM, given *store.Definitio
 	if c.Policy != nil || c.Machine != nil {
 		return report.Fail(report.ErrConflict, c, "%s already exists with other settings:", vm.Name)
 	}
+	if err := m.checkSecretFlags(vm.Name, vm, next, have); err != nil {
+		return err
+	}
 	if vm.inst == nil || unused && !reflect.DeepEqual(next, def) {
 		m.Note(Remaking.About(vm.Name))
 		return m.recreate(ctx, vm, next, nil)
@@ -133,7 +139,7 @@ func (m *Manager) upExisting(ctx context.Context, vm *VM, given *store.Definitio
 		settings.NoteWeaknesses(m.Reporter, vm.Name, next, &vm.inst.Config)
 	}
 	settings.AdviseSELinux(m.Reporter, &vm.inst.Config)
-	return m.start(ctx, vm.Name, next)
+	return m.startWithSecrets(ctx, vm, def, next)
 }
 
 // plan returns the Lima YAML for a definition, once it has checked all that can
@@ -156,6 +162,9 @@ func (m *Manager) plan(ctx context.Context, name string, def *store.Definition, 
 		return nil, err
 	}
 	if _, _, err := programs.Guest(lima.GoArch(c.Arch)); err != nil {
+		return nil, err
+	}
+	if err := def.CheckSources(ctx); err != nil {
 		return nil, err
 	}
 	settings.NoteWeaknesses(m.Reporter, name, def, c)

@@ -28,6 +28,7 @@ type Service struct {
 	PolicyFile, RunDir, StateDir string
 	NetworkDir                   string   // a gateway's
 	Args                         []string // further flags
+	Env                          []string // further variables
 
 	t           T
 	guest, host *Host // host is where it runs
@@ -93,6 +94,7 @@ func (s *Service) Launch() {
 	defer output.Close()
 	cmd, exited := exec.Command(program.Path(s.t), append(args, s.Args...)...), make(chan struct{})
 	cmd.Env = append(s.host.Env(), "PATH=", "LABSERVE_CLOCK="+filepath.Join(s.dir, "clock")) // it may run no other program
+	cmd.Env = append(cmd.Env, s.Env...)
 	cmd.Stdout, cmd.Stderr = output, output
 	check(s.t, s.host.Start(cmd))
 	s.cmd, s.exited = cmd, exited
