@@ -54,12 +54,13 @@ func TestGateway(t *testing.T) {
 	t.Run("ports", g.onlyNamedPorts)
 	t.Run("live download", g.liveDownload)
 	t.Run("learning", g.gatewayLearning)
+	t.Run("requests", g.requests)
 	t.Run("killed worker", g.killedWorker)
 	t.Run("released VM", g.besideReleasedVM)
 	t.Run("killed gateway", g.killedGateway)
 
 	c.run(t, "limabean rm agent --yes")
-	c.run(t, "limactl list -q; limactl network list | grep ^lb; find .lima/_networks .config/limabean/gateways -mindepth 1 -maxdepth 1; pgrep -u tester -f 'limabean-gatewa[y]' || true").
+	c.run(t, "limactl list -q; limactl network list; find .lima/_networks .config/limabean/gateways -mindepth 1 -maxdepth 1; pgrep -u tester -f 'limabean-gatewa[y]' || true").
 		omits("lb", "agent")
 }
 
@@ -182,6 +183,11 @@ func (g guest) process(role string) string {
 	return fmt.Sprintf("pgrep -u tester -f '^[^ ]*limabean-gateway %s .*--name=%s( |$)'", role, g.name)
 }
 
+func (g guest) awaitEnd(t *testing.T, role string) {
+	t.Helper()
+	g.run(t, "for i in $(seq 100); do "+g.process(role)+" || exit 0; sleep 0.2; done; exit 1")
+}
+
 func (g guest) killedWorker(t *testing.T) {
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	boot := g.user(t, bootID).exits(0).Stdout
@@ -238,7 +244,7 @@ func (g guest) killedGateway(t *testing.T) {
 	g.user(t, fmt.Sprintf("(for i in $(seq 300); do curl -s -m 1 http://%s; sleep 0.2; done >/dev/null 2>&1 &)", g.sites["unlisted.example.net"].addr)).exits(0)
 	defer g.unheard(t, "unlisted.example.net")()
 	g.run(t, "kill -9 $("+g.process("serve")+")")
-	lab.Eventually(t, "the worker's end", func() bool { return g.try(t, g.process("worker")).Code == 1 })
+	g.awaitEnd(t, "worker")
 	g.run(t, "limabean ls").says("detached")
 	g.try(t, "limabean doctor agent").exits(1).says("not attached", "limabean up agent")
 	g.user(t, "true").fails("not attached")
@@ -250,7 +256,7 @@ func (g guest) killedGateway(t *testing.T) {
 
 	// A VM that Lima stops takes its gateway with it, and then can't start.
 	g.run(t, "limactl stop --force agent")
-	lab.Eventually(t, "the gateway's end", func() bool { return g.try(t, g.process("serve")).Code == 1 })
+	g.awaitEnd(t, "serve")
 	g.try(t, "limactl start --tty=false --timeout=1m agent").exits(1)
 	g.run(t, "cat .lima/_networks/*/usernet_*.pid").says("limabean-gateway")
 	g.run(t, "rm -r .lima/_networks")
