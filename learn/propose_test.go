@@ -124,7 +124,7 @@ func TestProposalAllowsAllThatWasUsed(t *testing.T) {
 			if l.Private {
 				a = somePrivate
 			}
-			if !p.Grants(policy.Name(l.Name), a).All {
+			if !p.AnswerPorts(policy.Name(l.Name), a).All {
 				t.Fatalf("%+v is blocked by\n%s", l, f.Bytes())
 			}
 		}

@@ -275,7 +275,7 @@ func TestRecordDoesNotAllocate(t *testing.T) {
 			r.Record(refused(n))
 		}
 		r.flushLog()
-	}); allocs > float64(4*len(names)) {
+	}); allocs > float64(6*len(names)) { // encoding/json's, with room for the race detector
 		t.Errorf("%v allocations to log %d lines", allocs, len(names))
 	}
 }

@@ -3,6 +3,8 @@ package resolver
 import (
 	"net"
 	"net/netip"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 
@@ -32,6 +34,9 @@ func TestAllocationBudgets(t *testing.T) {
 		{"from upstream", "a.test", 0, dns.RcodeSuccess, 30},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
+			if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+				tc.budget += 12 // The race detector empties x/net's pools at random.
+			}
 			r := &rig{Resolver: New(Config{Admitter: indifferent{}, Recorder: indifferent{}}), t: t}
 			r.SetPolicy(compile(allowA))
 			r.SetUpstreams([]netip.AddrPort{leanServer(t, tc.ttl)})
