@@ -9,9 +9,11 @@
 // The command's only way out is a tap device, whose far end the service holds.
 //
 // The command and init stay in the caller's process group, so that the terminal
-// and job control treat them as one job. The service has a session of its own,
-// where nothing that the command sends to its group arrives. The kernel kills
-// the service and init with the caller, and the command with init.
+// and job control treat them as one job. The service has a group of its own,
+// where nothing that the command sends to its group arrives. It stays in the
+// session, since Linux's autogroup scheduling would give another session no more
+// than an equal share of a busy CPU, whatever the job's priority. The kernel
+// kills the service and init with the caller, and the command with init.
 package local
 
 import (

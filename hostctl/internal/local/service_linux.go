@@ -100,7 +100,7 @@ func (s *service) launch() error {
 	}
 	defer theirs.Close()
 	s.cmd.Stderr, s.cmd.ExtraFiles = output, []*os.File{theirs, s.folder}
-	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}
+	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
 	if err := s.cmd.Start(); err != nil {
 		return err
 	}
