@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -46,16 +45,12 @@ func (a *app) reportRun(r local.Result, f *policy.File, save string) error {
 	return nil
 }
 
-// blockedIn returns what a run was refused, with the gateway under its name.
+// blockedIn returns what a run was refused.
 func blockedIn(r local.Result, p *policy.Policy) (blocked []api.Entry) {
 	rules := p.AsAllowlist()
 	for _, e := range r.Lookups {
-		if to, err := netip.ParseAddrPort(e.Name); err == nil && to.Addr() == api.HostAddr {
-			// While learning, the uplink refuses ports that the firewall lets by.
-			v := rules.Connect(policy.Host, to.Port())
-			if e.Name, e.Port = string(policy.Host), to.Port(); !v.Allowed {
-				e.Blocked, e.Reason = e.Lookups, v.Reason
-			}
+		if e.Name == string(policy.Host) && e.Reason == policy.HostAddress {
+			e.Reason = rules.Connect(policy.Host, e.Port).Reason // This says what the rules lack.
 		}
 		if e.Blocked > 0 && e.Reason != learn.SearchSuffix {
 			blocked = append(blocked, e)
@@ -116,8 +111,7 @@ func (a *app) reportLearned(p learn.Proposal, r local.Result, hadRules bool) {
 			a.note(w)
 		}
 	}
-	addresses := slices.DeleteFunc(targetsOf(p.Addresses), func(t policy.Target) bool { return t.Prefix.Addr() == api.HostAddr })
-	if len(addresses) > 0 {
+	if addresses := targetsOf(p.Addresses); len(addresses) > 0 {
 		a.note("it also dialled addresses that no lookup gave, which will be blocked unless you add:\n" + allowFlags(addresses, maxReported))
 	}
 	if p.Incomplete {

@@ -146,6 +146,18 @@ func TestEveryPlainRequestIsChecked(t *testing.T) {
 	}
 }
 
+func TestNoVMWordsTheRefusalAsAFlag(t *testing.T) {
+	s := newScene(t)
+	s.Internet.Web(s.cdn...)
+	service := s.NewService(lockedToGood)
+	service.Args = []string{"--no-vm"}
+	service.Start()
+	s.Guest.Resolve("good.test")
+	if r := s.curl(s.Guest, "http", "evil.test", s.cdn[0], 80); !strings.Contains(r.Stdout, "`limabean run`") || !strings.Contains(r.Stdout, "--allow evil.test\n") {
+		t.Errorf("want the flag: %s", r)
+	}
+}
+
 func TestNamelessClientNeedsAnAddressRule(t *testing.T) {
 	s := newScene(t)
 	web := s.Internet.Web(s.cdn...)

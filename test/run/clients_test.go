@@ -117,7 +117,7 @@ func TestUDPNeedsItsPort(t *testing.T) {
 	c := asUser(t)
 	echo := c.UDP(netip.AddrPortFrom(goodAddr, 7))
 	const ping = `exec 3<>/dev/udp/good.example.com/7; echo ping >&3 && head -c 5 <&3`
-	want(t, c.run("--allow good.example.com", ping), 1, "", "--allow 198.51.100.10:7")
+	want(t, c.run("--allow good.example.com", ping), 1, "", "--allow good.example.com:7")
 	untouched(t, "the UDP server", &echo.Record)
 	want(t, c.run("--allow good.example.com:7", ping), 0, "ping\n")
 }

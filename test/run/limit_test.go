@@ -104,6 +104,17 @@ func TestLoopbackServicesAreOutOfReach(t *testing.T) {
 	})
 }
 
+func TestComputersOwnAddressNeedsARule(t *testing.T) {
+	c := asUser(t)
+	c.MustRun("ip", "address", "add", "203.0.113.9/32", "dev", "lo")
+	web := c.Site("own.example.com", netip.MustParseAddr("203.0.113.9"))
+	for _, flags := range []string{"--allow example.com", "--learn"} {
+		want(t, c.run(flags, `curl -s http://own.example.com`), 7, "", "--allow 203.0.113.9:80\n")
+	}
+	untouched(t, "the computer's web server", &web.Record)
+	want(t, c.run("--allow example.com,203.0.113.9:80", `curl -s http://own.example.com`), 0, "hello from own.example.com\n")
+}
+
 func TestNothingOutlivesTheRun(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		const state = `cat /etc/resolv.conf /etc/hosts; cut -d' ' -f5 /proc/self/mountinfo | grep -v '^/tmp/'; ls -A /run "$0"; ip -o link; nft list ruleset`

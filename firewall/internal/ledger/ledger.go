@@ -237,13 +237,14 @@ func (l *Ledger) Addrs(name policy.Name) (addrs []netip.Addr) {
 }
 
 // NameFor returns the name to record a connection to addr under, given its
-// verdict. That is "" if no name is known, or if an address rule decided, since
-// no rule for a name would change that.
+// verdict. That is "" if no name is known, if an address rule decided, or if the
+// address is one of the host's interfaces, since no rule for a name would change that.
 func (l *Ledger) NameFor(addr netip.Addr, v policy.Verdict) policy.Name {
-	if names := l.Names(addr); len(names) > 0 && (v.Rule == nil || v.Rule.Name != "") {
-		return names[0]
+	names := l.Names(addr)
+	if len(names) == 0 || v.Rule != nil && v.Rule.Name == "" || v.Reason == policy.HostAddress && names[0] != policy.Host {
+		return ""
 	}
-	return ""
+	return names[0]
 }
 
 // All yields every address with its ports. The loop's body must not call l.
