@@ -107,9 +107,14 @@ func (g *Gateway) ServeStream(ctx context.Context, f *os.File, mtu int) error {
 	return g.stack.Serve(ctx, link.NewStream(f, mtu))
 }
 
-// ServePackets is ServeStream for a datagram socket or a tap device.
+// ServePackets is ServeStream for a datagram socket.
 func (g *Gateway) ServePackets(ctx context.Context, f *os.File, mtu int) error {
 	return g.stack.Serve(ctx, link.NewPackets(f, mtu))
+}
+
+// ServeTap is ServeStream for a tap device with IFF_NO_PI and IFF_VNET_HDR.
+func (g *Gateway) ServeTap(ctx context.Context, f *os.File, mtu int) error {
+	return g.stack.Serve(ctx, link.NewTap(f, mtu))
 }
 
 // GuestMAC returns the Ethernet address that has the guest's IP address, or nil.

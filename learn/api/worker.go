@@ -20,7 +20,7 @@ type Message byte
 // The messages to a worker. Those that attach a link carry its descriptor, and
 // replace any earlier link.
 const (
-	AttachTap      Message = 't' // a tap device, opened with IFF_TAP|IFF_NO_PI
+	AttachTap      Message = 't' // a tap device, opened with IFF_TAP|IFF_NO_PI|IFF_VNET_HDR
 	AttachStream   Message = 's' // a stream of frames, each after its length, as QEMU sends them
 	AttachDatagram Message = 'd' // a socket with a frame in each datagram, as vz has
 	Drain          Message = 'f' // pass on what the guest has sent, for at most 2 s

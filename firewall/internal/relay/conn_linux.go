@@ -9,6 +9,7 @@ import (
 )
 
 func unsent(fd int) (int, error) { return unix.IoctlGetInt(fd, unix.SIOCOUTQ) }
+func unread(fd int) (int, error) { return unix.IoctlGetInt(fd, unix.SIOCINQ) }
 
 const (
 	maxPipes = 32      // When all are in use, bytes are copied instead.

@@ -54,7 +54,7 @@ func (l *link) pump(f *flow) error {
 		err := f.src.WaitRead()
 		var n int
 		if err == nil && f.bulk && f.cleared >= bulkSize {
-			n, err = splice(f.dst, f.src, f.cleared)
+			n, err = moveBulk(f.dst, f.src, f.cleared)
 			l.sent(f, n)
 		}
 		if err == nil && n == 0 {

@@ -59,7 +59,7 @@ func (e *enforcer) attach(ctx context.Context, kind api.Message, link *os.File) 
 	case api.AttachStream:
 		serve, mtu = e.gateway.ServeStream, streamMTU
 	case api.AttachTap:
-		mtu = api.TapMTU
+		serve, mtu = e.gateway.ServeTap, api.TapMTU
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var serving sync.WaitGroup

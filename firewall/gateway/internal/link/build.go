@@ -114,9 +114,12 @@ func (l *Link) sendARP(op header.ARPOp, to mac, sender netip.Addr) {
 func appendFrame(batch []byte, to mac, protocol tcpip.NetworkProtocolNumber, size int) (longer, payload []byte) {
 	batch = slices.Grow(batch, lengthSize+header.EthernetMinimumSize+size)
 	batch = binary.BigEndian.AppendUint32(batch, uint32(header.EthernetMinimumSize+size))
-	batch = append(append(batch, to[:]...), routerMAC[:]...)
-	batch = binary.BigEndian.AppendUint16(batch, uint16(protocol))
+	batch = appendEthernet(batch, to, protocol)
 	return batch[:len(batch)+size], batch[len(batch) : len(batch)+size]
+}
+
+func appendEthernet(b []byte, to mac, protocol tcpip.NetworkProtocolNumber) []byte {
+	return binary.BigEndian.AppendUint16(append(append(b, to[:]...), routerMAC[:]...), uint16(protocol))
 }
 
 // Address returns the stack's form of an IPv4 address.

@@ -32,6 +32,7 @@ type Device struct {
 	raw    syscall.RawConn
 	mtu    int
 	stream bool
+	virtio []byte // takes the header of a frame from a tap; nil for other devices
 
 	buf        []byte
 	start, end int // of the bytes in buf that a stream has yet to return
@@ -46,7 +47,7 @@ func NewStream(f *os.File, mtu int) *Device {
 }
 
 // NewPackets returns the device for a file that has one frame in each read and
-// write: a datagram socket or a tap device.
+// write: a datagram socket.
 func NewPackets(f *os.File, mtu int) *Device {
 	raw, _ := f.SyscallConn() // This fails only for a nil file.
 	_ = raw.Control(func(fd uintptr) {
@@ -108,7 +109,7 @@ func (d *Device) readPackets() ([]byte, error) {
 	err := d.raw.Read(func(fd uintptr) bool {
 		for end < batchSize {
 			var n int
-			if n, readErr = unix.Read(int(fd), d.buf[end+lengthSize:][:maxFrame]); readErr != nil {
+			if n, readErr = d.readFrame(int(fd), d.buf[end+lengthSize:][:maxFrame]); readErr != nil {
 				return end > 0 || !errors.Is(readErr, unix.EAGAIN)
 			}
 			binary.BigEndian.PutUint32(d.buf[end:], uint32(n))
@@ -122,6 +123,14 @@ func (d *Device) readPackets() ([]byte, error) {
 	return nil, errors.Join(err, readErr)
 }
 
+func (d *Device) readFrame(fd int, frame []byte) (int, error) {
+	if d.virtio == nil {
+		return unix.Read(fd, frame)
+	}
+	n, err := unix.Readv(fd, [][]byte{d.virtio, frame})
+	return n - virtioSize, err
+}
+
 // write sends a batch. Like any link it may lose frames, but never part of one.
 func (d *Device) write(batch []byte) {
 	if d.stream {
@@ -129,6 +138,10 @@ func (d *Device) write(batch []byte) {
 		return
 	}
 	for frame := range frames(batch) {
+		if d.virtio != nil {
+			d.writev([][]byte{make([]byte, virtioSize), frame})
+			continue
+		}
 		for {
 			_, err := d.file.Write(frame)
 			if !errors.Is(err, unix.ENOBUFS) {

@@ -33,14 +33,17 @@ type queue struct {
 	size  int
 }
 
-// WritePackets queues the stack's packets. It never blocks.
+// WritePackets queues the stack's packets, or writes them to a tap. It never blocks.
 func (l *Link) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
-	if l.guestMAC.Load() == nil {
+	to, d := l.guestMAC.Load(), l.device.Load()
+	if to == nil {
 		l.askForGuest()
 		return packets.Len(), nil
 	}
 	for _, p := range packets.AsSlice() {
-		if !l.enqueue(outgoing{packet: p.IncRef()}) {
+		if d != nil && d.virtio != nil && p.GSOOptions.NeedsCsum {
+			d.writeTap(*to, p)
+		} else if !l.enqueue(outgoing{packet: p.IncRef()}) {
 			p.DecRef()
 		}
 	}

@@ -2,6 +2,7 @@ package netstack
 
 import (
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 )
@@ -60,6 +62,29 @@ func (c *Conn) WaitRead() error {
 	}
 	return nil
 }
+
+// Fill waits for room, and reads some of the next n bytes of src straight into the
+// send buffer. It ignores the write deadline. src must not end within those bytes.
+func (c *Conn) Fill(src io.Reader, n int) (int, error) {
+	// The stack would split a longer write, and send its tail as a tiny segment.
+	p := &payload{src, min(n, int(c.ep.stack.GSOMaxSize())-header.TCPTotalHeaderMaximumSize-1)}
+	var written int64
+	var err tcpip.Error
+	c.await(waiter.WritableEvents|waiter.EventHUp|waiter.EventErr, func() bool {
+		written, err = c.ep.Write(p, tcpip.WriteOptions{})
+		_, full := err.(*tcpip.ErrWouldBlock)
+		return !full
+	})
+	return int(written), goError(err)
+}
+
+// A payload is a tcpip.Payloader.
+type payload struct {
+	io.Reader
+	size int
+}
+
+func (p *payload) Len() int { return p.size }
 
 // Undelivered reports whether the guest has sent bytes that are unread, or whose
 // reader has not yet come back for more.
