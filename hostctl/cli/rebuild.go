@@ -8,7 +8,8 @@ import (
 )
 
 func (a *app) rebuildCommand() *cobra.Command {
-	var yes, keepDisk, gateway bool
+	var o vm.RebuildOptions
+	var yes bool
 	cmd := &cobra.Command{
 		Use:   "rebuild NAME",
 		Short: "Re-create a VM, keeping its policy",
@@ -16,20 +17,25 @@ func (a *app) rebuildCommand() *cobra.Command {
 
 With --keep-disk, fit limabean into the VM as it is instead. That adopts a plain
 Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
-		Example:           "  limabean rebuild agent\n  limabean rebuild my-lima-vm --keep-disk\n  limabean rebuild agent --keep-disk --gateway",
+		Example:           "  limabean rebuild agent\n  limabean rebuild agent --template lima.yaml\n  limabean rebuild my-lima-vm --keep-disk\n  limabean rebuild agent --keep-disk --gateway",
 		Args:              takes(1, argVM),
 		ValidArgsFunction: a.completeVM,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			return checkUpFlags(cmd, vm.UpOptions{Template: o.Template})
+		},
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			confirm := a.asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
-			v, err := m.Rebuild(ctx, args[0], vm.RebuildOptions{KeepDisk: keepDisk, Gateway: gateway, Confirm: confirm})
+			o.Confirm = a.asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
+			v, err := m.Rebuild(ctx, args[0], o)
 			if err == nil {
 				a.announce(v)
 			}
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&keepDisk, "keep-disk", false, "keep the disk, and fit limabean into the VM as it is")
-	cmd.Flags().BoolVar(&gateway, "gateway", false, "put the VM behind a gateway on this computer")
+	cmd.Flags().BoolVar(&o.KeepDisk, "keep-disk", false, "keep the disk, and fit limabean into the VM as it is")
+	cmd.Flags().BoolVar(&o.Gateway, "gateway", false, "put the VM behind a gateway on this computer")
+	cmd.Flags().StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE` from now on")
+	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "template")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk")
 	return cmd
 }

@@ -15,7 +15,8 @@ func (a *app) sshCommand() *cobra.Command {
 		Long: `Open a shell in a VM, or run a command there and pass on its exit code.
 
 As with ssh, the command's words are joined and given to a login shell. It
-starts in the current folder if the VM mounts that, and otherwise at home.`,
+starts in the current folder if the VM mounts that, and otherwise in the VM's
+clone, or at home.`,
 		Example:           "  limabean ssh agent\n  limabean ssh agent 'cd ~/app && make'",
 		SuggestFor:        []string{"exec"},
 		Args:              takes(many, argVM),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/vm"
@@ -50,6 +51,17 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.BoolVar(&o.Offline, "offline", false, "allow nothing")
 	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
 	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
+	machineFlags(cmd, &o)
+	completeFlags(cmd, completePresets, "allow", "deny")
+	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
+	return cmd
+}
+
+// machineFlags adds the flags that up and set share.
+func machineFlags(cmd *cobra.Command, o *vm.UpOptions) {
+	f := cmd.Flags()
+	f.StringVar(&o.Clone, "clone", "", "give the VM its own clone of the git repository in `DIR`")
+	f.StringArrayVar(&o.Packages, "package", nil, "install the package `NAME` from the distribution's archive (repeatable)")
 	f.StringArrayVar(&o.Mounts, "mount", nil, "share the folder `DIR[:w]`, read-only without :w (repeatable)")
 	f.StringSliceVar(&o.Ports, "port", nil, "have the guest's TCP port on your localhost, as `[HOST:]GUEST` (repeatable)")
 	f.IntVar(&o.CPUs, "cpus", 0, "give it `N` processors")
@@ -58,16 +70,13 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.StringVar(&o.GitIdentity, "git-identity", "", "commit as `'NAME <EMAIL>'`")
 	f.BoolVar(&o.NoPush, "no-push", false, "make git push fail in the VM (a guardrail)")
 	secretFlags(cmd, &o.Options)
-	completeFlags(cmd, completePresets, "allow", "deny")
-	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
-	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "mount")
-	return cmd
+	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "mount", "clone")
 }
 
 // checkUpFlags refuses the values that UpOptions would take for "not given". An
 // unset shell variable after --policy must not make an open VM.
 func checkUpFlags(cmd *cobra.Command, o vm.UpOptions) error {
-	for name, value := range map[string]string{"policy": o.File, "template": o.Template, "git-identity": o.GitIdentity} {
+	for name, value := range map[string]string{"policy": o.File, "template": o.Template, "git-identity": o.GitIdentity, "clone": o.Clone, "package": strings.Join(o.Packages, "")} {
 		if cmd.Flags().Changed(name) && value == "" {
 			return usageError(cmd, "--%s is empty", name)
 		}

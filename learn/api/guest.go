@@ -60,6 +60,10 @@ type Setup struct {
 	GitName   string `json:"git_name"`
 	GitEmail  string `json:"git_email"`
 	NoPush    bool   `json:"no_push"`
+	// GitRevision changes with the three git settings, which the guest then applies again.
+	GitRevision int `json:"git_revision,omitempty"`
+	// Packages are installed by the first boot.
+	Packages []string `json:"packages,omitempty"`
 	// Gateway means that the host enforces the policy. The guest then has no
 	// service, table or lock, and removes any that it had.
 	Gateway bool `json:"gateway,omitempty"`

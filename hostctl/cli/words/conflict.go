@@ -2,14 +2,10 @@ package words
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/rules"
-	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/policy"
 )
@@ -21,10 +17,10 @@ func conflictText(c *vm.Conflict) string {
 		what, commands = []string{"its network is " + c.VM.Network + ", not what the flags say"}, policyCommands(c)
 	}
 	if c.Machine != nil {
-		settings, command := machineCommand(c)
-		what, commands = append(what, settings...), append(commands, command)
+		settings, more := machineCommands(c)
+		what, commands = append(what, settings...), append(commands, more...)
 	}
-	return bullets(what) + "\nto start it as it is: limabean up " + c.VM.Name + "\nto change it:\n  " + strings.Join(commands, "\n  ")
+	return bullets(what) + "\nto start it as it is: limabean up " + c.VM.Name + when(len(commands) > 0, "\nto change it:\n  "+strings.Join(commands, "\n  "))
 }
 
 func policyCommands(c *vm.Conflict) (commands []string) {
@@ -59,36 +55,43 @@ func policyCommands(c *vm.Conflict) (commands []string) {
 	return commands
 }
 
-func machineCommand(c *vm.Conflict) (what []string, command string) {
+func machineCommands(c *vm.Conflict) (what, commands []string) {
 	v, d, given := c.VM, c.Machine, c.Given
-	if d.Gateway {
-		return []string{"it has no gateway"}, "limabean rebuild " + v.Name + " --keep-disk --gateway"
-	}
-	var edits []string // An empty one stands for a change that limactl can't make.
-	differs := func(when bool, edit, format string, a ...any) {
-		if when {
-			what, edits = append(what, fmt.Sprintf(format, a...)), append(edits, edit)
+	var flags string
+	differs := func(differs bool, flag, format string, a ...any) {
+		if differs {
+			what, flags = append(what, fmt.Sprintf(format, a...)), flags+when(flag != "", " "+flag)
 		}
 	}
+	differs(d.Gateway, "", "it has no gateway")
+	differs(d.Template, "", "it was made from another template")
 	differs(d.CPUs, fmt.Sprint("--cpus ", given.CPUs), "it has %d CPUs", v.CPUs)
 	differs(d.Memory, "--memory "+inGiB(given.Memory), "it has %s GiB of memory", inGiB(v.Memory))
-	differs(d.Disk && given.Disk > v.Disk, "--disk "+inGiB(given.Disk), "its disk is %s GiB", inGiB(v.Disk))
-	differs(d.Disk && given.Disk < v.Disk, "", "its disk is %s GiB, and can't shrink", inGiB(v.Disk))
-	differs(d.Template, "", "it was made from another template")
-	differs(d.Identity, "", "it doesn't have that git identity")
+	differs(d.Disk, when(given.Disk > v.Disk, "--disk "+inGiB(given.Disk)), "its disk is %s GiB%s", inGiB(v.Disk), when(given.Disk < v.Disk, ", and can't shrink"))
+	differs(d.Identity, "--git-identity "+Quote(given.GitName+" <"+given.GitEmail+">"), "it doesn't have that git identity")
+	differs(d.NoPush, "--no-push", "it was made without --no-push")
+	differs(d.Clone, "--clone "+Quote(given.Clone), "it has no clone of %s", given.Clone)
+	differs(d.Packages, "--package "+strings.Join(given.Packages, ","), "it wasn't given all of those packages")
+	for _, port := range given.Ports {
+		flags += when(d.Ports, " --port "+port.String())
+	}
 	differs(d.Ports, "", "it doesn't forward those ports")
-	differs(d.NoPush, "", "it was made without --no-push")
+	differs(d.Secrets, secretFlags(given.Settings), "it has other secrets or variables")
 	for _, m := range d.Missing {
-		differs(true, "--set "+Quote(addMount(m)), "it doesn't mount %s %s", m.Location, access(m.Writable))
+		differs(true, "--mount "+Quote(m.Location+when(m.Writable, ":w")), "it doesn't mount %s %s", m.Location, access(m.Writable))
 	}
 	for _, m := range d.Extra {
-		differs(true, "--set "+Quote(dropMount(m)), "it also mounts %s", m.Location)
+		differs(true, "--rm-mount "+Quote(m.Location), "it also mounts %s", m.Location)
 	}
-	if slices.Contains(edits, "") {
-		return what, fmt.Sprintf("cp %s %[2]s.conf && limabean rm %[2]s && limabean up %[2]s --policy %[2]s.conf%s  # erases its disk",
-			Quote(v.PolicyFile), v.Name, upFlags(c.Merged, d.Kept))
+	if d.Template {
+		commands = []string{"limabean rebuild " + v.Name + " --template " + Quote(given.TemplateFile) + when(d.Gateway, " --gateway") + "  # erases its disk"}
+	} else if d.Gateway {
+		commands = []string{"limabean rebuild " + v.Name + " --keep-disk --gateway"}
 	}
-	return what, fmt.Sprintf("limabean stop %s && limactl edit --tty=false %[1]s %s && limabean up %[1]s%[3]s", v.Name, strings.Join(edits, " "), upFlags(given, d.Kept))
+	if flags != "" {
+		commands = append(commands, "limabean set "+v.Name+flags)
+	}
+	return what, commands
 }
 
 // maxSuggested is the most rules that a suggested command lists.
@@ -105,52 +108,6 @@ func replaceCommand(v *vm.VM, o rules.PolicyOptions, locked bool) string {
 		return "echo offline > " + Quote(v.PolicyFile)
 	}
 	return `"${EDITOR:-vi}" ` + Quote(v.PolicyFile)
-}
-
-// dropMount and addMount return expressions for `limactl edit --set`.
-func dropMount(m store.Mount) string {
-	return fmt.Sprintf("del(.mounts[] | select(.location == %q))", lima.Literal(m.Location))
-}
-
-func addMount(m store.Mount) string {
-	return fmt.Sprintf(`%s | .mounts += {"location": %q, "mountPoint": %q, "writable": %t}`,
-		dropMount(m), lima.Literal(m.Location), lima.Literal(m.MountPoint), m.Writable)
-}
-
-// upFlags returns the flags that give a definition and more mounts, each after a space.
-func upFlags(d *store.Definition, more []store.Mount) string {
-	var b strings.Builder
-	flag := func(when bool, name, value string) {
-		if when {
-			b.WriteString(" " + name + " " + Quote(value))
-		}
-	}
-	flag(d.TemplateFile != "", "--template", d.TemplateFile)
-	for _, m := range slices.Concat(more, d.Mounts) {
-		flag(m.Writable, "--mount", m.Location+":w")
-		flag(!m.Writable, "--mount", m.Location)
-	}
-	flag(d.CPUs != 0, "--cpus", strconv.Itoa(d.CPUs))
-	flag(d.Memory != 0, "--memory", inGiB(d.Memory))
-	flag(d.Disk != 0, "--disk", inGiB(d.Disk))
-	flag(d.GitName != "", "--git-identity", d.GitName+" <"+d.GitEmail+">")
-	for _, port := range d.Ports {
-		flag(true, "--port", port.String())
-	}
-	for _, s := range d.Secrets {
-		flag(true, "--secret", s.Argument())
-	}
-	for _, name := range slices.Sorted(maps.Keys(d.Env)) {
-		flag(true, "--env", name+"="+d.Env[name])
-	}
-	b.WriteString(when(d.OtherCredentials, " --other-credentials"))
-	if d.Gateway {
-		b.WriteString(" --gateway")
-	}
-	if d.NoPush {
-		b.WriteString(" --no-push")
-	}
-	return b.String()
 }
 
 func inGiB(bytes int64) string { return strconv.FormatFloat(float64(bytes)/(1<<30), 'f', -1, 64) }

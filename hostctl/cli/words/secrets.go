@@ -2,6 +2,10 @@ package words
 
 import (
 	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
@@ -11,11 +15,23 @@ import (
 var secretsCodes = codes{
 	secrets.SourceExamples:  "for example: --secret GH_TOKEN, --secret GH_TOKEN='cmd:gh auth token', or --secret TOKEN@api.example.com=file:~/token",
 	secrets.AddGateway:      "add --gateway, in place of --locked if you gave that",
-	secrets.Convert:         "to convert it, keeping its disk:\n  limabean rebuild {} --keep-disk --gateway && limabean stop {}\nand then run this command again",
-	secrets.StopFirst:       "they are given at boot, so run `limabean stop {}`, and then this command again",
+	secrets.Convert:         "to convert it, keeping its disk:\n  limabean rebuild {} --keep-disk --gateway\nand then give the secrets to: limabean set {}",
 	secrets.KeepOutOfMounts: "the guest could get at the secret through it; move the file, or mount a narrower folder",
 	secrets.MendSource:      "mend the source; the next request that needs the secret reads it again",
 	secrets.DeleteFile:      "stop the VM and delete {q}, and the next start makes new placeholders",
+}
+
+// secretFlags returns the flags that give s. It spells out no value that came from the environment.
+func secretFlags(s secrets.Settings) string {
+	var flags []string
+	for _, secret := range s.Secrets {
+		flags = append(flags, "--secret "+Quote(secret.Argument()))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+		value, set := os.LookupEnv(name)
+		flags = append(flags, "--env "+Quote(name+when(!set || value != s.Env[name], "="+s.Env[name])))
+	}
+	return strings.Join(flags, " ") + when(s.OtherCredentials, " --other-credentials")
 }
 
 func secretsText(m report.Message) string {

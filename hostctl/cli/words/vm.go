@@ -17,6 +17,7 @@ var vmCodes = codes{
 	vm.Stopping:       "Stopping {}",
 	vm.Deleting:       "Deleting {}",
 	vm.DeletingOld:    "Deleting the old {}",
+	vm.Installing:     "Installing {}",
 	vm.AwaitingPolicy: "Waiting for the policy to be in force",
 
 	vm.Remaking:         "{} was never finished; making it afresh",
@@ -39,12 +40,15 @@ var vmCodes = codes{
 	vm.ChangeWithLima:    "change its settings with: limactl edit {}",
 	vm.ExamineOrStop:     "look closer with: limabean doctor {}\nor make sure with:  limabean stop {}",
 	vm.CheckClock:        "compare the VM's clock with this computer's; a rule that has ended early must be given again",
+	vm.SetWithUp:         "it holds nothing yet, so give the flags to: limabean up {}",
+	vm.CheckPackages:     "check the name; a mirror other than Ubuntu's or Debian's own must be allowed first: limabean network log {} --blocked",
 	vm.WaitOrInterrupt:   "wait for it, or interrupt it",
 
 	vm.TryName:          "try a name such as \"{}\"",
 	vm.OtherName:        "choose another name",
 	vm.SameSpelling:     "use that spelling, or another name",
 	vm.CPUsExample:      "for example: --cpus 4",
+	vm.PackageExample:   "for example: --package postgresql-client,jq",
 	vm.UnitIsGiB:        "the unit is GiB, as in {} 8",
 	vm.IdentityExample:  "for example: --git-identity 'AI Agent <agent@example.com>'",
 	vm.TemplateIsYAML:   "--template takes a Lima YAML file",

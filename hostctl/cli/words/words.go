@@ -36,6 +36,7 @@ func Text(m report.Message) string {
 		{secretsCodes, secretsText},
 		{settingsCodes, settingsText},
 		{vmCodes, vmText},
+		{workspaceCodes, workspaceText},
 	} {
 		text := subject.text(m)
 		if about, ok := m.(report.About); ok {

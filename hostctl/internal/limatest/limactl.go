@@ -11,6 +11,7 @@
 //	version    replaces the version number
 //	fail-VERB  makes `limactl VERB` fail, with the file's text
 //	boot.json  is the guest's boot report; while it exists, the socket is absent
+//	packages.json  is the guest's report on installing packages
 //	lock       is the lock's failure
 //	error      is a fault that the guest reports beside its policy
 //	calls      is written: a line for each call
@@ -135,10 +136,15 @@ func shell(name, dir string, argv []string) error {
 	if !running(name) {
 		return fmt.Errorf("instance `%s` is stopped", name)
 	}
-	switch strings.Join(argv[:min(2, len(argv))], " ") {
-	case "cat " + api.BootFile:
-		argv[1] = inHome("_fake", "boot.json")
-	case "getent hosts":
+	switch line := strings.Join(argv, " "); {
+	case strings.HasSuffix(line, api.BootFile):
+		argv[len(argv)-1] = inHome("_fake", "boot.json")
+	case strings.Contains(line, api.RootDir+"/packages-"):
+		argv[len(argv)-1] = inHome("_fake", "packages.json")
+	case strings.Contains(line, api.Binary+" apply"):
+		// What root would have found is kept for the test to see.
+		argv = []string{"cp", "-R", guest(name).sharedDir(), inHome(name, "applied")}
+	case strings.HasPrefix(line, "getent hosts"):
 		// The guest counts the lookup as blocked; nothing is really looked up.
 		argv = []string{"eval", `echo >>"$HOME/../blocked"; exit 2`}
 	}

@@ -25,8 +25,7 @@ const (
 	SourceExamples  report.Code = "secret-source-examples"
 	DeleteFile      report.Code = "secret-delete-file" // about the file
 	AddGateway      report.Code = "secret-add-gateway"
-	Convert         report.Code = "secret-convert"    // about the VM
-	StopFirst       report.Code = "secret-stop-first" // about the VM
+	Convert         report.Code = "secret-convert" // about the VM
 	KeepOutOfMounts report.Code = "secret-keep-out-of-mounts"
 	MendSource      report.Code = "secret-mend-source"
 )

@@ -51,10 +51,7 @@ func parseMount(arg string) (store.Mount, error) {
 	if dir == "" {
 		return store.Mount{}, report.Fail(report.ErrUsage, MountHere, "--mount needs a folder")
 	}
-	// The shell leaves the tilde alone in --mount=~/app and in ~:w.
-	if home, err := os.UserHomeDir(); err == nil && (dir == "~" || strings.HasPrefix(dir, "~/")) {
-		dir = home + dir[1:]
-	}
+	dir = ExpandHome(dir)
 	point, err := filepath.Abs(dir)
 	if err != nil {
 		return store.Mount{}, err
@@ -76,6 +73,14 @@ func parseMount(arg string) (store.Mount, error) {
 		return store.Mount{}, report.Fail(report.ErrUsage, RenameFolder, "--mount: %q has a control character in its name", point)
 	}
 	return store.Mount{Location: location, MountPoint: point, Writable: writable}, nil
+}
+
+// ExpandHome replaces a leading tilde, which the shell leaves alone in --mount=~/app and in ~:w.
+func ExpandHome(dir string) string {
+	if home, err := os.UserHomeDir(); err == nil && (dir == "~" || strings.HasPrefix(dir, "~/")) {
+		return home + dir[1:]
+	}
+	return dir
 }
 
 // usesVZ reports whether Lima would run a VM with Apple's framework, not QEMU.

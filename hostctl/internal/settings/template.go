@@ -121,13 +121,7 @@ func setMountType(r report.Reporter, t *lima.Template) {
 
 func setMounts(t *lima.Template, sharedDir string, mounts []store.Mount) {
 	ours := append([]store.Mount{{Location: sharedDir, MountPoint: api.SharedDir}}, mounts...)
-	entries := slices.DeleteFunc(t.Entries("mounts"), func(e lima.Entry) bool {
-		point, ok := e["mountPoint"]
-		if !ok {
-			point = e["location"]
-		}
-		return slices.ContainsFunc(ours, func(m store.Mount) bool { return point == lima.Literal(m.MountPoint) })
-	})
+	entries := otherMounts(t, ours)
 	for _, m := range ours {
 		entries = append(entries, lima.Entry{
 			"location":   lima.Literal(m.Location),

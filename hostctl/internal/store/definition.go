@@ -36,6 +36,15 @@ type Definition struct {
 	Gateway bool          `json:"gateway,omitempty"`
 	Ports   []api.Forward `json:"ports,omitempty"`
 	secrets.Settings
+	// Clone is the repository on the host that the VM gets a clone of.
+	Clone    string   `json:"clone,omitempty"`
+	Packages []string `json:"packages,omitempty"`
+
+	// Cloned is set once the disk has the clone, and Tools lists what was installed on it for the user.
+	Cloned bool     `json:"cloned,omitempty"`
+	Tools  []string `json:"tools,omitempty"`
+	// GitRevision counts the changes to the git settings.
+	GitRevision int `json:"gitRevision,omitempty"`
 
 	// Adopted is set while the disk is one that limabean didn't provision.
 	Adopted bool `json:"adopted,omitempty"`
@@ -80,7 +89,7 @@ func (s *Store) Load(name string) (*Definition, error) {
 // oldestVersion returns the oldest format that can hold d, so that an older
 // limabean refuses only the VMs that it would misunderstand.
 func (d *Definition) oldestVersion() int {
-	if d.Gateway || len(d.Ports)+len(d.Secrets)+len(d.Env) > 0 {
+	if d.Gateway || len(d.Ports)+len(d.Secrets)+len(d.Env)+len(d.Packages) > 0 || d.Clone != "" || d.GitRevision > 0 {
 		return 2
 	}
 	return 1

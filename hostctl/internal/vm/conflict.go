@@ -15,10 +15,10 @@ import (
 type Conflict struct {
 	VM      *VM
 	Options rules.PolicyOptions
-	// Given has the settings that the flags gave, and Merged the VM's with those in their place.
-	Given, Merged *store.Definition
-	Policy        *PolicyDifference
-	Machine       *MachineDifference
+	// Given has the settings that the flags gave.
+	Given   *store.Definition
+	Policy  *PolicyDifference
+	Machine *MachineDifference
 }
 
 // PolicyDifference is the changes that would give a VM the policy that was asked for.
@@ -74,10 +74,10 @@ func without(a, b []policy.Rule) []policy.Rule {
 
 // MachineDifference says which of the settings that were given aren't the VM's.
 type MachineDifference struct {
-	CPUs, Memory, Disk, Template, Identity, NoPush, Gateway, Ports bool
-	// Missing holds the mounts that only the flags have. Those that only the VM
-	// has are Extra if nothing else differs, and otherwise Kept.
-	Missing, Extra, Kept []store.Mount
+	CPUs, Memory, Disk, Template, Identity, NoPush, Gateway, Ports, Clone, Packages, Secrets bool
+	// Missing holds the mounts that only the flags have. If nothing else differs,
+	// Extra holds those that only the VM has.
+	Missing, Extra []store.Mount
 }
 
 // compareMachine returns nil if the VM has all the settings that were given.
@@ -91,23 +91,25 @@ func compareMachine(vm *VM, def, given *store.Definition) *MachineDifference {
 		NoPush:   given.NoPush && !def.NoPush,
 		Gateway:  given.Gateway && !def.Gateway,
 		Ports:    slices.ContainsFunc(given.Ports, func(p api.Forward) bool { return !slices.Contains(def.Ports, p) }),
+		Secrets:  !reflect.DeepEqual(def.With(given.Settings), def.Settings),
+		Clone:    given.Clone != "" && given.Clone != def.Clone,
+		Packages: slices.ContainsFunc(given.Packages, func(p string) bool { return !slices.Contains(def.Packages, p) }),
 	}
 	for _, want := range given.Mounts {
 		if !slices.ContainsFunc(vm.Mounts, func(o Mount) bool { return o.Writable == want.Writable && hostpath.Same(o.Location, want.Location) }) {
 			d.Missing = append(d.Missing, want)
 		}
 	}
-	others := &d.Kept
-	if reflect.ValueOf(*d).IsZero() {
-		others = &d.Extra
+	if !reflect.ValueOf(*d).IsZero() {
+		return d
 	}
 	for _, have := range def.Mounts {
 		if len(given.Mounts) > 0 && slices.Contains(vm.Mounts, Mount(have)) &&
 			!slices.ContainsFunc(given.Mounts, func(o store.Mount) bool { return hostpath.Same(o.Location, have.Location) }) {
-			*others = append(*others, have)
+			d.Extra = append(d.Extra, have)
 		}
 	}
-	if reflect.ValueOf(*d).IsZero() {
+	if d.Extra == nil {
 		return nil
 	}
 	return d

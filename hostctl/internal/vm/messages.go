@@ -13,6 +13,9 @@ const (
 	Deleting       report.Code = "deleting"
 	DeletingOld    report.Code = "deleting-old"
 	AwaitingPolicy report.Code = "awaiting-policy"
+	Cloning        report.Code = "cloning" // about the folder
+	Fetching       report.Code = "fetching"
+	Installing     report.Code = "installing" // about what is installed
 )
 
 // Notes about a VM.
@@ -22,6 +25,7 @@ const (
 	LockIgnored      report.Code = "lock-ignored"
 	StoppingDetached report.Code = "stopping-detached"
 	ScriptsRunOnce   report.Code = "scripts-run-once"
+	MaybeUnsaved     report.Code = "maybe-unsaved"
 )
 
 // Advice on what to do with a VM.
@@ -41,6 +45,9 @@ const (
 	ExamineOrStop     report.Code = "examine-or-stop"
 	CheckClock        report.Code = "check-clock"
 	WaitOrInterrupt   report.Code = "wait-or-interrupt"
+	SetWithUp         report.Code = "set-with-up"
+	AddClone          report.Code = "add-clone"
+	CheckPackages     report.Code = "check-packages"
 )
 
 // Advice on arguments, files and this computer.
@@ -49,6 +56,7 @@ const (
 	OtherName        report.Code = "other-name"
 	SameSpelling     report.Code = "same-spelling"
 	CPUsExample      report.Code = "cpus-example"
+	PackageExample   report.Code = "package-example"
 	UnitIsGiB        report.Code = "unit-is-gi-b"
 	IdentityExample  report.Code = "identity-example"
 	TemplateIsYAML   report.Code = "template-is-yaml"

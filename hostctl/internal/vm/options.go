@@ -15,6 +15,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/hostctl/internal/workspace"
 	"github.com/limabean/limabean/learn/api"
 )
 
@@ -38,6 +39,10 @@ type UpOptions struct {
 	Ports []string
 	// Options has Secrets, OtherCredentials and Env, in the form of their flags.
 	secrets.Options
+	// Clone is a folder of a git repository, of whose commits the VM gets its own clone.
+	Clone string
+	// Packages are installed from the distribution's archive.
+	Packages []string
 
 	// MustCreate makes it ErrConflict if a VM, or what is left of one, has the name.
 	MustCreate bool
@@ -71,6 +76,16 @@ func (m *Manager) parseOptions(ctx context.Context, o UpOptions) (*store.Definit
 	if d.Mounts, err = settings.ParseMounts(m.Reporter, o.Mounts); err != nil {
 		return nil, err
 	}
+	if d.Packages, err = parsePackages(o.Packages); err != nil {
+		return nil, err
+	}
+	if o.Clone != "" {
+		repo, err := workspace.Open(ctx, settings.ExpandHome(o.Clone))
+		if err != nil {
+			return nil, err
+		}
+		d.Clone = repo.Dir
+	}
 	if o.Template != "" {
 		if d.TemplateFile, err = filepath.Abs(o.Template); err != nil {
 			return nil, err
@@ -95,6 +110,18 @@ func parsePorts(args []string) (ports []api.Forward, err error) {
 		}
 	}
 	return ports, nil
+}
+
+func parsePackages(args []string) (names []string, err error) {
+	for _, name := range strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
+		if err := api.CheckPackage(name); err != nil {
+			return nil, report.Fail(report.ErrUsage, PackageExample, "--package: %w", err)
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
 }
 
 // gibibytes returns a size in bytes, rounded to whole MiB. Zero stays zero.
@@ -126,6 +153,10 @@ func merged(def, given *store.Definition) *store.Definition {
 	d.GitName, d.GitEmail = cmp.Or(given.GitName, d.GitName), cmp.Or(given.GitEmail, d.GitEmail)
 	d.NoPush, d.Gateway = d.NoPush || given.NoPush, d.Gateway || given.Gateway
 	d.Settings = d.With(given.Settings)
+	d.Clone = cmp.Or(given.Clone, d.Clone)
+	if len(given.Packages) > 0 {
+		d.Packages = given.Packages
+	}
 	if len(given.Ports) > 0 {
 		d.Ports = given.Ports
 	}

@@ -23,6 +23,8 @@ type RebuildOptions struct {
 	KeepDisk bool
 	// Gateway puts the VM behind a gateway, if it isn't yet.
 	Gateway bool
+	// Template is the path of a Lima YAML file to build on from now on. It needs a new disk.
+	Template string
 	// Confirm, if not nil, is called before the disk is erased. Its error ends the rebuild.
 	Confirm func() error
 }
@@ -30,6 +32,9 @@ type RebuildOptions struct {
 // Rebuild makes the VM again from its stored definition, keeping its policy,
 // and then starts it as Up does.
 func (m *Manager) Rebuild(ctx context.Context, name string, o RebuildOptions) (*VM, error) {
+	if o.KeepDisk && o.Template != "" {
+		return nil, report.Fail(report.ErrUsage, nil, "a template makes a new disk, so --template can't be combined with --keep-disk")
+	}
 	unlock, err := m.claim(name)
 	if err != nil {
 		return nil, err
@@ -61,8 +66,11 @@ func (m *Manager) rebuild(ctx context.Context, name string, o RebuildOptions) er
 	if err != nil {
 		return err
 	}
-	def.Gateway = def.Gateway || o.Gateway
-	return m.recreate(ctx, vm, def, o.Confirm)
+	given, err := m.parseOptions(ctx, UpOptions{Gateway: o.Gateway, Template: o.Template, Clone: def.Clone})
+	if err != nil {
+		return err
+	}
+	return m.recreate(ctx, vm, merged(def, given), o.Confirm)
 }
 
 // recreate replaces the VM's disk. It erases nothing until the new VM has passed its checks.
@@ -77,6 +85,7 @@ func (m *Manager) recreate(ctx context.Context, vm *VM, def *store.Definition, c
 	}
 	if vm.inst != nil {
 		m.SyncHistory(ctx, vm)
+		m.noteUnsaved(ctx, vm)
 		if err := m.erase(ctx, vm.Name, *def, confirm); err != nil {
 			return err
 		}

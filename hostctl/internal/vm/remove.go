@@ -38,6 +38,9 @@ func (m *Manager) Remove(ctx context.Context, name string, confirm func() error)
 	if leftover := errors.Is(err, report.ErrNotFound) && m.stored(name); err != nil && !leftover {
 		return err
 	}
+	if vm != nil && vm.inst != nil {
+		m.noteUnsaved(ctx, vm)
+	}
 	if confirm != nil {
 		if err := confirm(); err != nil {
 			return err

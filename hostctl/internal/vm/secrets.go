@@ -2,12 +2,11 @@ package vm
 
 import (
 	"context"
-	"reflect"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
+	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
@@ -27,22 +26,18 @@ func (m *Manager) checkSecretFlags(name string, vm *VM, def *store.Definition, f
 	return def.Validate()
 }
 
-// startWithSecrets starts an existing VM whose definition was def and is to be
-// next. Secrets and variables are given at each boot, so those of a stopped VM can change.
-func (m *Manager) startWithSecrets(ctx context.Context, vm *VM, def, next *store.Definition) error {
-	if vm.Running && !reflect.DeepEqual(def.Settings, next.Settings) {
-		return report.Fail(report.ErrConflict, secrets.StopFirst.About(vm.Name), "%s is running with other secrets or variables", vm.Name)
-	}
+// startWithSecrets starts an existing VM, once its secrets' sources have answered.
+func (m *Manager) startWithSecrets(ctx context.Context, vm *VM, def *store.Definition) error {
 	if !vm.Running || vm.Status == Detached {
 		// A command that the guest could have changed must not be run.
-		if err := settings.CheckSecrets(next.Secrets, m.GatewayOf(vm.Name).StateDir, &vm.inst.Config); err != nil {
+		if err := settings.CheckSecrets(def.Secrets, m.GatewayOf(vm.Name).StateDir, &vm.inst.Config); err != nil {
 			return err
 		}
-		if err := next.CheckSources(ctx); err != nil {
+		if err := def.CheckSources(ctx); err != nil {
 			return err
 		}
 	}
-	return m.start(ctx, vm.Name, next)
+	return m.start(ctx, vm.Name, def)
 }
 
 // SecretUses returns the requests that have carried the VM's secrets, oldest first.

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -21,19 +22,24 @@ type Streams struct {
 // Shell runs a command in the VM's login shell, or the shell itself if there is
 // none, and returns its exit code. As with ssh, the words are joined by spaces
 // and the guest's shell reads the result. It starts in the current folder if
-// that is mounted, and otherwise in the guest's home.
+// that is mounted, and otherwise in the VM's clone or the guest's home.
 func (m *Manager) Shell(ctx context.Context, name string, command []string, s Streams) (exit int, err error) {
 	vm, err := m.FindUsable(ctx, name)
 	if err != nil {
 		return 0, err
 	}
-	var argv []string
-	if len(command) > 0 {
-		// Lima quotes each word for a login shell; eval undoes that, once.
-		argv = []string{"eval", " " + strings.Join(command, " ")}
-	}
 	cwd, _ := os.Getwd() // a deleted folder matches no mount
-	return lima.Shell(ctx, name, guestFolder(vm.Mounts, cwd), argv, s.In, s.Out, s.Err)
+	dir, line := guestFolder(vm.Mounts, cwd), strings.Join(command, " ")
+	if repo, ok := m.workspace(name); ok && dir == "" {
+		// Lima would refuse to log in once the clone had been deleted.
+		line = "cd ~/" + repo.GuestDir() + "\n" + cmp.Or(line, `exec "$SHELL" -l`)
+	}
+	var argv []string
+	if line != "" || len(command) > 0 {
+		// Lima quotes each word for a login shell; eval undoes that, once.
+		argv = []string{"eval", " " + line}
+	}
+	return lima.Shell(ctx, name, dir, argv, s.In, s.Out, s.Err)
 }
 
 // FindUsable is Find, but fails unless the VM is running and ready.

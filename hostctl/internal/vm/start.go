@@ -1,13 +1,11 @@
 package vm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -19,11 +17,8 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-const (
-	maxBootReport = 256 << 10
-	// shutdownWait is how long a VM has to shut down before its power is cut.
-	shutdownWait = time.Minute
-)
+// shutdownWait is how long a VM has to shut down before its power is cut.
+const shutdownWait = time.Minute
 
 // start brings an existing Lima VM to the point where it can be handed out, or
 // stops it. The caller holds the VM's claim.
@@ -56,7 +51,10 @@ func (m *Manager) start(ctx context.Context, name string, def *store.Definition)
 		return m.abandon(ctx, vm, def, err)
 	}
 	def.Provisioned, def.Ready = true, true
-	return m.Store.Save(name, def)
+	if err := m.Store.Save(name, def); err != nil {
+		return err
+	}
+	return m.clone(ctx, name, def)
 }
 
 // prepare checks the configuration that Lima will really use, and fills the mounted folder.
@@ -83,7 +81,7 @@ func (m *Manager) prepare(vm *VM, def *store.Definition) error {
 		return err
 	}
 	setup, err := json.Marshal(api.Setup{
-		Version: api.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush,
+		Version: api.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision, Packages: def.Packages,
 		Gateway: def.Gateway, Environment: env,
 	})
 	if err != nil {
@@ -136,7 +134,7 @@ func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) erro
 		if err == nil && (!firstBoot || !vm.Gateway) {
 			return nil
 		}
-		switch r := readBootReport(ctx, vm.Name); {
+		switch r := readReport(ctx, vm.Name, api.BootFile); {
 		case r.State == api.BootDone && vm.Gateway && firstBoot:
 			return m.GatewayOf(vm.Name).EndFirstBoot()
 		case r.State == api.BootFailed:
@@ -155,28 +153,16 @@ func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) erro
 	}
 }
 
-// readBootReport returns an empty report if the guest has none to give.
-func readBootReport(ctx context.Context, name string) api.Boot {
+// readReport returns an empty report if the guest has none to give.
+func readReport(ctx context.Context, name, file string) api.Boot {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	out := &cappedBuffer{room: maxBootReport}
 	var r api.Boot
-	if code, err := lima.Shell(ctx, name, "", []string{"cat", api.BootFile}, nil, out, io.Discard); err == nil && code == 0 {
+	if out, err := lima.Script(ctx, name, `cat "$1"`, file); err == nil {
 		// A login shell may print a greeting first.
-		_ = json.NewDecoder(bytes.NewReader(out.data[max(0, bytes.IndexByte(out.data, '{')):])).Decode(&r)
+		_ = json.NewDecoder(strings.NewReader(out[max(0, strings.IndexByte(out, '{')):])).Decode(&r)
 	}
 	return r
-}
-
-// cappedBuffer keeps the start of what is written to it.
-type cappedBuffer struct {
-	data []byte
-	room int
-}
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	b.data = append(b.data, p[:min(len(p), b.room-len(b.data))]...)
-	return len(p), nil
 }
 
 // abandon stops a VM that didn't confirm its policy, and explains why.

@@ -14,6 +14,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/hostctl/internal/workspace"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -120,15 +121,16 @@ func (m *Manager) upExisting(ctx context.Context, vm *VM, given *store.Definitio
 	// template or size is often what it needs to finish.
 	unused := !def.Provisioned || vm.inst == nil
 	next := merged(def, given)
-	c := &Conflict{VM: vm, Options: o, Given: given, Merged: next, Policy: comparePolicy(o, want, have)}
+	if err := m.checkSecretFlags(vm.Name, vm, next, have); err != nil {
+		return err
+	}
+	c := &Conflict{VM: vm, Options: o, Given: given, Policy: comparePolicy(o, want, have)}
 	if !unused {
 		c.Machine = compareMachine(vm, def, given)
+		next.Ports, next.Packages = def.Ports, def.Packages // Naming some of them drops no other.
 	}
 	if c.Policy != nil || c.Machine != nil {
 		return report.Fail(report.ErrConflict, c, "%s already exists with other settings:", vm.Name)
-	}
-	if err := m.checkSecretFlags(vm.Name, vm, next, have); err != nil {
-		return err
 	}
 	if vm.inst == nil || unused && !reflect.DeepEqual(next, def) {
 		m.Note(Remaking.About(vm.Name))
@@ -139,7 +141,7 @@ func (m *Manager) upExisting(ctx context.Context, vm *VM, given *store.Definitio
 		settings.NoteWeaknesses(m.Reporter, vm.Name, next, &vm.inst.Config)
 	}
 	settings.AdviseSELinux(m.Reporter, &vm.inst.Config)
-	return m.startWithSecrets(ctx, vm, def, next)
+	return m.startWithSecrets(ctx, vm, next)
 }
 
 // plan returns the Lima YAML for a definition, once it has checked all that can
@@ -174,7 +176,11 @@ func (m *Manager) plan(ctx context.Context, name string, def *store.Definition, 
 
 // create makes the Lima VM. The definition marks it unfinished first.
 func (m *Manager) create(ctx context.Context, name string, def *store.Definition, t *lima.Template) error {
-	def.Adopted, def.Provisioned, def.Ready = false, false, false
+	def.Adopted, def.Provisioned, def.Ready, def.Cloned, def.Tools = false, false, false, false, nil
+	if def.Clone != "" && def.GitName == "" {
+		// Without an identity git refuses to commit.
+		def.GitName, def.GitEmail = workspace.Repo{Dir: def.Clone}.Identity(ctx)
+	}
 	if err := m.Store.Save(name, def); err != nil {
 		return err
 	}

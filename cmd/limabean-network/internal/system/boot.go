@@ -62,8 +62,9 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err := g.enforce(ctx, s.Gateway); err != nil {
 		return err
 	}
-	if !s.Ready { // An adopted VM's first boot.
-		s.Ready = true
+	// This is an adopted VM's first boot, or the first with other git settings.
+	if !s.Ready || setupErr == nil && s.GitRevision != want.GitRevision {
+		s.Ready, s.GitRevision = true, want.GitRevision
 		if err := g.WriteJSON(stateFile, s); err != nil {
 			return err
 		}

@@ -25,10 +25,14 @@ func Commands(version string) []*cobra.Command {
 system's DNS settings, audits the lock, and has the service reload the policy.
 
 It runs by itself at boot and whenever the policy changes. It is also the one
-command that a locked user may run with sudo.`,
+command that a locked user may run with sudo. While limabean set is waiting for
+packages, it starts their installation first.`,
 		Example: "  sudo limabean-network apply",
 		Args:    cobra.NoArgs,
 		RunE: asRoot(func(ctx context.Context, g *guest, _ []string) error {
+			if scheduled, err := g.schedulePackages(ctx); scheduled || err != nil {
+				return err // That step ends with an apply.
+			}
 			if g.behindGateway() {
 				return errGateway
 			}
@@ -57,6 +61,12 @@ command that a locked user may run with sudo.`,
 			g.log.Printf("starting limabean-network %s", version)
 			return g.boot(ctx, strings.Join(args, ""))
 		}),
+	}, {
+		Use:    "packages",
+		Short:  "Install the packages that the host is waiting for, then apply the policy",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE:   asRoot(func(ctx context.Context, g *guest, _ []string) error { return g.addPackages(ctx) }),
 	}, {
 		Use:    "provision",
 		Short:  "Run the first boot's scripts, then bring the policy into force",

@@ -83,7 +83,7 @@ func (p *provisioner) runSteps(ctx context.Context) error {
 			return err
 		}
 	}
-	s.Steps, s.Ready = nil, true
+	s.Steps, s.Ready, s.GitRevision = nil, true, want.GitRevision
 	if err := p.WriteJSON(stateFile, s); err != nil {
 		return err
 	}
@@ -103,6 +103,7 @@ func (p *provisioner) steps(want api.Setup) []step {
 		[]step{{"files", p.prepareFiles}},
 		p.scripts("system"),
 		[]step{{"toolchain", p.installToolchain}},
+		[]step{{"packages", func(ctx context.Context) error { return p.installPackages(ctx, want.Packages) }}},
 		p.scripts("user"),
 		[]step{{"git settings", func(ctx context.Context) error { return p.configureUser(ctx, p.user, want) }}},
 		// The environment comes last: a secret's placeholder would break the scripts' downloads.

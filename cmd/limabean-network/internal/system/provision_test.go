@@ -105,7 +105,7 @@ func TestOnlyMissingToolsAreInstalled(t *testing.T) {
 	vm.standIns(t, scripts)
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
-	if got := vm.Text("/apt"); !strings.HasSuffix(got, "install -y --no-install-recommends build-essential gh\n") {
+	if got := vm.Text("/apt"); !strings.HasSuffix(got, "install -y --no-install-recommends --no-remove -- build-essential gh\n") {
 		t.Errorf("it ran apt-get %s", got)
 	}
 }

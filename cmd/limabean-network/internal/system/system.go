@@ -54,6 +54,8 @@ type state struct {
 	Steps []string `json:"steps,omitempty"`
 	// Ready means that the first boot is over, and the policy applies.
 	Ready bool `json:"ready"`
+	// GitRevision is that of the git settings last applied.
+	GitRevision int `json:"git_revision,omitempty"`
 	// Gateway is from the last set-up file that could be read.
 	Gateway bool `json:"gateway,omitempty"`
 }

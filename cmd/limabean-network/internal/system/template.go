@@ -68,7 +68,7 @@ func (p *provisioner) runScript(ctx context.Context, path string, asUser bool) e
 func (p *provisioner) runLogged(ctx context.Context, env []string, name string, args ...string) error {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = "/"
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive"}, env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, env...)
 	cmd.Stdout, cmd.Stderr = p.output, p.output
 	return cmd.Run()
 }

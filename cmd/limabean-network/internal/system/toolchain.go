@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/limabean/limabean/learn/api"
 )
 
 // toolchain lists the programs that a new VM has, with the Debian and Ubuntu
@@ -16,6 +18,7 @@ var toolchain = []struct{ program, packages string }{
 	{"git", "git ca-certificates"},
 	{"gh", "gh"},
 	{"curl", "curl ca-certificates"},
+	{"tmux", "tmux"},
 	{"make", "build-essential"},
 	{"gcc", "build-essential"},
 	{"g++", "build-essential"},
@@ -27,10 +30,9 @@ var toolchain = []struct{ program, packages string }{
 }
 
 func (p *provisioner) installToolchain(ctx context.Context) error {
-	if packages := p.missingPackages(ctx); len(packages) > 0 {
-		if err := p.installPackages(ctx, packages); err != nil {
-			return fmt.Errorf("installing %s: %w", strings.Join(packages, ", "), err)
-		}
+	packages := p.missingPackages(ctx)
+	if err := p.installPackages(ctx, packages); err != nil {
+		return fmt.Errorf("installing %s: %w", strings.Join(packages, ", "), err)
 	}
 	if p.HasGroup("docker") {
 		if err := p.Run(ctx, "gpasswd", "--add", p.user.Name, "docker"); err != nil {
@@ -55,6 +57,14 @@ func (p *provisioner) missingPackages(ctx context.Context) []string {
 }
 
 func (p *provisioner) installPackages(ctx context.Context, packages []string) error {
+	if len(packages) == 0 {
+		return nil
+	}
+	for _, name := range packages {
+		if err := api.CheckPackage(name); err != nil {
+			return err
+		}
+	}
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return fmt.Errorf("%w; on this distribution, install them in a system script of the template", err)
 	}
@@ -63,7 +73,9 @@ func (p *provisioner) installPackages(ctx context.Context, packages []string) er
 	_ = p.runLogged(ctx, nil, "dpkg", "--configure", "--pending")
 	// A new cloud image is often busy with its own upgrades.
 	options := []string{"-q", "-o", "DPkg::Lock::Timeout=600", "-o", "Acquire::Retries=3"}
+	// A name is never read as a regular expression. An SRV record could name a host that isn't allowed.
+	options = append(options, "-o", "APT::Cmd::Pattern-Only=true", "-o", "Acquire::EnableSrvRecords=false")
 	// The install may work with the lists at hand, and shows the cause if not.
 	_ = p.runLogged(ctx, nil, "apt-get", append(options, "update")...)
-	return p.runLogged(ctx, nil, "apt-get", slices.Concat(options, []string{"install", "-y", "--no-install-recommends"}, packages)...)
+	return p.runLogged(ctx, nil, "apt-get", slices.Concat(options, []string{"install", "-y", "--no-install-recommends", "--no-remove", "--"}, packages)...)
 }

@@ -13,18 +13,22 @@ import (
 
 const noPushHelper = "/usr/local/bin/git-remote-nopush"
 
-// configureUser sets up what the user works with. It runs once, so the user
-// may change any of it later.
+// configureUser sets up what the user works with. It runs again only when the
+// host changes the git settings, so the user may change any of it.
 func (g *guest) configureUser(ctx context.Context, u machine.User, want api.Setup) error {
 	err := errors.Join(g.configurePath(), g.SetBlock("/etc/gitconfig", gitConfig(want), 0o644))
-	if err != nil || !want.NoPush {
+	rules := g.Path(u.Home + "/.codex/rules")
+	if err != nil || !want.NoPush && !g.Exists(noPushHelper) {
 		return err
+	}
+	if !want.NoPush {
+		_, err := g.Remove(noPushHelper)
+		return errors.Join(err, g.asUser(ctx, u, `rm -f "$1/limabean.rules"`, rules))
 	}
 	if _, err := g.Write(noPushHelper, embedded("git-remote-nopush"), 0o755); err != nil {
 		return err
 	}
-	return g.asUser(ctx, u, `mkdir -p "$1"; printf %s "$2" >"$1/limabean.rules"`,
-		g.Path(u.Home+"/.codex/rules"), embedded("codex.rules"))
+	return g.asUser(ctx, u, `mkdir -p "$1"; printf %s "$2" >"$1/limabean.rules"`, rules, embedded("codex.rules"))
 }
 
 // configurePath also does the job of the lines that Lima would have added to
