@@ -18,7 +18,9 @@ import (
 
 var soak = flag.Bool("soak", false, "run the floods at full size")
 
-func TestMain(m *testing.M) { os.Exit(lab.Main(m, lab.GatewayProgram, lab.PlainNetwork, lab.PlainGateway)) }
+func TestMain(m *testing.M) {
+	os.Exit(lab.Main(m, lab.GatewayProgram, lab.PlainNetwork, lab.PlainGateway))
+}
 
 var (
 	ip = netip.MustParseAddr

@@ -1,0 +1,92 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"io"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
+
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/test/internal/lab"
+)
+
+func running(pid int) bool { return unix.Kill(pid, 0) == nil }
+
+func TestKilledWorkerComesBack(t *testing.T) {
+	eachLink(t, allowOne, func(t *testing.T, w *world) {
+		ssh := w.exposeSSH()
+		w.wantWorking()
+		for range 3 {
+			w.Guest.Query("blocked.test", dns.TypeA)
+		}
+		before := w.open("tcp", at(allowedAddr, echoPort))
+		time.Sleep(2 * time.Second) // A kill may lose the last second of counts.
+
+		// A busy computer can make one try late, but only the keeper can make them all late.
+		var times []time.Duration
+		for len(times) == 0 || slices.Min(times) > 2*time.Second && len(times) < 4 {
+			began := time.Now()
+			w.gateway.KillWorker()
+			must(t, probe(w.Guest, "tcp", at(allowedAddr, echoPort))) // with no new lookup
+			times = append(times, time.Since(began))
+		}
+		if slices.Min(times) > 2*time.Second {
+			t.Errorf("coming back took %v", times)
+		}
+		if err := echo(before); !lab.Refused(err) {
+			t.Errorf("a connection of the killed worker should be reset: %v", err)
+		}
+		must(t, probe(w.Computer, "tcp", ssh))
+		if !slices.ContainsFunc(w.gateway.Log(), func(e api.Entry) bool { return e.Name == "blocked.test" && e.Blocked == 3 }) {
+			t.Errorf("the log has %+v", w.gateway.Log())
+		}
+		if k := w.gateway.Keeper(); k.Restarts != len(times) || !k.Attached {
+			t.Errorf("the keeper says %+v", k)
+		}
+	})
+}
+
+// The card fails the test if it is sent part of a frame.
+func TestStreamStaysInStepWhenWorkersDieUnderLoad(t *testing.T) {
+	w := start(t, lab.Stream, allowOne)
+	w.Guest.Resolve("allowed.test")
+	data := randomBytes(1 << 20)
+	for range 4 {
+		conn := w.open("tcp", at(allowedAddr, echoPort))
+		go func() {
+			for err := error(nil); err == nil; {
+				_, err = conn.Write(data)
+			}
+		}()
+		_, err := io.CopyN(io.Discard, conn, 2<<20)
+		must(t, err)
+		go lab.Discard(conn)
+		w.gateway.KillWorker()
+	}
+	must(t, echoAll(w.open("tcp", at(allowedAddr, echoPort)), data))
+}
+
+func TestKilledKeeperLeavesNoNetwork(t *testing.T) {
+	eachLink(t, "open\n", func(t *testing.T, w *world) {
+		w.wantWorking()
+		wire, k := w.Watch(), w.gateway.Keeper()
+		must(t, unix.Kill(k.PID, unix.SIGKILL))
+		w.gateway.Wait()
+		lab.Eventually(t, "the worker to end too", func() bool { return !running(k.Worker) })
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		if _, err := w.Guest.DialContext(ctx, "tcp", net.JoinHostPort(blockedAddr.String(), "7")); err == nil || wire.Packets(blockedAddr) > 0 {
+			t.Errorf("connecting gave %v, and the wire saw %v", err, wire.Seen())
+		}
+		if k, err := api.AskKeeper(t.Context(), w.gateway.RunDir); err == nil {
+			t.Errorf("a keeper answered: %+v", k)
+		}
+	})
+}
