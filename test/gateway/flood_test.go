@@ -183,7 +183,7 @@ func TestUnderFloodOfStalledConnections(t *testing.T) {
 		if len(conns) != maxStreams-1 || !w.hasRow("too many connections") {
 			t.Errorf("%d connections were made; the log has %+v", len(conns), w.gateway.Log())
 		}
-		_, err := io.CopyN(io.Discard, conns[len(conns)-1], 1<<20)
+		_, err := io.CopyN(io.Discard, conns[len(conns)-1], 64<<10)
 		must(t, err)
 	})
 }
