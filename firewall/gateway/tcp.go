@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// maxStreams bounds the guest's TCP connections, pending ones included.
-	maxStreams = 2048
+	// maxStreams bounds the guest's TCP connections, pending ones included. One
+	// that is stalled in both directions takes about 45 KiB beside the shared budgets.
+	maxStreams = 1024
 	// maxDials bounds the pending connections to one address and port, so that
 	// a server that doesn't answer can't hold up the others.
 	maxDials = 256

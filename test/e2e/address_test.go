@@ -29,7 +29,9 @@ func TestPrivateAddressesNeedTheNamesOwnRule(t *testing.T) {
 		t.Errorf("the answer has %v", addrs)
 	}
 	w.wantBlocked(privateAddrs...)
-	if e := w.entry("db.allowed.test"); e.Reason != "private address" {
+	w.Zone.Set("cache.allowed.test", privateAddrs...)
+	w.Guest.Query("cache.allowed.test", dns.TypeA)
+	if e := w.entry("cache.allowed.test"); e.Reason != "private address" {
 		t.Errorf("the log has %+v", e)
 	}
 	if r := w.service.Run("log", "--blocked"); !strings.Contains(r.Stdout+r.Stderr, "network allow") {
@@ -87,6 +89,9 @@ func TestRotatingAnswersAllStayReachable(t *testing.T) {
 func (w *world) pass(d time.Duration) {
 	w.t.Helper()
 	w.Guest.ForgetConnections()
+	if w.Computer != nil {
+		w.service.KillWorker() // Its UDP flows last for minutes of real time.
+	}
 	w.service.StepClock(d, d)
 }
 
@@ -119,9 +124,9 @@ func TestWallClockJumpsLoseNoAddress(t *testing.T) {
 
 func TestAddressStaysWhileAConnectionUsesIt(t *testing.T) {
 	w := startLabserve(t, allowOne)
-	w.Guest.Resolve("allowed.test")
+	addrs := w.Guest.Resolve("allowed.test")
 	w.Guest.Resolve(poolName(1))
-	own, contained := w.open(w.Guest, "tcp", at(allowedAddrs[0], echoPort)), w.open(w.hosts[1], "tcp", at(allowedAddrs[1], echoPort))
+	own, contained := w.open(w.Guest, "tcp", at(addrs[0], echoPort)), w.open(w.hosts[1], "tcp", at(addrs[len(addrs)-1], echoPort))
 	w.service.StepClock(30*time.Hour, 30*time.Hour)
 	must(t, echo(own))
 	must(t, echo(contained))

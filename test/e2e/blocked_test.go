@@ -28,7 +28,7 @@ func TestBlockedConnectionsAreExplained(t *testing.T) {
 		s.wantClosed(wire, "udp", raw, 9999)
 		s.wantClosed(wire, "tcp", denied, 80)
 
-		lab.Eventually(s.t, "every refusal counted", func() bool { return service.Status().Counters.BlockedConnections >= 18 })
+		lab.Eventually(s.t, "every refusal counted", func() bool { return service.Status().Counters.BlockedConnections >= uint64(8*len(raw)+2) })
 		s.wantLogged(service, "203.0.113.66:80", 80, policy.Denied)
 		for port, count := range map[uint16]uint64{443: 6, 9999: 2} {
 			for _, a := range raw {
@@ -38,7 +38,7 @@ func TestBlockedConnectionsAreExplained(t *testing.T) {
 			}
 		}
 		table := service.Run("log", "--blocked").Stdout
-		for text, want := range map[string]bool{"evil.test": true, "203.0.113.9:443": true, "[2001:db8::9]:443": true, "198.51.100.10": false} {
+		for text, want := range map[string]bool{"evil.test": true, "203.0.113.9:443": true, "[2001:db8::9]:443": len(raw) > 1, "198.51.100.10": false} {
 			if strings.Contains(table, text) != want {
 				s.t.Errorf("%s should be listed: %v\n%s", text, want, table)
 			}
@@ -56,7 +56,7 @@ func TestLearningListsRawAddresses(t *testing.T) {
 	s.wantOpen("tcp", s.cdn, 5000)
 	s.wantOpen("tcp", raw, 5000)
 
-	want := []string{"203.0.113.9:5000", "[2001:db8::9]:5000"}
+	want := []string{"203.0.113.9:5000", "[2001:db8::9]:5000"}[:len(raw)]
 	for _, name := range want {
 		if row := s.wantLogged(service, name, 5000, policy.WhileLearning); !row.Allowed || row.Blocked != 0 {
 			t.Errorf("want it allowed: %+v", row)

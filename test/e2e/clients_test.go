@@ -33,6 +33,9 @@ func TestRealClients(t *testing.T) {
 		w.Internet.Web(blockedAddrs...).Repo("app", nil)
 		for _, h := range w.hosts {
 			for _, c := range clients {
+				if needsIPv6 := strings.Contains(c.command, "-6") || strings.Contains(c.want, "::"); needsIPv6 && w.Computer != nil {
+					continue
+				}
 				if r := h.Run("sh", "-c", c.command, "blocked.test"); r.Code == 0 {
 					t.Errorf("from %v, %q worked for blocked.test: %v", h.Addr4, c.command, r)
 				}

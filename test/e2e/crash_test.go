@@ -45,7 +45,7 @@ func TestRestartKeepsAddressesAndCounts(t *testing.T) {
 	time.Sleep(3 * time.Second) // a kill may lose the last second of counts, but no address
 	w.Guest.Resolve("other.test")
 	w.service.Kill()
-	w.Guest.Nft("delete table inet limabean") // so that they must come from the service
+	w.deleteTable() // so that they must come from the service
 	w.service.Start()
 
 	w.wantReachable(append(allowedAddrs, otherAddrs...)...)
@@ -102,8 +102,14 @@ func TestKilledAtAnyMoment(t *testing.T) {
 // shutDown stops the service, and discards what a VM loses when it stops.
 func (w *world) shutDown() {
 	w.service.Stop()
-	w.Guest.Nft("delete table inet limabean")
+	w.deleteTable()
 	w.service.RunDir = lab.Dir(w.t)
+}
+
+func (w *world) deleteTable() {
+	if w.Computer == nil {
+		w.Guest.Nft("delete table inet limabean")
+	}
 }
 
 func TestLastGoodPolicyHoldsAtBoot(t *testing.T) {

@@ -33,7 +33,7 @@ const (
 // flood sends count queries, 64 at a time. Every one must be answered with rcode.
 func (w *world) flood(count int, name func(n int) string, rcode int) {
 	w.t.Helper()
-	conn := w.open(w.Guest, "udp", lab.Resolver)
+	conn := w.open(w.Guest, "udp", w.Resolver)
 	buf := make([]byte, dns.MinMsgSize)
 	for sent, answered := 0, 0; answered < count; answered++ {
 		for ; sent < min(count, answered+64); sent++ {
@@ -63,7 +63,7 @@ func underFlood(t *testing.T, policy string, flood func(*world)) {
 	stop := repeat(t, "an ordinary visit", func(int) error {
 		time.Sleep(50 * time.Millisecond)
 		largest = max(largest, folderSize(w.service.RunDir))
-		return visit(w.Guest, lab.Resolver, "allowed.test")
+		return visit(w.Guest, w.Resolver, "allowed.test")
 	})
 	flood(w)
 	stop()
@@ -143,12 +143,12 @@ func TestUnderFloodOfAllowedNames(t *testing.T) {
 func TestUnderFloodOfIdleConnections(t *testing.T) {
 	underFlood(t, allowOne, func(w *world) {
 		for n := range 5000 {
-			conn := w.open(w.Guest, "tcp", lab.Resolver)
+			conn := w.open(w.Guest, "tcp", w.Resolver)
 			if n%2 == 0 {
 				_, _ = conn.Write([]byte{0xff, 0xff, 0}) // begins the longest query; it may have been closed already
 			}
 		}
-		w.wantAnswer(w.exchange(w.Guest, "tcp", lab.Resolver, lab.Question(poolName(1), dns.TypeA)), dns.RcodeSuccess, lab.Nth(1))
+		w.wantAnswer(w.exchange(w.Guest, "tcp", w.Resolver, lab.Question(poolName(1), dns.TypeA)), dns.RcodeSuccess, lab.Nth(1))
 	})
 }
 

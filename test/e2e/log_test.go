@@ -95,7 +95,11 @@ func TestLogCommandAndFile(t *testing.T) {
 		return count == 5 && len(w.events("allowed.test")) == 1
 	})
 	e := w.events("allowed.test")[0]
-	if e.Client != container.Addr4 || e.Type != "A" || e.Verdict != api.Allowed || !slices.Equal(e.Addresses, []netip.Addr{allowedAddrs[0]}) {
+	client := container.Addr4
+	if w.Computer != nil {
+		client = w.Guest.Addr4 // A gateway sees only what the guest has masqueraded.
+	}
+	if e.Client != client || e.Type != "A" || e.Verdict != api.Allowed || !slices.Equal(e.Addresses, []netip.Addr{allowedAddrs[0]}) {
 		t.Errorf("dns.log has %+v", e)
 	}
 }

@@ -45,7 +45,7 @@ func TestOnlyNameAndTypeGoUpstream(t *testing.T) {
 		query := lab.Question(strings.ToUpper(poolName(n)), dns.TypeA).SetEdns0(1234, true)
 		query.Id, query.CheckingDisabled = 7, true
 		query.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_LOCAL{Code: 65001, Data: []byte("secret")}}
-		reply := w.exchange(w.Guest, transports[n%2], lab.Resolver, query)
+		reply := w.exchange(w.Guest, transports[n%2], w.Resolver, query)
 		w.wantAnswer(reply, dns.RcodeSuccess, lab.Nth(n))
 		if reply.Question[0] != query.Question[0] {
 			t.Errorf("the reply's question is %v, not as asked", reply.Question[0])
@@ -68,9 +68,13 @@ func TestDNSToAnyServerIsAnswered(t *testing.T) {
 	eachKind(t, allowOne, func(t *testing.T, w *world) {
 		w.Guest.Resolve("allowed.test") // an admitted address is no way round either
 		elsewhere := slices.Concat(allowedAddrs, blockedAddrs)
+		servers := usable(w.Lab, append(elsewhere, w.Upstream.Addr.Addr(), lab.Gateway))
+		if w.Computer == nil {
+			servers = append(servers, w.bridge.Addr4, w.bridge.Addr6)
+		}
 		for _, h := range w.hosts {
 			for _, network := range transports {
-				for _, server := range append(elsewhere, w.Upstream.Addr.Addr(), lab.Gateway, w.bridge.Addr4, w.bridge.Addr6) {
+				for _, server := range servers {
 					w.wantAnswer(w.exchange(h, network, at(server, 53), lab.Question("allowed.test", dns.TypeA)), dns.RcodeSuccess, allowedAddrs[0])
 					w.wantAnswer(w.exchange(h, network, at(server, 53), lab.Question("blocked.test", dns.TypeA)), dns.RcodeNameError)
 				}
@@ -206,7 +210,7 @@ func TestSpecialNamesAreAnsweredLocally(t *testing.T) {
 func (w *world) cachingStub() {
 	stub := at(ip("127.0.0.53"), 53)
 	cmd := w.Guest.Command("dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--bind-interfaces",
-		"--listen-address="+stub.Addr().String(), "--server="+lab.Resolver.Addr().String())
+		"--listen-address="+stub.Addr().String(), "--server="+w.Resolver.Addr().String())
 	must(w.t, cmd.Start())
 	w.t.Cleanup(func() {
 		_ = cmd.Process.Kill()
@@ -250,14 +254,14 @@ func TestHundredAddressesInOneAnswer(t *testing.T) {
 		if reply := w.Guest.Query("many.allowed.test", dns.TypeA); !reply.Truncated {
 			t.Errorf("over UDP, want TC, got\n%v", reply)
 		}
-		w.wantAnswer(w.exchange(w.Guest, "tcp", lab.Resolver, lab.Question("many.allowed.test", dns.TypeA)), dns.RcodeSuccess, many...)
+		w.wantAnswer(w.exchange(w.Guest, "tcp", w.Resolver, lab.Question("many.allowed.test", dns.TypeA)), dns.RcodeSuccess, many...)
 		w.wantReachable(many...)
 	})
 }
 
 func TestQueriesBackToBackOnOneConnection(t *testing.T) {
 	eachKind(t, allowOne, func(t *testing.T, w *world) {
-		conn := &dns.Conn{Conn: w.open(w.Guest, "tcp", lab.Resolver)}
+		conn := &dns.Conn{Conn: w.open(w.Guest, "tcp", w.Resolver)}
 		must(t, conn.SetDeadline(patiently()))
 		both := new(dns.Msg)
 		must(t, conn.WriteMsg(lab.Question("allowed.test", dns.TypeA)))
@@ -275,18 +279,18 @@ func TestMalformedQueriesDoNoHarm(t *testing.T) {
 	w := startLabserve(t, allowOne)
 	good, err := lab.Question("blocked.test", dns.TypeA).Pack()
 	must(t, err)
-	udp := w.open(w.Guest, "udp", lab.Resolver)
+	udp := w.open(w.Guest, "udp", w.Resolver)
 	for cut := range good {
 		_, err := udp.Write(good[:cut])
 		must(t, err)
-		tcp := w.open(w.Guest, "tcp", lab.Resolver)
+		tcp := w.open(w.Guest, "tcp", w.Resolver)
 		_, err = tcp.Write(append([]byte{0, byte(cut)}, good[:cut]...))
 		must(t, err)
 	}
 	chaos, notify := lab.Question("allowed.test", dns.TypeA), new(dns.Msg).SetNotify("allowed.test.")
 	chaos.Question[0].Qclass = dns.ClassCHAOS
 	for _, query := range []*dns.Msg{chaos, notify} {
-		if reply := w.exchange(w.Guest, "udp", lab.Resolver, query); reply.Rcode == dns.RcodeSuccess {
+		if reply := w.exchange(w.Guest, "udp", w.Resolver, query); reply.Rcode == dns.RcodeSuccess {
 			t.Errorf("want an error, got\n%v", reply)
 		}
 	}

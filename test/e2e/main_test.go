@@ -13,7 +13,7 @@ import (
 var soak = flag.Bool("soak", false, "run floods, crashes and the model test at full size")
 
 func TestMain(m *testing.M) {
-	os.Exit(lab.Main(m, lab.Network, lab.PlainNetwork, lab.Labserve))
+	os.Exit(lab.Main(m, lab.Network, lab.PlainNetwork, lab.Labserve, lab.GatewayProgram, lab.PlainGateway, lab.Labgateway))
 }
 
 // scale picks a test's size.

@@ -36,7 +36,7 @@ var (
 	}
 )
 
-// TestModel takes random steps, and after each compares what the kernel lets
+// TestModel takes random steps, and after each compares what the enforcer lets
 // through with what the reference model says.
 func TestModel(t *testing.T) {
 	t.Parallel()
@@ -126,7 +126,9 @@ func (r *modelRun) restart() {
 		r.note("kill")
 		r.service.Kill()
 	}
-	r.compare()
+	if r.Computer == nil { // Without its gateway, a guest has no network.
+		r.compare()
+	}
 	if r.random.IntN(2) == 0 {
 		r.changeRule()
 		r.service.WritePolicy(r.file())
@@ -162,7 +164,7 @@ func (r *modelRun) lookUp(name string) {
 	if !r.resolves(name) && (len(got) > 0 || r.Upstream.Count() > asked) {
 		r.t.Fatalf("%s should neither resolve nor go upstream", name)
 	}
-	for _, addr := range modelZone[name] {
+	for _, addr := range usable(r.Lab, modelZone[name]) {
 		a := modelAnswer{name, addr}
 		if slices.Contains(got, addr) {
 			r.answered[a], r.unbroken[a] = r.now, true
@@ -173,7 +175,7 @@ func (r *modelRun) lookUp(name string) {
 }
 
 func (r *modelRun) compare() {
-	for _, addr := range modelAddrs {
+	for _, addr := range usable(r.Lab, modelAddrs) {
 		for _, port := range modelPorts {
 			must, may := r.reachable(addr, port)
 			if must && !r.reference.open() && !r.has(false, port, around(addr)) {
@@ -184,6 +186,10 @@ func (r *modelRun) compare() {
 				from    *lab.Host
 				network string
 			}{{r.Guest, "tcp"}, {r.Guest, "udp"}, {r.hosts[1], "tcp"}} {
+				must, may := must, may
+				if try.network == "udp" && r.Computer != nil {
+					must, may = r.reachableChecked(addr, port)
+				}
 				err := probe(try.from, try.network, at(addr, port))
 				if err == nil && !may || err != nil && (must || !lab.Refused(err)) {
 					r.t.Fatalf("%s from %v to %v gave %v; the model says must=%v, may=%v", try.network, try.from.Addr4, at(addr, port), err, must, may)

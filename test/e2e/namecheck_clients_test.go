@@ -234,7 +234,7 @@ func TestSSHWhereARuleNamesPort443(t *testing.T) {
 		}
 	}
 	for _, from := range s.clients {
-		for _, family := range []string{"-4", "-6"} {
+		for _, family := range []string{"-4", "-6"}[:len(s.cdn)] {
 			if r := from.Run("sh", "-c", sshCount, "sh", family, "-p443", "good.test"); r.Stdout != "5\n" {
 				t.Errorf("ssh %s: %s", family, r)
 			}

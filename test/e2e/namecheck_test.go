@@ -93,11 +93,11 @@ func TestTwoSitesOnOneAddress(t *testing.T) {
 				t.Errorf("want a TLS alert for %s: %s", a, r)
 			}
 		})
-		if port == 443 && web.Connections() > 0 {
+		if port == 443 && web.Connections() > 0 && s.Computer == nil { // A gateway dials first.
 			t.Error("the server was dialled for a refused name")
 		}
-		if row := s.wantLogged(service, "evil.test", port, policy.NotListed); row.Blocked != 4 || row.Allowed {
-			t.Errorf("want 4 blocked connections: %+v", row)
+		if row := s.wantLogged(service, "evil.test", port, policy.NotListed); row.Blocked != uint64(2*len(s.cdn)) || row.Allowed {
+			t.Errorf("want a blocked connection for each path: %+v", row)
 		}
 	}
 	if web.Bytes() != 0 {
@@ -118,9 +118,11 @@ func TestTwoSitesOnOneAddress(t *testing.T) {
 		})
 	}
 
-	// The same request shows that it is the lock that closes this way.
+	// In the guest it is the lock that closes this way. A gateway always does.
 	service.SetPolicy("allow good.test\n")
-	s.wantPage(s.curl(s.Guest, "https", "evil.test", s.cdn[0], 443), "evil.test")
+	if r := s.curl(s.Guest, "https", "evil.test", s.cdn[0], 443); (r.Code == 0) != (s.Computer == nil) {
+		t.Errorf("without the lock: %s", r)
+	}
 }
 
 func TestEveryPlainRequestIsChecked(t *testing.T) {
@@ -186,7 +188,7 @@ func TestNamelessClientNeedsAnAddressRule(t *testing.T) {
 			t.Errorf("the rule for port 443 of %s opened 8443", a)
 		}
 	})
-	lab.Eventually(t, "the unchecked bytes", func() bool { return strings.Count(web.Received(), "no TLS at all") == 4 })
+	lab.Eventually(t, "the unchecked bytes", func() bool { return strings.Count(web.Received(), "no TLS at all") == 2*len(s.cdn) })
 }
 
 func TestNameIsCheckedForItsPort(t *testing.T) {
@@ -242,6 +244,9 @@ func TestRemovingANameCutsOnlyItsConnections(t *testing.T) {
 
 func TestLockingCutsUncheckedConnections(t *testing.T) {
 	for name, before := range map[string]string{"allowlist": "allow good.test\n", "open": "open\n", "learning": "locked\nlearn\n"} {
+		if name == "allowlist" && behindGateway(t) {
+			continue // It checks names under every allowlist.
+		}
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			web := s.Internet.Web(s.cdn...)

@@ -111,7 +111,10 @@ func TestOpenAndLearningBlockNothing(t *testing.T) {
 				w.wantReachable(h.Resolve("other.test")...)
 				w.wantReachable(h.Resolve("db.other.test")...)
 			}
-			w.wantReachable(append(blockedAddrs, lab.Gateway)...)
+			w.wantReachable(blockedAddrs...)
+			if w.Computer == nil { // A gateway keeps the host closed in every mode.
+				w.wantReachable(lab.Gateway)
+			}
 			if s := w.service.Status(); s.Mode != mode || s.Counters.Lookups != 8 || s.Counters.Blocked+s.Counters.BlockedConnections > 0 {
 				t.Errorf("status is %+v", s)
 			}

@@ -125,6 +125,19 @@ func (m *reference) settle() {
 // only for an answer that was revoked and allowed again, or that has expired while
 // another name's answer with the same address has not: nothing is promised there.
 func (m *reference) reachable(addr netip.Addr, port uint16) (must, may bool) {
+	return m.reachableIf(m.opens, addr, port)
+}
+
+// reachableChecked is reachable for UDP while names are checked, when a name's rule must give the port.
+func (m *reference) reachableChecked(addr netip.Addr, port uint16) (must, may bool) {
+	return m.reachableIf(func(a modelAnswer, port uint16) bool {
+		return m.opens(a, port) && m.has(false, port, func(r modelRule) bool {
+			return r.port == port && (r.name == a.name || !a.addr.IsPrivate() && above(a.name)(r))
+		})
+	}, addr, port)
+}
+
+func (m *reference) reachableIf(opening func(modelAnswer, uint16) bool, addr netip.Addr, port uint16) (must, may bool) {
 	if m.has(true, port, around(addr)) {
 		return false, false
 	}
@@ -134,7 +147,7 @@ func (m *reference) reachable(addr netip.Addr, port uint16) (must, may bool) {
 	var anyFresh, anyOpens bool
 	for a, when := range m.answered {
 		if a.addr == addr {
-			fresh, opens := m.now.Sub(when) < modelLifetime, m.opens(a, port)
+			fresh, opens := m.now.Sub(when) < modelLifetime, opening(a, port)
 			must = must || fresh && opens && m.unbroken[a]
 			anyFresh, anyOpens = anyFresh || fresh, anyOpens || opens
 		}

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,7 +38,9 @@ func (w *world) converse(addrs []netip.Addr) *conversations {
 		udp := w.Internet.ListenUDP(at(a, talkPort))
 		for _, h := range w.hosts {
 			c.talkTCP(h, a)
-			c.talkUDP(h, udp)
+			if slices.Contains(w.byName(), "udp") {
+				c.talkUDP(h, udp)
+			}
 		}
 	}
 	return c
@@ -95,15 +99,29 @@ func (c *conversations) wantCut() {
 	}
 }
 
+// byName returns the transports that a name's rule allows on any port. A gateway
+// always checks names, which it can't do for UDP.
+func (w *world) byName() []string {
+	if w.Computer != nil {
+		return []string{"tcp"}
+	}
+	return transports
+}
+
 // keepTalking has every host use a TCP and a UDP flow to each address, in the
 // background. One error or lost datagram fails the test.
 func (w *world) keepTalking(addrs []netip.Addr) (stop func()) {
 	var conns []net.Conn
-	for _, a := range addrs {
+	for _, a := range usable(w.Lab, addrs) {
 		w.Internet.UDP(at(a, echoPort))
 		for _, h := range w.hosts {
-			conns = append(conns, w.open(h, "tcp", at(a, echoPort)), w.open(h, "udp", at(a, echoPort)))
+			for _, network := range w.byName() {
+				conns = append(conns, w.open(h, network, at(a, echoPort)))
+			}
 		}
+	}
+	if len(conns) == 0 {
+		return func() {}
 	}
 	stopRepeating := repeat(w.t, "using an allowed connection", func(n int) error { return echo(conns[n%len(conns)]) })
 	return func() {
@@ -126,7 +144,11 @@ func TestRevocationCutsOnlyWhatIsRevoked(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := startLabserve(t, change.from)
-			stop := w.keepTalking(w.Guest.Resolve("allowed.test"))
+			kept := w.Guest.Resolve("allowed.test")
+			if w.Computer != nil && !strings.HasPrefix(change.from, "allow") {
+				kept = nil // As locking does, a gateway's allowlist cuts the connections that it never checked.
+			}
+			stop := w.keepTalking(kept)
 			idle := w.Guest.Resolve(poolName(1))
 			talks := w.converse(w.Guest.Resolve("other.test"))
 
@@ -160,7 +182,7 @@ func TestRuleRemovedWhileItsLookupIsInFlight(t *testing.T) {
 		arrive()
 		<-removed
 	})
-	conn := &dns.Conn{Conn: w.open(w.Guest, "udp", lab.Resolver)}
+	conn := &dns.Conn{Conn: w.open(w.Guest, "udp", w.Resolver)}
 	must(t, conn.WriteMsg(lab.Question("other.test", dns.TypeA)))
 	select {
 	case <-arrived:
@@ -181,7 +203,8 @@ func TestRuleRemovedWhileItsLookupIsInFlight(t *testing.T) {
 // address. It is for wantNoTrace to say whether that ever worked.
 func (w *world) knock() (stop func()) {
 	return repeat(w.t, "trying blocked.test", func(n int) error {
-		h, to := w.hosts[n%len(w.hosts)], blockedAddrs[n/2%2]
+		targets := usable(w.Lab, blockedAddrs)
+		h, to := w.hosts[n%len(w.hosts)], targets[n/2%len(targets)]
 		query, err := lab.Question("blocked.test", dns.TypeA).Pack()
 		if err != nil {
 			return err

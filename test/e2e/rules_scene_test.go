@@ -30,7 +30,7 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	t.Parallel()
-	s := &scene{Lab: lab.New(t, lab.Recursive), t: t}
+	s := &scene{Lab: newLab(t, lab.Recursive), t: t}
 	s.clients = []*lab.Host{s.Guest, s.Docker().Container()}
 	s.cdn = s.name("good.test", "198.51.100.10", "2001:db8::10")
 	s.Zone.Set("evil.test", s.cdn...)
@@ -41,6 +41,9 @@ func newScene(t *testing.T) *scene {
 func eachLock(t *testing.T, test func(s *scene, lock string)) {
 	t.Parallel()
 	t.Run("unlocked", func(t *testing.T) { test(newScene(t), "") })
+	if behindGateway(t) {
+		return // It checks names either way.
+	}
 	t.Run("locked", func(t *testing.T) { test(newScene(t), "locked\n") })
 }
 
@@ -50,7 +53,7 @@ func (s *scene) name(name string, addrs ...string) (parsed []netip.Addr) {
 		parsed = append(parsed, netip.MustParseAddr(a))
 	}
 	s.Zone.Set(name, parsed...)
-	return parsed
+	return usable(s.Lab, parsed)
 }
 
 // paths calls f for every client and address.

@@ -65,15 +65,15 @@ func TestStalledUpstreamDelaysNothingElse(t *testing.T) {
 	w := startLabserve(t, allowOne)
 	w.Guest.Resolve("allowed.test")
 	w.Upstream.SetFault(lab.Silent)
-	stalled, n := &dns.Conn{Conn: w.open(w.Guest, "udp", lab.Resolver)}, 0
+	stalled, n := &dns.Conn{Conn: w.open(w.Guest, "udp", w.Resolver)}, 0
 	within(t, time.Second, "answering behind 100 stalled lookups", func() {
 		for range 100 {
 			n++
 			must(t, stalled.WriteMsg(lab.Question(poolName(n), dns.TypeA)))
 		}
 		for _, network := range transports {
-			w.wantAnswer(w.exchange(w.Guest, network, lab.Resolver, lab.Question("blocked.test", dns.TypeA)), dns.RcodeNameError)
-			w.wantAnswer(w.exchange(w.Guest, network, lab.Resolver, lab.Question("allowed.test", dns.TypeA)), dns.RcodeSuccess, allowedAddrs[0])
+			w.wantAnswer(w.exchange(w.Guest, network, w.Resolver, lab.Question("blocked.test", dns.TypeA)), dns.RcodeNameError)
+			w.wantAnswer(w.exchange(w.Guest, network, w.Resolver, lab.Question("allowed.test", dns.TypeA)), dns.RcodeSuccess, allowedAddrs[0])
 		}
 	})
 }

@@ -48,7 +48,7 @@ type world struct {
 // newWorld starts nothing, and has no container.
 func newWorld(t *testing.T, kind lab.Kind, policy string) *world {
 	t.Helper()
-	l := lab.New(t, kind)
+	l := newLab(t, kind)
 	l.Zone.Set("allowed.test", allowedAddrs...)
 	l.Zone.Set("other.test", otherAddrs...)
 	l.Zone.Set("blocked.test", blockedAddrs...)
@@ -88,6 +88,10 @@ func startLabserve(t *testing.T, policy string) *world {
 // eachKind runs a parallel subtest with each kind of upstream server.
 func eachKind(t *testing.T, policy string, test func(*testing.T, *world)) {
 	t.Parallel()
+	if behindGateway(t) { // Lima's resolvers play no part.
+		test(t, newWorld(t, lab.Recursive, policy).withContainer().running(lab.Network))
+		return
+	}
 	for _, kind := range lab.Kinds {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
@@ -138,7 +142,7 @@ func (w *world) open(h *lab.Host, network string, to netip.AddrPort) net.Conn {
 func (w *world) wantReachable(addrs ...netip.Addr) {
 	w.t.Helper()
 	for _, h := range w.hosts {
-		for _, a := range addrs {
+		for _, a := range usable(w.Lab, addrs) {
 			if err := probe(h, "tcp", at(a, echoPort)); err != nil {
 				w.t.Fatalf("%v should reach %v: %v", h.Addr4, a, err)
 			}
@@ -152,7 +156,7 @@ func (w *world) wantBlocked(addrs ...netip.Addr) {
 	w.t.Helper()
 	before := w.wire.Seen()
 	for _, h := range w.hosts {
-		for _, a := range addrs {
+		for _, a := range usable(w.Lab, addrs) {
 			if err := probe(h, "tcp", at(a, echoPort)); !lab.Refused(err) {
 				w.t.Fatalf("%v should be refused %v, but got: %v", h.Addr4, a, err)
 			}
@@ -192,7 +196,7 @@ func (w *world) wantEnforcing() {
 func (w *world) wantAnswer(reply *dns.Msg, rcode int, addrs ...netip.Addr) {
 	w.t.Helper()
 	sorted := func(a []netip.Addr) []netip.Addr { return slices.SortedFunc(slices.Values(a), netip.Addr.Compare) }
-	if reply.Rcode != rcode || !slices.Equal(sorted(lab.Addresses(reply)), sorted(addrs)) {
+	if reply.Rcode != rcode || !slices.Equal(sorted(lab.Addresses(reply)), sorted(usable(w.Lab, addrs))) {
 		w.t.Fatalf("want %s with %v, got\n%v", dns.RcodeToString[rcode], addrs, reply)
 	}
 }

@@ -22,7 +22,7 @@ import (
 
 const (
 	memoryLimit = 128 << 20
-	maxStreams  = 2048
+	maxStreams  = 1024
 )
 
 // underFlood checks that a connection lasts through the flood, that new ones work

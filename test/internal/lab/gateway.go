@@ -24,7 +24,7 @@ var gatewayFor = map[Program]Program{Network: GatewayProgram, PlainNetwork: Plai
 //	192.168.5.15                                  192.0.2.15    192.0.2.2
 func NewBehindGateway(t T, link Link) *Lab {
 	t.Helper()
-	l := &Lab{Guest: NewHost(t), Computer: NewHost(t), Internet: NewInternet(t), t: t}
+	l := &Lab{Guest: NewHost(t), Computer: NewHost(t), Internet: NewInternet(t), Resolver: netip.AddrPortFrom(Gateway, 53), t: t}
 	l.Zone, l.Upstream = l.Internet.Zone, l.startUpstream(Recursive)
 
 	l.Computer.Addr4 = ComputerAddr

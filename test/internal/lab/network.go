@@ -54,8 +54,9 @@ func NewInternet(t T) *Internet {
 type Lab struct {
 	Guest    *Host
 	Internet *Internet
-	Zone     *Zone     // the internet's
-	Upstream *Upstream // the one that services use unless told otherwise
+	Zone     *Zone          // the internet's
+	Resolver netip.AddrPort // where the guest sends its queries
+	Upstream *Upstream      // the one that services use unless told otherwise
 	// Computer runs the gateway, and Card is the guest's link to it. Both are nil
 	// unless the lab is from [NewBehindGateway].
 	Computer *Host
@@ -70,7 +71,7 @@ type Lab struct {
 // rules, and so no connection tracking, until it gets a bridge.
 func New(t T, kind Kind) *Lab {
 	t.Helper()
-	l := &Lab{Guest: NewHost(t), Internet: NewInternet(t), t: t}
+	l := &Lab{Guest: NewHost(t), Internet: NewInternet(t), Resolver: Resolver, t: t}
 	l.Zone = l.Internet.Zone
 	l.Guest.Addr4, l.Guest.Addr6 = netip.MustParseAddr("192.168.5.15"), netip.MustParseAddr("fd00:5::15")
 	l.Internet.join("wire", l.Guest)

@@ -23,7 +23,7 @@ const (
 	nic = 1
 	// maxPending bounds the requests that are waiting for a verdict, a server or
 	// the guest's last ACK. Past it a SYN is dropped, and the guest sends it again.
-	maxPending = 1024
+	maxPending = 512
 	// handshakeTimeout is how long the guest has to complete a handshake.
 	handshakeTimeout = 10 * time.Second
 )
@@ -73,6 +73,8 @@ func New(cfg Config) (*Stack, error) {
 		// a cost, and TIME-WAIT would only keep the guest from reusing a port.
 		new(tcpip.TCPRecovery(0)),
 		new(tcpip.TCPTimeWaitTimeoutOption(0)),
+		// A closed connection is forgotten once the guest has all of it, even if the guest never closes.
+		new(tcpip.TCPLingerTimeoutOption(0)),
 	} {
 		check(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber, option))
 	}
