@@ -55,7 +55,7 @@ func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.Addr
 	e.Firewall, err = firewall.Open(firewall.Config{
 		StateDir: cfg.StateDir, Uptime: cfg.Clock.Uptime, Log: cfg.Log,
 		Report: func(c firewall.Connection) {
-			s.RecordConnection(learn.Record{Dest: c.Dest, Client: c.Client, Allowed: c.Allowed, Reason: c.Reason})
+			s.RecordConnection(learn.Record{Name: c.Name, Dest: c.Dest, Client: c.Client, Allowed: c.Allowed, Reason: c.Reason})
 		},
 	})
 	if err != nil {
