@@ -31,7 +31,7 @@ func TestBehindGateway(t *testing.T) {
 
 		TestUnlistedNamesNeverLeave, TestOnlyNameAndTypeGoUpstream, TestDNSToAnyServerIsAnswered,
 		TestOnlyTheNamesOwnChainIsAdmitted, TestAliasesInAnyOrderAndLoops, TestAddressHintsAreWithheld,
-		 TestNameWorksAtOnceAfterItIsAllowed, TestHundredAddressesInOneAnswer,
+		TestNameWorksAtOnceAfterItIsAllowed, TestHundredAddressesInOneAnswer,
 		TestQueriesBackToBackOnOneConnection, TestMalformedQueriesDoNoHarm,
 
 		TestTwoSitesOnOneAddress, TestEveryPlainRequestIsChecked, TestNamelessClientNeedsAnAddressRule,

@@ -76,8 +76,8 @@ func TestSSHThroughTheCheck(t *testing.T) {
 			t.Errorf("%s was reached", server.Addr)
 		}
 	}
-	if row := s.wantLogged(service, "good.test", 443, "not TLS or HTTP"); row.Blocked != 4 {
-		t.Errorf("want 4 blocked connections: %+v", row)
+	if row := s.wantLogged(service, "good.test", 443, "not TLS or HTTP"); row.Blocked != uint64(2*len(s.cdn)) {
+		t.Errorf("want a blocked connection for each path: %+v", row)
 	}
 }
 
@@ -140,7 +140,7 @@ func TestLockedUDPNeedsANamedPort(t *testing.T) {
 	s.wantClosed(wire, "udp", s.cdn, 443)
 	s.wantOpen("udp", clock, 123)
 	s.wantClosed(wire, "udp", clock, 5000)
-	s.wantLogged(service, "198.51.100.10:443", 443, "only TCP")
+	s.wantLogged(service, "good.test", 443, "only TCP")
 
 	service.SetPolicy(lockedToGood + "allow 198.51.100.10\nallow 2001:db8::10\n")
 	s.wantOpen("udp", s.cdn, 443)

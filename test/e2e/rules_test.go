@@ -75,7 +75,7 @@ func TestPortRule(t *testing.T) {
 			s.wantOpen(network, s.cdn, 5432)
 			s.wantClosed(wire, network, s.cdn, 5433)
 		}
-		s.wantLogged(service, "198.51.100.10:5433", 5433, policy.PortNotAllowed)
+		s.wantLogged(service, "good.test", 5433, policy.PortNotAllowed)
 
 		kept := s.openAll(s.cdn, 5432)
 		service.SetPolicy(lock + "allow good.test\n")
