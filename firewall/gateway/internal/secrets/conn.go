@@ -50,7 +50,15 @@ func (p *Proxy) Serve(ctx context.Context, c Conn) {
 
 	up := newUpstream(ctx, c, p.config.Roots)
 	defer up.transport.CloseIdleConnections()
-	client := net.Conn(&watchedConn{c.Client, cancel})
+	batched := newBatchConn(c.Client)
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer batched.Close()
+	writer.Go(func() {
+		batched.run()
+		cancel()
+	})
+	client := net.Conn(batched)
 	if c.TLS {
 		var err error
 		if client, err = handshake(ctx, client, site, up); err != nil {
@@ -89,17 +97,6 @@ func handshake(ctx context.Context, client net.Conn, site *site, up *upstream) (
 	ctx, cancel := context.WithTimeout(ctx, 2*headTimeout)
 	defer cancel()
 	return conn, conn.HandshakeContext(ctx)
-}
-
-// A watchedConn reports that it has been closed.
-type watchedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c *watchedConn) Close() error {
-	defer c.closed()
-	return c.Conn.Close()
 }
 
 // A oneConnListener gives an http.Server one connection, and fails once that is done.

@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -68,7 +69,7 @@ func (u *upstream) connect(offerHTTP2 bool) (protocol string) {
 func (u *upstream) startTLS(conn net.Conn, config *tls.Config) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(u.ctx, headTimeout)
 	defer cancel()
-	secure := tls.Client(conn, config)
+	secure := tls.Client(bufferedConn{conn, bufio.NewReaderSize(conn, bufferSize)}, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
 		conn.Close()
 		return nil, err
@@ -97,4 +98,15 @@ func (u *upstream) dial(context.Context, string, string) (net.Conn, error) {
 		return conn, nil
 	}
 	return u.startTLS(conn, u.tls)
+}
+
+// A watchedConn reports that it has been closed.
+type watchedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c *watchedConn) Close() error {
+	defer c.closed()
+	return c.Conn.Close()
 }
