@@ -68,7 +68,7 @@ func (m *Manager) awaitPackages(ctx context.Context, name string, request api.Pa
 // InstallTool runs a script as the VM's user, with hosts allowed meanwhile. It
 // does so once for each disk, so a guest can't have them allowed again by
 // deleting the tool.
-func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []policy.Name, script string) error {
+func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []policy.Name, script string, args ...string) error {
 	if def, _ := m.definition(name); def != nil && slices.Contains(def.Tools, tool) {
 		return nil
 	}
@@ -78,7 +78,7 @@ func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []po
 		}
 		m.Progress(Installing.About(tool))
 		err := m.withHosts(ctx, vm, hosts, func(ctx context.Context) error {
-			_, err := lima.Script(ctx, name, script)
+			_, err := lima.Script(ctx, name, script, args...)
 			return err
 		})
 		if err != nil {
