@@ -149,8 +149,8 @@ func Open(ctx context.Context, m *vm.Manager, name string) (Change, error) {
 
 // Lock takes every way to root from a VM's user.
 func Lock(ctx context.Context, m *vm.Manager, name string) (Change, error) {
-	if v, err := m.Find(ctx, name); err == nil && v.Gateway {
-		return Change{}, vm.ErrNoLock(report.ErrConflict)
+	if err := m.CheckLockable(ctx, name); err != nil {
+		return Change{}, err
 	}
 	c, err := change(ctx, m, name, func(f *policy.File) error {
 		f.SetLocked(true)

@@ -23,7 +23,7 @@ const LimaBootDone = "/run/lima-boot-done"
 // this file has checks and no repairs.
 var (
 	writtenPath = regexp.MustCompile(`^LIMA_CIDATA_(?:DATAFILE|YQ_PROVISION)_\d+_PATH=(.*)`)
-	mountPoint  = regexp.MustCompile(`^LIMA_CIDATA_MOUNTS_\d+_MOUNTPOINT=(.*)`)
+	mountPoint  = regexp.MustCompile(`^LIMA_CIDATA_(?:MOUNTS|DISK)_\d+_MOUNTPOINT=(.*)`)
 	userScript  = machine.LimaData + "/provision.user"
 )
 
@@ -62,6 +62,9 @@ func (l *Lock) auditLimaPaths(setting *regexp.Regexp, complaint string) error {
 
 // controls reports whether the user can replace root's entries in dir.
 func (l *Lock) controls(dir string) bool {
+	if l.onWritableHostMount(dir) {
+		return true // The owner that root sees there proves nothing.
+	}
 	var stat unix.Stat_t
 	var filesystem unix.Statfs_t
 	if unix.Stat(l.m.Path(dir), &stat) != nil {

@@ -43,6 +43,7 @@ func (l *Lock) Engage(ctx context.Context) error {
 		l.denySudo(),
 		l.leaveGroups(ctx),
 		l.closeSockets(ctx),
+		l.restrictMounts(ctx),
 		l.ConfineAgent(ctx),
 		l.confirmSudoDenied(ctx),
 	)
@@ -70,6 +71,7 @@ func (l *Lock) Audit() (checks []api.Check, complete bool) {
 		check("groups", "the user is in no privileged group", l.auditGroups()),
 		check("sockets", "Docker and its like are closed to the user", l.auditSockets()),
 		check("guest agent", "Lima's agent can't connect for the user", l.auditAgent()),
+		check("mount options", "the host's folders are nosuid and nodev", l.auditMountOptions()),
 	}
 	if !l.m.Exists(LimaBootDone) {
 		return checks, false
