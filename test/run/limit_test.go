@@ -157,14 +157,14 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 
 func TestServiceNeedsNoCapabilitiesAndNoNftables(t *testing.T) {
 	c := asUser(t)
-	j := c.start(c.limited("--offline", `echo ready; sleep 600`))
+	j := c.start(c.limited("--offline", `echo ready; sleep 600 & wait`))
 	j.expect("ready")
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", j.process(" worker ")))
 	check(t, err)
 	if !strings.Contains(string(status), "CapPrm:\t0000000000000000") {
 		t.Errorf("the service has capabilities:\n%s", status)
 	}
-	if rules := c.MustRun("nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", j.process("sleep")), "nft", "list", "ruleset"); rules != "" {
+	if rules := c.MustRun("nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", j.process("bash -c")), "nft", "list", "ruleset"); rules != "" {
 		t.Errorf("the command's namespace has rules:\n%s", rules)
 	}
 }
