@@ -3,7 +3,6 @@
 package gateway
 
 import (
-	"io"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -163,7 +162,7 @@ func TestUnderFloodOfStalledConnections(t *testing.T) {
 				_, err = conn.Write(data)
 			}
 		}
-		w.Internet.TCP(at(allowedAddr, 9), fill)
+		defer w.Internet.TCP(at(allowedAddr, 9), fill).Close()
 		var conns []net.Conn
 		for {
 			conn, err := w.Guest.Dial("tcp", at(allowedAddr, 9))
@@ -183,8 +182,6 @@ func TestUnderFloodOfStalledConnections(t *testing.T) {
 		if len(conns) != maxStreams-1 || !w.hasRow("too many connections") {
 			t.Errorf("%d connections were made; the log has %+v", len(conns), w.gateway.Log())
 		}
-		_, err := io.CopyN(io.Discard, conns[len(conns)-1], 64<<10)
-		must(t, err)
 	})
 }
 

@@ -68,6 +68,20 @@ func TestBulkDataArrivesIntact(t *testing.T) {
 	})
 }
 
+func TestStalledConnectionResumes(t *testing.T) {
+	eachLink(t, allowOne, func(t *testing.T, w *world) {
+		w.Guest.Resolve("allowed.test")
+		conn, data := w.open("tcp", at(allowedAddr, echoPort)), randomBytes(32<<20)
+		// With nothing read, every window on the way there and back closes.
+		must(t, conn.SetWriteDeadline(time.Now().Add(1500*time.Millisecond)))
+		sent, _ := conn.Write(data)
+		must(t, conn.(*net.TCPConn).CloseWrite())
+		if got, err := io.ReadAll(conn); err != nil || !bytes.Equal(got, data[:sent]) {
+			t.Errorf("%d of %d bytes came back: %v", len(got), sent, err)
+		}
+	})
+}
+
 func TestLostFramesAreSentAgain(t *testing.T) {
 	w := start(t, lab.Datagram, allowOne)
 	w.Guest.Resolve("allowed.test")
