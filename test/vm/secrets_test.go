@@ -57,8 +57,8 @@ func (g guest) secrets(t *testing.T) {
 
 	g.root(t, "sync; grep -rlsa -D skip -e "+tokenPattern+" /etc /home /root /run /tmp /var/log /proc/[0-9]*/environ $(findmnt -nt 9p,virtiofs -o TARGET); echo searched").prints("searched")
 	// The computer's files include the guest's disk, which has the placeholder.
-	g.run(t, `grep -rlsa -D skip -e "$1" ~ /proc/[0-9]*/cmdline; echo searched`, tokenPattern).prints("searched")
-	g.run(t, `grep -rlsa -D skip -e "$(limabean ssh agent printenv GH_TOKEN)" .lima/agent; true`).says("disk")
+	g.run(t, `grep -rlsa -D skip -e "$1" ~ /proc/[0-9]*/cmdline || true; echo searched`, tokenPattern).prints("searched")
+	g.run(t, `grep -rlsa -D skip -e "$(limabean ssh agent printenv GH_TOKEN)" .lima/agent || true`).says("disk")
 
 	g.run(t, "limabean network ls agent && limabean doctor agent").says("GH_TOKEN", secretHost, "cmd:perl").omits(token)
 	g.run(t, "limabean network log agent --secrets").says("GH_TOKEN  POST " + secretHost + "/notes.git/git-receive-pack")
