@@ -176,7 +176,7 @@ type reply struct {
 
 func (s *scene) start(r *http.Request) reply {
 	s.Helper()
-	res, err := s.client.RoundTrip(r) //nolint:bodyclose // The cleanup closes it.
+	res, err := s.client.RoundTrip(r)
 	check(s.T, err)
 	s.Cleanup(func() { res.Body.Close() })
 	return reply{Response: res}

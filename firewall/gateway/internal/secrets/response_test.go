@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gobwas/ws"
+	"github.com/gobwas/ws/wsutil"
 )
 
 func TestEchoesAreReplaced(t *testing.T) {
@@ -178,8 +179,8 @@ func TestWebSocket(t *testing.T) {
 			return
 		}
 		defer conn.Close()
-		for frame, err := ws.ReadFrame(conn); err == nil; frame, err = ws.ReadFrame(conn) {
-			_ = ws.WriteFrame(conn, ws.NewTextFrame(append(ws.UnmaskFrame(frame).Payload, r.Header.Get("Authorization")...)))
+		for text, err := wsutil.ReadClientText(conn); err == nil; text, err = wsutil.ReadClientText(conn) {
+			_ = wsutil.WriteServerText(conn, append(text, r.Header.Get("Authorization")...))
 		}
 	})
 	res := s.start(s.request(http.MethodGet, "/", nil, bearer, "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13",
@@ -189,8 +190,8 @@ func TestWebSocket(t *testing.T) {
 	conn := res.Body.(io.ReadWriter)
 	for _, message := range []string{"one ", "two "} {
 		check(t, ws.WriteFrame(conn, ws.MaskFrame(ws.NewTextFrame([]byte(message)))))
-		frame, err := ws.ReadFrame(conn)
+		answer, err := wsutil.ReadServerText(conn)
 		check(t, err)
-		equal(t, "the answer", string(frame.Payload), message+"Bearer "+placeholder)
+		equal(t, "the answer", string(answer), message+"Bearer "+placeholder)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/subtle"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -194,7 +195,7 @@ func (r *reader) Read(p []byte) (n int, err error) {
 	for len(r.out) == 0 && r.err == nil && len(p) > 0 {
 		n, r.err = r.src.Read(p)
 		// A result that is part of p fits in p, so none of it outlives this call.
-		r.out = r.filter.Next(p[:n], r.err == io.EOF)
+		r.out = r.filter.Next(p[:n], errors.Is(r.err, io.EOF))
 	}
 	n = copy(p, r.out)
 	if r.out = r.out[n:]; len(r.out) > 0 {

@@ -155,7 +155,7 @@ func TestWebSocketFrames(t *testing.T) {
 	var got []string
 	var message string
 	for {
-		frame, err := ws.ReadFrame(filtered)
+		frame, err := ws.ReadFrame(filtered) //nolint:staticcheck // The test made the frames, so they are small.
 		if err != nil {
 			break
 		}
