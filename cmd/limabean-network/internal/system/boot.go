@@ -24,7 +24,7 @@ func (g *guest) boot(ctx context.Context, userName string) error {
 		if err == nil {
 			return nil
 		}
-		g.log.Printf("holding back the boot: %v", err)
+		g.tellHost("holding back the boot: " + err.Error())
 		select {
 		case <-ctx.Done():
 			return err
@@ -53,7 +53,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err := errors.Join(g.makeDirs(), g.WriteJSON(stateFile, s)); err != nil {
 		return err
 	}
-	if err := g.repairMounts(ctx); err != nil {
+	if err := errors.Join(g.repairMounts(ctx), g.writeLimaVariables(ctx)); err != nil {
 		g.log.Print(err)
 	}
 	if want.Provision && !s.Ready {

@@ -25,7 +25,7 @@ func (vm *testVM) standIns(t *testing.T, scripts map[string]string) {
 }
 
 func wholeToolchain() map[string]string {
-	scripts := map[string]string{}
+	scripts := map[string]string{"gh": "", "node": "", "npm": ""}
 	for _, tool := range toolchain {
 		scripts[tool.program] = ""
 	}
@@ -101,11 +101,12 @@ func TestOnlyMissingToolsAreInstalled(t *testing.T) {
 	for _, missing := range []string{"gh", "make", "gcc"} {
 		delete(scripts, missing)
 	}
-	scripts["apt-get"] = `echo "$*" >` + vm.Path("/apt")
+	scripts["apt-get"] = `echo "$*" >>` + vm.Path("/apt")
 	vm.standIns(t, scripts)
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
-	if got := vm.Text("/apt"); !strings.HasSuffix(got, "install -y --no-install-recommends --no-remove -- build-essential gh\n") {
+	// GitHub can't be reached with this PATH, so gh is the distribution's.
+	if got := vm.Text("/apt"); !strings.Contains(got, " -- build-essential\n") || !strings.HasSuffix(got, " -- gh\n") {
 		t.Errorf("it ran apt-get %s", got)
 	}
 }

@@ -13,10 +13,9 @@ import (
 )
 
 // toolchain lists the programs that a new VM has, with the Debian and Ubuntu
-// packages that bring them.
+// packages that bring them. installUpstream adds gh and Node.
 var toolchain = []struct{ program, packages string }{
 	{"git", "git ca-certificates"},
-	{"gh", "gh"},
 	{"curl", "curl ca-certificates"},
 	{"tmux", "tmux"},
 	{"make", "build-essential"},
@@ -24,8 +23,6 @@ var toolchain = []struct{ program, packages string }{
 	{"g++", "build-essential"},
 	{"python3", "python3"},
 	{"pip3", "python3-pip"},
-	{"node", "nodejs"},
-	{"npm", "npm"},
 	{"docker", "docker.io apparmor"},
 }
 
@@ -33,6 +30,12 @@ func (p *provisioner) installToolchain(ctx context.Context) error {
 	packages := p.missingPackages(ctx)
 	if err := p.installPackages(ctx, packages); err != nil {
 		return fmt.Errorf("installing %s: %w", strings.Join(packages, ", "), err)
+	}
+	if err := p.installUpstream(ctx); err != nil {
+		return err
+	}
+	if err := p.allowBubblewrap(ctx); err != nil {
+		fmt.Fprintf(p.output, "limabean: an agent's own sandbox may not start: %v\n", err)
 	}
 	if p.HasGroup("docker") {
 		if err := p.Run(ctx, "gpasswd", "--add", p.user.Name, "docker"); err != nil {
@@ -45,7 +48,7 @@ func (p *provisioner) installToolchain(ctx context.Context) error {
 func (p *provisioner) missingPackages(ctx context.Context) []string {
 	var packages []string
 	for _, tool := range toolchain {
-		if _, err := exec.LookPath(tool.program); err != nil {
+		if !installed(tool.program) {
 			packages = append(packages, strings.Fields(tool.packages)...)
 		}
 	}
