@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/hostctl/internal/workspace"
 )
@@ -16,8 +17,9 @@ var workspaceCodes = codes{
 	workspace.SubmoduleMissing: "the submodule {} is not checked out here, so it is empty in the VM",
 	vm.MaybeUnsaved:            "{} may have commits that were never fetched or pushed; to get them: limabean up {} && limabean fetch {}",
 
-	workspace.NeedsRepo: "a clone needs a git repository; any other folder can be mounted",
-	vm.AddClone:         "give it one with: limabean set {} --clone DIR",
+	workspace.NeedsRepo:   "a clone needs a git repository; any other folder can be mounted",
+	settings.CloneOrMount: "fetch runs git there, whose settings the VM could change; mount it read-only, or go without the clone",
+	vm.AddClone:           "give it one with: limabean set {} --clone DIR",
 }
 
 func workspaceText(m report.Message) string {

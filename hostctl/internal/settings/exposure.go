@@ -61,6 +61,17 @@ func guardTree(what, root string) []guarded {
 	return all
 }
 
+// exposesRepository reports whether someone who can write under dir could change
+// the git settings of a working tree, and so have a fetch run a program.
+func exposesRepository(tree, dir string) bool {
+	link, _ := os.ReadFile(filepath.Join(tree, ".git")) // It is a file in a worktree or a submodule.
+	gitDir, elsewhere := strings.CutPrefix(strings.TrimSpace(string(link)), "gitdir: ")
+	if !filepath.IsAbs(gitDir) {
+		gitDir = filepath.Join(tree, gitDir)
+	}
+	return guarded{path: tree}.exposedBy(dir) || elsewhere && guarded{path: gitDir}.exposedBy(dir)
+}
+
 // exposedBy reports whether someone who can write under dir could change the
 // guarded path: its content, or where it leads.
 func (g guarded) exposedBy(dir string) bool {

@@ -12,6 +12,7 @@ const (
 	MountExisting       report.Code = "mount-existing"
 	MountParent         report.Code = "mount-parent"
 	MountLess           report.Code = "mount-less"
+	CloneOrMount        report.Code = "clone-or-mount"
 	MountElsewhere      report.Code = "mount-elsewhere"
 	RenameFolder        report.Code = "rename-folder"
 	RenameOrMountParent report.Code = "rename-or-mount-parent"

@@ -123,6 +123,9 @@ func checkMounts(s *store.Store, name string, def *store.Definition, c *lima.Con
 		if err := checkMountNames(m); err != nil {
 			return err
 		}
+		if m.Writable && def.Clone != "" && exposesRepository(def.Clone, m.Location) {
+			return report.Fail(report.ErrUsage, WithLimaFiles(CloneOrMount), "%s can't be mounted writable in a VM that has a clone of %s", m.Location, def.Clone)
+		}
 		for _, g := range protected {
 			if m.Writable && g.exposedBy(m.Location) {
 				return report.Fail(report.ErrUsage, WithLimaFiles(MountLess), "%s can't be mounted writable: the VM could change %s (%s)", m.Location, g.what, g.path)
