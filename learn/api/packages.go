@@ -10,6 +10,7 @@ const PackagesName = "packages.json"
 
 // Packages asks root in a running guest to install packages from its archive.
 type Packages struct {
+	Version int `json:"version"`
 	// ID tells one request from another. Each is carried out once.
 	ID    int64    `json:"id"`
 	Names []string `json:"names"`

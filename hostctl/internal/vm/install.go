@@ -30,7 +30,7 @@ var archives = []policy.Name{"archive.ubuntu.com", "security.ubuntu.com", "ports
 // names reach it through the read-only mount, so the user can start the step
 // but not choose what it does.
 func (m *Manager) installPackages(ctx context.Context, vm *VM, names []string) error {
-	request := api.Packages{ID: time.Now().UnixNano(), Names: names}
+	request := api.Packages{Version: api.FormatVersion, ID: time.Now().UnixNano(), Names: names}
 	data, err := json.Marshal(request)
 	if err != nil {
 		return err
