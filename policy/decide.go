@@ -77,7 +77,10 @@ func (p *Policy) Decide(f Flow) Decision {
 	case !f.Addr.IsValid():
 		return p.decideName(f)
 	case f.Gateway && (f.OwnAddr || p.IsHost(f.Addr)):
-		if v := p.AsAllowlist().addressVerdict(f); v.Rule != nil {
+		v := p.AsAllowlist().addressVerdict(f)
+		// A range such as 192.168.0.0/16 means a network, and not the loopback that one of its addresses stands for.
+		byRange := v.Allowed && p.IsHost(f.Addr) && v.Rule.Prefix.IsValid() && !v.Rule.Prefix.IsSingleIP()
+		if v.Rule != nil && !byRange {
 			return Decision{Verdict: v}
 		}
 		return refuse(HostAddress)

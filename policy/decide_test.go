@@ -48,6 +48,9 @@ func TestDecide(t *testing.T) {
 		{rules + "learn", Flow{Addr: host, Port: 8080, Gateway: true}, allowed, Listed},
 		{rules + "learn", Flow{Name: Host, Port: 22, Gateway: true}, blocked, HostAddress},
 		{rules, Flow{Addr: own, Port: 80, Admission: AdmittedAnyPort, Gateway: true, OwnAddr: true}, blocked, HostAddress},
+		{"allow 192.168.0.0/16", Flow{Addr: host, Port: 80, Gateway: true}, blocked, HostAddress},
+		{"allow 192.168.0.0/16\nallow 192.168.5.2:80", Flow{Addr: host, Port: 80, Gateway: true}, allowed, Listed},
+		{"allow 0.0.0.0/0\nallow host.lima.internal", Flow{Addr: host, Port: 80, Gateway: true}, allowed, Listed},
 		{"allow 10.0.0.5:80", Flow{Addr: own, Port: 80, Gateway: true, OwnAddr: true}, allowed, Listed},
 	} {
 		d := compile(t, c.text).Decide(c.flow)
