@@ -55,10 +55,7 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	enforced, err := tighten(cfg.Policy)
-	if err != nil {
-		return err
-	}
+	enforced := tighten(cfg.Policy)
 	file, env, err := cfg.Secrets.Prepare(nil, bundleFile)
 	if err != nil {
 		return err
