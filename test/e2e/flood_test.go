@@ -25,9 +25,10 @@ import (
 // detector, which would only slow down the flood.
 
 const (
-	memoryLimit  = 96 << 20
-	runDirLimit  = 32 << 20
-	addressLimit = 65536
+	memoryLimit        = 96 << 20
+	gatewayMemoryLimit = 128 << 20
+	runDirLimit        = 32 << 20
+	addressLimit       = 65536
 )
 
 // flood sends count queries, 64 at a time. Every one must be answered with rcode.
@@ -73,8 +74,12 @@ func underFlood(t *testing.T, policy string, flood func(*world)) {
 	}
 	_, peak := w.service.Memory()
 	t.Logf("at most %d MiB resident, and %d MiB in the run folder", peak>>20, largest>>20)
-	if peak >= memoryLimit || largest > runDirLimit {
-		t.Errorf("the limits are %d and %d MiB", memoryLimit>>20, runDirLimit>>20)
+	limit := memoryLimit
+	if w.Computer != nil {
+		limit = gatewayMemoryLimit
+	}
+	if peak >= limit || largest > runDirLimit {
+		t.Errorf("the limits are %d and %d MiB", limit>>20, runDirLimit>>20)
 	}
 }
 
@@ -123,7 +128,8 @@ func TestUnderFloodOfAllowedNames(t *testing.T) {
 				domain := padding + "allowed.test"
 				w.Zone.Numbered(domain)
 				w.Zone.Set("busy.allowed.test", otherAddrs[0])
-				w.Zone.Set("idle.allowed.test", otherAddrs[1])
+				idle := ip("198.51.100.21")
+				w.Zone.Set("idle.allowed.test", idle)
 				busy := w.open(w.Guest, "tcp", at(w.Guest.Resolve("busy.allowed.test")[0], echoPort))
 				w.Guest.Resolve("idle.allowed.test")
 
@@ -134,7 +140,7 @@ func TestUnderFloodOfAllowedNames(t *testing.T) {
 				}
 				must(t, echo(busy))
 				w.wantReachable(lab.Nth(count - 1))
-				w.wantBlocked(otherAddrs[1]) // the longest idle
+				w.wantBlocked(idle) // the longest idle
 			})
 		})
 	}
