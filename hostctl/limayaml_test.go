@@ -27,7 +27,7 @@ probes: [{script: sudo true}]
 
 func TestTemplateStepsRunOnce(t *testing.T) {
 	c := newComputer(t)
-	o := lockedTo("go")
+	o := lockedTo("ruby")
 	o.Template = c.write("t.yaml", toolchainTemplate)
 	c.up("a", o)
 	wantEqual(t, "notes", c.said(), "")
@@ -101,7 +101,7 @@ func TestSettingsThatDefeatTheLockAreRefused(t *testing.T) {
 		`mounts: [{location: "~/app", writable: true}, {location: "~/app/docs"}]`:          "app/docs",
 		`provision: [{mode: yq, path: /home/user.guest/.config/a.json, expression: ".a"}]`: "a.json",
 	} {
-		o := lockedTo("go")
+		o := lockedTo("ruby")
 		o.Template = c.write("t.yaml", template)
 		wantError(t, c.upError("a", o), ErrUsage, "can't be locked", want)
 	}

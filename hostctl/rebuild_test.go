@@ -13,7 +13,7 @@ func (c *computer) rebuildError(name string, keepDisk bool) error {
 
 func TestRebuildUsesTheStoredDefinition(t *testing.T) {
 	c := newComputer(t)
-	o := lockedTo("go")
+	o := lockedTo("ruby")
 	o.Template, o.Mounts = c.write("t.yaml", "provision: [{script: make tools}]\n"), []string{c.mkdir("app") + ":w"}
 	c.up("a", o)
 	yaml := c.read(".lima/a/lima.yaml")
@@ -36,10 +36,10 @@ func TestRebuildUsesTheStoredDefinition(t *testing.T) {
 
 func TestRebuildErasesNothingItCannotReplace(t *testing.T) {
 	c := newComputer(t)
-	c.up("a", allowing("go"))
+	c.up("a", allowing("ruby"))
 	c.write(".config/limabean/network/a/network.conf", "alow go\n")
 	wantError(t, c.rebuildError("a", false), nil, "line 1")
-	c.write(".config/limabean/network/a/network.conf", "allow go\n")
+	c.write(".config/limabean/network/a/network.conf", "allow ruby\n")
 	c.write(".config/limabean/vms/a.json", `{"version": 3}`)
 	wantError(t, c.rebuildError("a", false), nil, "newer limabean")
 	wantEqual(t, "deletions", c.calls("delete"), 0)
@@ -47,7 +47,7 @@ func TestRebuildErasesNothingItCannotReplace(t *testing.T) {
 
 func TestUpFinishesAnInterruptedRebuild(t *testing.T) {
 	c := newComputer(t)
-	o := lockedTo("go")
+	o := lockedTo("ruby")
 	o.CPUs = 3
 	c.up("a", o)
 	c.write(".lima/_fake/fail-create", "offline")

@@ -22,12 +22,12 @@ func TestUpMakesALockedVM(t *testing.T) {
 	vm := c.up("agent", o)
 
 	wantEqual(t, "status", vm.Status, "running")
-	wantEqual(t, "network", vm.Network, "6 domains, locked")
+	wantEqual(t, "network", vm.Network, "27 domains, locked")
 	wantEqual(t, "size", [3]int64{int64(vm.CPUs), vm.Memory, vm.Disk}, [3]int64{2, 1536 << 20, 20 << 30})
 	wantEqual(t, "mounts", len(vm.Mounts), 0)
 	wantEqual(t, "notes", c.said(), "")
 	wantEqual(t, "setup", c.read(".config/limabean/network/agent/setup.json"),
-		`{"version":1,"provision":true,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true}`)
+		`{"version":1,"name":"agent","provision":true,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true,"environment":{}}`)
 	for file, want := range map[string]os.FileMode{"": 0o755, "network.conf": 0o644, "limabean-network": 0o755, "setup.json": 0o644} {
 		info, err := os.Stat(c.path(".config/limabean/network/agent/" + file))
 		must(t, err)
@@ -38,7 +38,7 @@ func TestUpMakesALockedVM(t *testing.T) {
 	wantEqual(t, "starts", c.calls("start"), 1)
 	must(t, c.Stop(t.Context(), "agent"))
 	wantEqual(t, "status", c.find("agent").Status, "stopped")
-	wantEqual(t, "network", c.up("agent", UpOptions{}).Network, "6 domains, locked")
+	wantEqual(t, "network", c.up("agent", UpOptions{}).Network, "27 domains, locked")
 	wantEqual(t, "creations", c.calls("create"), 1)
 }
 
@@ -105,7 +105,7 @@ func TestFailedUpIsNeverHandedOut(t *testing.T) {
 		t.Run(tc.knob, func(t *testing.T) {
 			c := newComputer(t)
 			c.write(".lima/_fake/"+tc.knob, tc.text)
-			wantError(t, c.upError("a", lockedTo("go")), nil, tc.want, "has been stopped", "limabean up a")
+			wantError(t, c.upError("a", lockedTo("ruby")), nil, tc.want, "has been stopped", "limabean up a")
 			wantUnfinished(t, c, "a")
 			c.remove(".lima/_fake/" + tc.knob)
 			wantEqual(t, "network", c.up("a", UpOptions{}).Network, "2 domains, locked")
@@ -138,7 +138,7 @@ func TestInterruptedUpStopsTheVM(t *testing.T) {
 		wantError(t, err, ErrConflict, "not ready")
 		wantError(t, c.upError("a", UpOptions{}), ErrConflict, "another limabean")
 		cancel()
-	}).Up(ctx, "a", allowing("go"))
+	}).Up(ctx, "a", allowing("ruby"))
 	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v, want a cancellation", err)
 	}
@@ -149,13 +149,13 @@ func TestUpDoesNotBelieveTheBootReport(t *testing.T) {
 	c := newComputer(t)
 	c.m.Waits.Service = 50 * time.Millisecond
 	c.write(".lima/_fake/boot.json", `{"state":"done"}`)
-	wantError(t, c.upError("a", allowing("go")), nil, "never answered")
+	wantError(t, c.upError("a", allowing("ruby")), nil, "never answered")
 	wantUnfinished(t, c, "a")
 }
 
 func TestUpStopsARunningVMWithAnotherPolicy(t *testing.T) {
 	c := newComputer(t)
-	c.up("a", allowing("go"))
+	c.up("a", allowing("ruby"))
 	c.write(".lima/a/guest/status", `{"mode":"open","lock":"off","table":"intact","digest":"00","error":"line 1: no","faults":[{"part":"file","message":"line 1: no"}]}`)
 	wantError(t, c.upError("a", UpOptions{}), nil, "refused the policy: line 1: no")
 	wantUnfinished(t, c, "a")
@@ -164,7 +164,7 @@ func TestUpStopsARunningVMWithAnotherPolicy(t *testing.T) {
 func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/_fake/boot.json", `{"state":"failed"}`)
-	o := lockedTo("go")
+	o := lockedTo("ruby")
 	o.Template = c.write("t.yaml", "provision: [{script: aptget}]\n")
 	wantError(t, c.upError("a", o), nil, "--template "+o.Template)
 	c.remove(".lima/_fake/boot.json")
@@ -176,14 +176,14 @@ func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
 func TestFailedCreationLeavesNothing(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/_fake/fail-create", "failed to download")
-	wantError(t, c.upError("a", allowing("go")), nil, "failed to download")
+	wantError(t, c.upError("a", allowing("ruby")), nil, "failed to download")
 	wantEqual(t, "stored VMs", len(c.Names()), 0)
 }
 
 func TestUpAndNamesThatAreTaken(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/plain/lima.yaml", "cpus: 1\n")
-	c.up("agent", lockedTo("go"))
+	c.up("agent", lockedTo("ruby"))
 	wantError(t, c.upError("plain", UpOptions{}), ErrConflict, "rebuild plain --keep-disk")
 	wantError(t, c.upError("Agent", UpOptions{}), ErrConflict, "only in case")
 	wantError(t, c.upError("agent", UpOptions{MustCreate: true}), ErrConflict, "taken")

@@ -69,6 +69,9 @@ func (a *Advisor) Advise(e api.Entry) api.Advice {
 		advice.Allow.Target = a.addressRule(flow, v.Reason)
 	} else {
 		advice.Allow.Target, advice.Domain.Target = nameRules(e, flow, v.Reason)
+		if v.Reason == policy.NotListed {
+			advice.Note = a.policy.PresetNoteFor(flow.Name)
+		}
 	}
 	return advice
 }
@@ -175,20 +178,24 @@ func nameTarget(n policy.Name, port uint16) policy.Target {
 	return policy.Target{Name: n, Port: port}
 }
 
-// A Plan gathers the advice of many entries. Each list is sorted.
+// A Plan gathers the advice of many entries. Each list of targets is sorted.
 type Plan struct {
 	Names []policy.Target // the first choice, with ports where those are what is missing
 	// Domains is Names with whole sites in place of their names, to offer
 	// second. It is empty if it would be the same.
 	Domains   []policy.Target
-	Addresses []policy.Target // to offer apart, with a warning: they skip the name check
-	Remove    []policy.Target // of deny rules
+	Addresses []policy.Target     // to offer apart, with a warning: they skip the name check
+	Remove    []policy.Target     // of deny rules
+	Notes     []policy.PresetNote // in the entries' order
 }
 
 // PlanFor gathers the Advice that entries have.
 func PlanFor(entries []api.Entry) Plan {
 	var p Plan
 	for _, e := range entries {
+		if n := e.Advice.Note; n.Preset != "" && !slices.Contains(p.Notes, n) {
+			p.Notes = append(p.Notes, n)
+		}
 		if a := e.Advice; a.Allow.Prefix.IsValid() {
 			p.Addresses = append(p.Addresses, a.Allow.Target)
 		} else {

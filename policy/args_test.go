@@ -9,7 +9,7 @@ import (
 
 func TestParseArgs(t *testing.T) {
 	for _, c := range []struct{ arg, targets, note string }{
-		{"Go, a.com,,go,go.dev,", "go.dev golang.org a.com", ""},
+		{"Go, a.com,,go,go.dev,", "go.dev golang.org dl.google.com a.com", ""},
 		{"10.0.0.0/8,10.0.0.0/8:22,[fd::1/128]:80,2001:db8::/32", "10.0.0.0/8 10.0.0.0/8:22 [fd::1]:80 2001:db8::/32", ""},
 		{"127.0.0.1:3002", "127.0.0.1:3002", "for the host's localhost, write host.lima.internal:3002"},
 		{"[::1]:80,0.0.0.0:80,app.localhost:80", "[::1]:80 0.0.0.0:80 app.localhost:80", "write host.lima.internal:80"},

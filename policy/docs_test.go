@@ -64,8 +64,15 @@ func TestManualPresets(t *testing.T) {
 	var names []string
 	for _, row := range manualTable(t, "| Preset | Domains |") {
 		names = append(names, row[0])
-		if domains, _ := Preset(row[0]); fmt.Sprint(domains) != "["+row[1]+"]" {
+		if domains := presets[row[0]]; fmt.Sprint(domains) != "["+row[1]+"]" {
 			t.Errorf("%v: got %v", row, domains)
+		}
+	}
+	for name, hosts := range presetAdditions {
+		for _, host := range hosts[:min(2, len(hosts))] {
+			if !strings.Contains(manual(t), string(host)) {
+				t.Errorf("the manual lacks %s of the %s preset", host, name)
+			}
 		}
 	}
 	if !slices.Equal(names, Presets()) {

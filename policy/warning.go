@@ -45,7 +45,7 @@ func loopbackError(t Target) error {
 // cloudDomains are shared by strangers whatever the public suffix list says.
 var cloudDomains = []Name{
 	"amazonaws.com", "awsapps.com", "azure.com", "azureedge.net",
-	"cloudflarestorage.com", "fastly.net", "googleapis.com", "windows.net",
+	"cloudflarestorage.com", "fastly.net", "googleapis.com", "storage.googleapis.com", "windows.net",
 }
 
 func isShared(n Name) bool {

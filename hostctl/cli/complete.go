@@ -76,6 +76,7 @@ func completePresets(_ *cobra.Command, _ []string, typed string) ([]string, cobr
 	var choices []string
 	for _, preset := range policy.Presets() {
 		domains, _ := policy.Preset(preset)
+		domains = domains[:min(len(domains), 5)] // The description must fit on a line.
 		choices = append(choices, cobra.CompletionWithDesc(earlier+preset, strings.Trim(fmt.Sprint(domains), "[]")))
 	}
 	return startingWith(typed, choices), cobra.ShellCompDirectiveNoFileComp

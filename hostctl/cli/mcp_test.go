@@ -237,7 +237,7 @@ func TestMCPCannotWidenOrReachTheHost(t *testing.T) {
 
 func TestMCPMaxAllow(t *testing.T) {
 	a := newAgent(t, "--allow-destructive", "--max-allow", "github", "python")
-	if vm := a.call("create_vm", object{"name": "all", "locked": false}); vm.Network != "6 domains, locked" {
+	if vm := a.call("create_vm", object{"name": "all", "locked": false}); vm.Network != "27 domains, locked" {
 		t.Errorf("without a list: %s", vm.Network)
 	}
 	if vm := a.call("create_vm", object{"name": "none", "allow": []string{}}); vm.Network != "offline, locked" {

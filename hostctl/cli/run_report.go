@@ -73,6 +73,9 @@ func (a *app) reportBlocked(blocked []api.Entry, p *policy.Policy, offline bool)
 	a.say("%s", strings.Join(lines, "\n"))
 
 	plan := learn.PlanFor(learn.NewAdvisor(p, true).Review(blocked))
+	for _, note := range plan.Notes {
+		a.say("note: %s", note)
+	}
 	verb := "add"
 	if offline {
 		verb = "replace --offline with"

@@ -16,6 +16,8 @@ type Advice struct {
 	Domain Target `json:"domain,omitzero"`
 	// Remove is the target of a deny rule that has to go first.
 	Remove Target `json:"remove,omitzero"`
+	// Note says why a preset that is allowed leaves the name out.
+	Note policy.PresetNote `json:"note,omitzero"`
 }
 
 // Target is a rule's target, which JSON spells as a policy file does.

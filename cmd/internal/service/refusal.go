@@ -36,6 +36,10 @@ func (s *Service) Advice(r Refusal) string {
 		return "" // The first policy is still on its way to the resolver.
 	}
 	advice := inForce.advisor.Advise(record.Entry())
+	note := ""
+	if advice.Note.Preset != "" {
+		note = fmt.Sprintf("Note: %s.\n\n", advice.Note)
+	}
 	aim, allow, remove := "To allow it", learn.ShellWords(advice.Allow.Target), learn.ShellWords(advice.Remove.Target)
 	if advice.Allow.Prefix.IsValid() {
 		aim = "To allow that address with no check on names"
@@ -48,8 +52,8 @@ func (s *Service) Advice(r Refusal) string {
 	case advice.Allow.IsZero():
 		return ""
 	case s.cfg.VM == nil:
-		return fmt.Sprintf("%s, give `limabean run` this flag:\n\n    --allow %s\n", aim, allow)
+		return note + fmt.Sprintf("%s, give `limabean run` this flag:\n\n    --allow %s\n", aim, allow)
 	}
-	return fmt.Sprintf("To ask the person for it, run this in the VM:\n\n    limabean ask %[3]s --reason 'why' --wait 10m\n\n"+
+	return note + fmt.Sprintf("To ask the person for it, run this in the VM:\n\n    limabean ask %[3]s --reason 'why' --wait 10m\n\n"+
 		"%[1]s, run this on the host:\n\n    limabean network allow %[2]s %[3]s\n", aim, s.cfg.VM(), allow)
 }

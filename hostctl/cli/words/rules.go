@@ -5,6 +5,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/policy"
 )
 
 var rulesCodes = codes{
@@ -46,6 +47,8 @@ func rulesText(m report.Message) string {
 			why = fmt.Sprintf(" by %q", m.By)
 		}
 		return fmt.Sprintf("%s is still allowed%s; to block it: %s", m.Target, why, NetworkCommand("deny", m.VM, m.Target))
+	case policy.PresetNote:
+		return m.String()
 	case rules.KeptForPreset:
 		return fmt.Sprintf("kept %s, which the %s preset needs", m.Target, m.Preset)
 	case rules.KeepOneRule:

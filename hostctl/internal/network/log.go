@@ -118,6 +118,9 @@ func awaitService(ctx context.Context, m *vm.Manager, name string) (*api.Client,
 func Suggest(m *vm.Manager, name string, entries []api.Entry) (Suggestion, error) {
 	entries, err := review(m, name, entries)
 	plan := learn.PlanFor(entries)
+	for _, note := range plan.Notes {
+		m.Note(note)
+	}
 	if total := max(len(plan.Names), len(plan.Addresses)); total > maxAdvised {
 		m.Note(SuggestionCut{maxAdvised, total})
 	}

@@ -143,5 +143,13 @@ func (l List) Surprises(name string, before, after *policy.File, deny, temporary
 			notes = append(notes, StillDenied{name, t, v.Rule})
 		}
 	}
+	return append(notes, l.presetNotes(p)...)
+}
+
+// presetNotes tells of the jobs that the list's presets still can't do under p.
+func (l List) presetNotes(p *policy.Policy) (notes []report.Message) {
+	for _, n := range p.PresetNotes(l.Presets...) {
+		notes = append(notes, n)
+	}
 	return notes
 }

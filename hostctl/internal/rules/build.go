@@ -65,5 +65,31 @@ func addRules(r report.Reporter, f *policy.File, args []string, deny bool) error
 	if err != nil {
 		return err
 	}
-	return f.Add(list.rules(deny, 0)...)
+	if err := f.Add(list.rules(deny, 0)...); err != nil || deny {
+		return err
+	}
+	r.Note(list.presetNotes(Compile(f))...)
+	return nil
+}
+
+// WithoutAdditions returns want less the hosts that the options' presets have
+// gained and that have lacks, so that a VM from before then still counts as
+// having those presets.
+func WithoutAdditions(o PolicyOptions, want, have *policy.File) *policy.File {
+	lacking := map[policy.Rule]bool{}
+	for deny, args := range map[bool][]string{false: o.Allow, true: o.Deny} {
+		list, _ := ParseList(args) // Build has checked it.
+		for _, preset := range list.Presets {
+			for _, host := range policy.PresetAdditions(preset) {
+				t := policy.Target{Name: host}
+				lacking[policy.Rule{Deny: deny, Target: t}] = list.viaPreset[t]
+			}
+		}
+	}
+	for _, r := range have.Rules() {
+		delete(lacking, r)
+	}
+	older := *want
+	older.Remove(func(r policy.Rule) bool { return lacking[r] })
+	return &older
 }

@@ -33,6 +33,7 @@ type PolicyDifference struct {
 // comparePolicy compares only the parts of the policy that the options speak
 // of. It returns nil if they agree.
 func comparePolicy(o rules.PolicyOptions, want, have *policy.File) *PolicyDifference {
+	want = rules.WithoutAdditions(o, want, have)
 	whole := o.File != ""
 	if whole && want.Digest() == have.Digest() {
 		return nil

@@ -56,6 +56,9 @@ func logCommand() *cobra.Command {
 // suggest prints the commands that ask for, and that allow, what is still blocked.
 func suggest(w io.Writer, entries []api.Entry, vm string) {
 	plan := learn.PlanFor(entries)
+	for _, note := range plan.Notes {
+		fmt.Fprintf(w, "\nNote: %s.\n", note)
+	}
 	if len(plan.Names) > 0 {
 		which, names := firstFew(plan.Names)
 		fmt.Fprintf(w, "\nTo ask the person for %s:\n  limabean ask %s --reason 'why' --wait 10m\n", which, names)
