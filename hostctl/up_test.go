@@ -213,18 +213,18 @@ func TestUpNamesTheCommandForEachDifference(t *testing.T) {
 		{network(PolicyOptions{Learn: true}), []string{"network learn a"}},
 		{network(PolicyOptions{Offline: true}), []string{"echo offline > "}},
 		{network(PolicyOptions{File: c.write("open.conf", "open\n")}), []string{"network open a"}},
-		{UpOptions{CPUs: 3, Memory: 0.5}, []string{"it has 2 CPUs", "limactl edit --tty=false a --cpus 3 --memory 0.5 && limabean up a --cpus 3 --memory 0.5"}},
-		{UpOptions{Disk: 10}, []string{"can't shrink", "limabean rm a"}},
+		{UpOptions{CPUs: 3, Memory: 0.5}, []string{"it has 2 CPUs", "limabean set a --cpus 3 --memory 0.5"}},
+		{UpOptions{Disk: 10}, []string{"can't shrink"}},
 		{UpOptions{Mounts: []string{app}}, []string{"doesn't mount " + app + " read-only"}},
-		{UpOptions{Mounts: []string{docs}}, []string{"&& limabean up a --mount '" + app + ":w' --mount " + docs}},
-		{UpOptions{NoPush: true}, []string{"limabean up a --policy a.conf --mount '" + app + ":w' --cpus 2 --no-push"}},
+		{UpOptions{Mounts: []string{docs}}, []string{"limabean set a --mount " + docs}},
+		{UpOptions{NoPush: true, Packages: []string{"jq"}, Ports: []string{"80"}}, []string{"limabean set a --no-push --package jq --port 80"}},
 		{UpOptions{GitIdentity: "A B <a@b.example>"}, []string{"--git-identity 'A B <a@b.example>'"}},
-		{UpOptions{Template: c.write("t.yaml", "cpus: 2\n")}, []string{"another template"}},
+		{UpOptions{Template: c.write("t.yaml", "cpus: 2\n")}, []string{"another template", "limabean rebuild a --template "}},
 	} {
 		wantError(t, c.upError("a", tc.o), ErrConflict, tc.want...)
 	}
 	for _, o := range []UpOptions{allowing("example.net"), mounting(docs)} {
-		if hint := Hint(c.upError("a", o)); strings.Contains(hint, " rm ") || strings.Contains(hint, `== "`+app) {
+		if hint := Hint(c.upError("a", o)); strings.Contains(hint, " rm ") || strings.Contains(hint, "--rm-") {
 			t.Errorf("the advice to add something also removes something:\n%s", hint)
 		}
 	}

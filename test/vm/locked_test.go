@@ -36,6 +36,7 @@ func TestLocked(t *testing.T) {
 	t.Run("requests", g.requests)
 	t.Run("recovery", g.recovery)
 	t.Run("doctor", g.doctor)
+	t.Run("packages", g.packages)
 	t.Run("restart", g.restart)
 	t.Run("unlock", g.unlock)
 

@@ -79,6 +79,6 @@ func (p *provisioner) installPackages(ctx context.Context, packages []string) er
 	// A name is never read as a regular expression. An SRV record could name a host that isn't allowed.
 	options = append(options, "-o", "APT::Cmd::Pattern-Only=true", "-o", "Acquire::EnableSrvRecords=false")
 	// The install may work with the lists at hand, and shows the cause if not.
-	_ = p.runLogged(ctx, nil, "apt-get", append(options, "update")...)
+	_ = p.runLogged(ctx, nil, "apt-get", append(options, "-q", "update")...)
 	return p.runLogged(ctx, nil, "apt-get", slices.Concat(options, []string{"install", "-y", "--no-install-recommends", "--no-remove", "--"}, packages)...)
 }
