@@ -35,6 +35,8 @@ var settingsCodes = codes{
 	settings.SharesProxy:      "proxy settings go into the VM, and an allowed proxy reaches any site",
 	settings.HasNetworks:      "networks lets other machines connect to the VM, and get replies",
 	settings.HasDisks:         "additionalDisks can carry data to other VMs",
+	settings.HasBlockDevice:   "blockDevices gives the VM this computer's {}",
+	settings.UnknownField:     "limabean doesn't know the field {}, and can't tell what it lets the VM do",
 	settings.SystemContainerd: "containerd.system runs a container service as root",
 	settings.UserContainerd:   "containerd.user has root write into the user's home at every boot",
 	settings.CopiesToHost:     "copyToHost lets the VM write {} on this computer",

@@ -37,6 +37,7 @@ type Config struct {
 	CopyToHost        []CopyToHost      `json:"copyToHost" yaml:"copyToHost"`
 	Networks          []Network         `json:"networks" yaml:"networks"`
 	AdditionalDisks   []any             `json:"additionalDisks" yaml:"additionalDisks"`
+	BlockDevices      []string          `json:"blockDevices" yaml:"blockDevices"`
 	Env               map[string]string `json:"env" yaml:"env"`
 	Param             map[string]string `json:"param" yaml:"param"`
 	PropagateProxyEnv bool              `json:"propagateProxyEnv" yaml:"propagateProxyEnv"`

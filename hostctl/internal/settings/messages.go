@@ -36,6 +36,8 @@ const (
 	SharesProxy      report.Code = "shares-proxy"
 	HasNetworks      report.Code = "has-networks"
 	HasDisks         report.Code = "has-disks"
+	HasBlockDevice   report.Code = "has-block-device"
+	UnknownField     report.Code = "unknown-field"
 	SystemContainerd report.Code = "system-containerd"
 	UserContainerd   report.Code = "user-containerd"
 	CopiesToHost     report.Code = "copies-to-host"

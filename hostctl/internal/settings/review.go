@@ -50,7 +50,7 @@ func NoteWeaknesses(r report.Reporter, name string, def *store.Definition, c *li
 
 // Review lists what gives a VM more than its flags asked for.
 func Review(def *store.Definition, c *lima.Config) Weaknesses {
-	found := slices.Concat(mountWeaknesses(def, c), forwardWeaknesses(c), waysToRoot(c))
+	found := slices.Concat(mountWeaknesses(def, c), forwardWeaknesses(c), waysToRoot(c), unknownFields(def.Template))
 	add := func(when bool, m report.Message) {
 		if when {
 			found = append(found, m)
@@ -63,6 +63,9 @@ func Review(def *store.Definition, c *lima.Config) Weaknesses {
 	add(len(c.Networks) > 0 && !def.Gateway, HasNetworks)
 	add(len(c.AdditionalDisks) > 0, HasDisks)
 	add(c.Containerd.System, SystemContainerd)
+	for _, device := range c.BlockDevices {
+		add(true, HasBlockDevice.About(device))
+	}
 	for _, f := range c.CopyToHost {
 		add(true, CopiesToHost.About(f.Host))
 	}
@@ -118,6 +121,12 @@ func waysToRoot(c *lima.Config) (found Weaknesses) {
 	for _, m := range c.Mounts {
 		if users(m.MountPoint) {
 			found = append(found, UsersMountPoint.About(m.MountPoint))
+		}
+	}
+	for _, disk := range c.AdditionalDisks {
+		e, _ := disk.(lima.Entry)
+		if point := stringAt(e, "mountPoint"); point != "" && users(point) {
+			found = append(found, UsersMountPoint.About(point))
 		}
 	}
 	for _, p := range c.Provision {
