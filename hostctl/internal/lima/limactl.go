@@ -85,6 +85,9 @@ func Create(ctx context.Context, name string, t *Template, progress func(string)
 // whether or not they succeeded. The VM's processes keep environ for as long as it runs.
 func Start(ctx context.Context, name string, environ []string, progress func(string)) error {
 	_, err := runIn(ctx, environ, progress, "start", "--tty=false", "--timeout="+startTimeout.String(), name)
+	if home, homeErr := Home(); err == nil && homeErr == nil {
+		markOverSSH(filepath.Join(home, name))
+	}
 	return err
 }
 

@@ -30,5 +30,9 @@ func (m *Manager) Client(vm *VM) (*api.Client, error) {
 	if !vm.Running || m.statusSocket(vm) == "" {
 		return nil, Usable(vm)
 	}
+	if vm.Status == Running && !vm.Gateway {
+		// If this fails, Lima's own forward stays, and the client reports what is wrong with that.
+		_ = vm.inst.ForwardOverSSH(m.statusSocket(vm), api.Socket)
+	}
 	return api.NewClient(m.statusSocket(vm)), nil
 }
