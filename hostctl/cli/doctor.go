@@ -14,22 +14,36 @@ import (
 )
 
 func (a *app) doctorCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, selftest bool
 	cmd := &cobra.Command{
 		Use:   "doctor [NAME]",
 		Short: "Check this computer, or audit a running VM",
 		Long: `Check that this computer can run VMs, and give the fix for each fault.
 
 With a name, audit that VM: its policy, its firewall and its lock. Nothing is
-sent to outside hosts. The exit code is 1 on any fault.`,
-		Example:           "  limabean doctor\n  limabean doctor agent",
+sent to outside hosts.
+
+With --selftest, make a locked VM and a gateway VM in turn, try them against
+listeners on this computer, remove them, and print a report to attach to a bug.
+That takes some minutes, and downloads what any new VM does.
+
+The exit code is 1 on any fault.`,
+		Example:           "  limabean doctor\n  limabean doctor agent\n  limabean doctor --selftest",
 		Args:              takes(1),
 		ValidArgsFunction: a.completeVM,
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) (err error) {
 			var results []doctor.Result
-			if len(args) == 0 {
+			switch {
+			case selftest && len(args) > 0:
+				err = report.Fail(report.ErrUsage, nil, "--selftest makes VMs of its own, and takes no name")
+			case selftest:
+				results = doctor.Selftest(ctx, m)
+			case len(args) == 0:
 				results = doctor.Computer(ctx, m)
-			} else if results, err = doctor.VM(ctx, m, args[0]); err != nil {
+			default:
+				results, err = doctor.VM(ctx, m, args[0])
+			}
+			if err != nil {
 				return err
 			}
 			a.endProgress()
@@ -45,6 +59,7 @@ sent to outside hosts. The exit code is 1 on any fault.`,
 			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&selftest, "selftest", false, "prove the main promises with two throwaway VMs")
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

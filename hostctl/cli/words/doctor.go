@@ -19,6 +19,15 @@ var doctorCodes = codes{
 	doctor.Enforcing:      "enforcing",
 	doctor.NoKVM:          "absent: VMs will be emulated, and slow",
 
+	doctor.Trying:       "Testing {}",
+	doctor.Reached:      "reached",
+	doctor.NeverReached: "no connection arrived",
+	doctor.Unchanged:    "the guest couldn't change it",
+	doctor.WritesArrive: "the guest's writes arrive",
+	doctor.NoRoot:       "gives no root on a writable mount",
+	doctor.AtOnce:       "each took effect without a restart",
+
+	doctor.RemoveByHand: "limabean rm {} --yes",
 	doctor.Restart:      "limabean stop {} && limabean up {}",
 	doctor.Relock:       "a restart puts the lock back: limabean stop {} && limabean up {}\nif the guest may have had root, erase it with limabean rebuild",
 	doctor.MakeRoom:     "if the VM's disk is full, make room on it",

@@ -16,10 +16,22 @@ const (
 	NoKVM          report.Code = "no-kvm"
 )
 
+// What the self-test is doing, and what it found.
+const (
+	Trying       report.Code = "trying"
+	Reached      report.Code = "reached"
+	NeverReached report.Code = "never-reached"
+	Unchanged    report.Code = "unchanged-by-guest"
+	WritesArrive report.Code = "writes-arrive"
+	NoRoot       report.Code = "no-root"
+	AtOnce       report.Code = "at-once"
+)
+
 // What to do about it.
 const (
 	Restart      report.Code = "restart"
 	Relock       report.Code = "relock"
+	RemoveByHand report.Code = "remove-by-hand"
 	MakeRoom     report.Code = "make-room"
 	Weakens      report.Code = "weakens"
 	LabelFolders report.Code = "label-folders"
