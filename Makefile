@@ -39,6 +39,7 @@ demo:
 test:
 ifeq ($(GOOS),linux)
 	@test/clients.sh
+	@test/sudo-rs.sh
 	$(GOTEST) -skip ^TestUnderFlood ./...
 	$(FLOODS)
 else
@@ -53,6 +54,8 @@ soak:
 
 PREFIX ?= /usr/local
 DIST ?= dist
+# Where the Homebrew formula looks for the archives.
+DIST_URL ?= https://github.com/limabean/limabean/releases/download/$(VERSION)
 PLATFORMS ?= darwin-arm64 darwin-amd64 linux-arm64 linux-amd64
 ROOT_OWNED := $(if $(filter darwin,$(GOOS)),--uid 0 --gid 0,--owner=0 --group=0)
 
@@ -71,17 +74,22 @@ install:
 	@echo "installed $$ROOT/bin/limabean"
 
 dist: export OUT = $(DIST)
+dist: export URL = $(DIST_URL)
 dist:
 	@set -e; umask 022; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; \
-	mkdir -p "$$OUT"; rm -f "$$OUT"/limabean-*.tar.gz "$$OUT/SHA256SUMS"; \
+	mkdir -p "$$OUT"; rm -f "$$OUT"/limabean-*.tar.gz "$$OUT/SHA256SUMS" "$$OUT/limabean.rb"; \
+	$(GOBUILD) -o "$$stage/" ./cmd/limabean; mkdir "$$stage/completions"; \
+	for shell in bash zsh fish; do "$$stage/limabean" completion $$shell > "$$stage/completions/limabean.$$shell"; done; \
 	for platform in $(PLATFORMS); do \
 		name=limabean-$(VERSION)-$$platform; \
 		$(call tree,"$$stage/$$name",$${platform%-*},$${platform#*-}); \
-		cp -R README.md docs "$$stage/$$name"; \
+		cp -R README.md docs "$$stage/completions" "$$stage/$$name"; \
 		COPYFILE_DISABLE=1 tar -C "$$stage" $(ROOT_OWNED) --numeric-owner -czf "$$OUT/$$name.tar.gz" "$$name"; \
 		echo "$$OUT/$$name.tar.gz"; \
 	done; \
-	cd "$$OUT"; $(if $(filter darwin,$(GOOS)),shasum -a 256,sha256sum) limabean-*.tar.gz > SHA256SUMS
+	(cd "$$OUT"; $(if $(filter darwin,$(GOOS)),shasum -a 256,sha256sum) limabean-*.tar.gz > SHA256SUMS); \
+	packaging/formula.sh '$(VERSION)' "$$URL" < "$$OUT/SHA256SUMS" > "$$OUT/limabean.rb"; \
+	echo "$$OUT/limabean.rb"
 
 .PHONY: test-vm
 

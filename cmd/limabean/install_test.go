@@ -7,23 +7,36 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/limabean/limabean/hostctl"
 )
 
-func TestInstalledCLIFindsItsGuestBinary(t *testing.T) {
-	home := tempDir(t)
-	run(t, "make", "-C", "../..", "install", "VERSION=v1.2.3", "PREFIX="+filepath.Join(home, "it's here"))
-	checkInstallation(t, filepath.Join(home, "it's here"))
+// TestInstallationFromAGitURL publishes the files that git doesn't ignore, so that it tests uncommitted work too.
+func TestInstallationFromAGitURL(t *testing.T) {
+	origin, clone, prefix := tempDir(t), tempDir(t), filepath.Join(tempDir(t), "it's here")
+	run(t, "sh", "-ec", `export GIT_DIR="$1" GIT_CONFIG_GLOBAL=/dev/null
+		git init -q --bare
+		cd ../..
+		git --work-tree=. add --all
+		git --work-tree=. -c user.name=Test -c user.email=test@example.org commit -qm Release
+		git tag v1.2.3`, "sh", origin)
+	run(t, "git", "clone", "-q", "file://"+origin, clone)
+	run(t, "make", "-C", clone, "install", "PREFIX="+prefix)
+	if err := os.RemoveAll(clone); err != nil {
+		t.Fatal(err)
+	}
+	checkInstallation(t, prefix)
 }
 
-func TestArchiveFindsItsGuestBinary(t *testing.T) {
+func TestInstallationFromAnArchive(t *testing.T) {
 	dist, unpacked := tempDir(t), tempDir(t)
 	platform := runtime.GOOS + "-" + runtime.GOARCH
-	run(t, "make", "-C", "../..", "dist", "VERSION=v1.2.3", "DIST="+dist, "PLATFORMS="+platform)
+	run(t, "make", "-C", "../..", "dist", "VERSION=v1.2.3", "DIST="+dist, "PLATFORMS="+platform, "DIST_URL=https://example.org/v1/")
 
 	name := "limabean-v1.2.3-" + platform
 	archive, err := os.ReadFile(filepath.Join(dist, name+".tar.gz"))
@@ -35,7 +48,18 @@ func TestArchiveFindsItsGuestBinary(t *testing.T) {
 		t.Errorf("the checksums are %q (%v), want %q", sums, err, want)
 	}
 	run(t, "tar", "-C", unpacked, "-xzf", filepath.Join(dist, name+".tar.gz"))
-	checkInstallation(t, filepath.Join(unpacked, name))
+	root := filepath.Join(unpacked, name)
+	checkInstallation(t, root)
+	run(t, "bash", "-ec", `. "$1"; complete -p limabean`, "bash", filepath.Join(root, "completions/limabean.bash"))
+
+	formula := run(t, "cat", filepath.Join(dist, "limabean.rb"))
+	source := fmt.Sprintf("url \"https://example.org/v1/%s.tar.gz\"\n      sha256 \"%x\"\n", name, sha256.Sum256(archive))
+	if !strings.Contains(formula, source) || !strings.Contains(formula, `version "1.2.3"`) || strings.Count(formula, "sha256") != 1 {
+		t.Errorf("the formula is\n%s", formula)
+	}
+	for _, path := range regexp.MustCompile(`(?:install|,) "([^"]+)"`).FindAllStringSubmatch(formula, -1) {
+		run(t, "test", "-e", filepath.Join(root, path[1]))
+	}
 }
 
 // checkInstallation runs the CLI under root through a link, from elsewhere, with
@@ -57,12 +81,18 @@ func checkInstallation(t *testing.T, root string) {
 	if err := json.Unmarshal(out, &findings); err != nil {
 		t.Fatalf("doctor printed %q: %v", out, err)
 	}
-	for _, f := range findings {
-		if f.Name == "guest binary" && f.OK && strings.HasPrefix(f.Detail, root) {
-			return
+	for _, program := range []string{"guest binary", "gateway program"} {
+		i := slices.IndexFunc(findings, func(f hostctl.Finding) bool { return f.Name == program })
+		if i < 0 || !findings[i].OK || !strings.HasPrefix(findings[i].Detail, root) {
+			t.Fatalf("no %s under %s: %s", program, root, out)
+		}
+		if program == "guest binary" && runtime.GOOS != "linux" {
+			continue
+		}
+		if version := run(t, findings[i].Detail, "--version"); !strings.Contains(version, "v1.2.3") {
+			t.Errorf("the %s's version is %q", program, version)
 		}
 	}
-	t.Errorf("no guest binary under %s: %s", root, out)
 }
 
 func tempDir(t *testing.T) string {

@@ -12,12 +12,17 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-// TestRealSudo asks sudo, in a mount namespace where the guest's files stand in
-// for the system's, what the user may run.
 func TestRealSudo(t *testing.T) {
+	t.Run("sudo", func(t *testing.T) { askSudo(t, "sudo") })
+	t.Run("sudo-rs", func(t *testing.T) { askSudo(t, "../../../../bin/sudo-rs/sudo") })
+}
+
+// askSudo asks a program what the user may run, in a mount namespace where the
+// guest's files stand in for the system's.
+func askSudo(t *testing.T, program string) {
 	g, l := booted(t)
-	if _, err := exec.LookPath("sudo"); err != nil {
-		t.Skip("needs sudo to be installed")
+	if _, err := exec.LookPath(program); err != nil {
+		t.Skipf("needs %s, which make test provides", program)
 	}
 	g.Put("/etc/sudoers.d/90-cloud-init-users", "agent ALL=(ALL) NOPASSWD:ALL\n")
 	g.Put("/etc/sudoers.d/zzzz-last", "ALL ALL=(ALL:ALL) NOPASSWD:ALL\n")
@@ -27,15 +32,16 @@ func TestRealSudo(t *testing.T) {
 
 	allowed := func(command string) bool {
 		t.Helper()
-		const script = `set -e; root=$1; shift
+		const script = `set -e; root=$1 sudo=$2; shift 2
 for path in /etc/passwd /etc/group /etc/sudoers /etc/sudoers.d /usr/local/bin; do mount --bind "$root$path" "$path"; done
 echo mounted
-exec sudo --list --other-user agent "$@"`
-		args := append([]string{"--mount", "--net", "sh", "-c", script, "sh", g.Root}, strings.Fields(command)...)
+exec "$sudo" --non-interactive --list --other-user agent "$@"`
+		args := append([]string{"--mount", "--net", "sh", "-c", script, "sh", g.Root, program}, strings.Fields(command)...)
 		out, err := exec.CommandContext(t.Context(), "unshare", args...).CombinedOutput()
-		if !strings.HasPrefix(string(out), "mounted") || strings.Contains(string(out), "syntax error") {
+		if !strings.HasPrefix(string(out), "mounted") || l.Engaged() && strings.Contains(string(out), "sudoers:") {
 			t.Fatalf("%v: %s", err, out)
 		}
+		t.Logf("%s: %v: %s", command, err, out)
 		return err == nil
 	}
 

@@ -66,7 +66,7 @@ func (p *provisioner) installNode(ctx context.Context) error {
 }
 
 func (p *provisioner) runEmbedded(ctx context.Context, script string, args ...string) error {
-	return p.runLogged(ctx, nil, "/bin/sh", append([]string{"-euc", embedded(script), script}, args...)...)
+	return p.runLogged(ctx, nil, "/bin/sh", append([]string{"-c", embedded(script), script}, args...)...)
 }
 
 func installed(program string) bool {

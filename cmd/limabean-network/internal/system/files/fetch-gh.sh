@@ -1,6 +1,7 @@
 # Saves the newest gh package of GitHub's apt repository, $1, as the file $3. One
 # of the keys whose fingerprints are in $2 must have signed it. The system's own
 # sources stay as they are, so no later update needs that host to be allowed.
+set -eu
 repository=$1 signers=$2 package=$3
 work=$(mktemp -d -p /var/tmp)
 trap 'rm -rf "$work"' EXIT

@@ -1,5 +1,6 @@
 # Installs Node's newest LTS release in the prefix $3. $1 is the address of its
 # releases, and $2 that of the keyring of those who sign them.
+set -eu
 releases=$1 keyring=$2 prefix=$3
 work=$(mktemp -d -p /var/tmp)
 trap 'rm -rf "$work"' EXIT
