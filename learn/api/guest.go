@@ -80,6 +80,8 @@ type Boot struct {
 	Step    string    `json:"step,omitempty"`
 	Error   string    `json:"error,omitempty"`
 	Output  string    `json:"output,omitempty"` // the end of a failed step's output
+	// Warnings are what a first boot that goes on has to tell the person, one to a line.
+	Warnings string `json:"warnings,omitempty"`
 }
 
 // BootState is how far a boot has come.

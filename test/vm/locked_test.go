@@ -22,7 +22,7 @@ var (
 // leaves the policy as it found it.
 func TestLocked(t *testing.T) {
 	c := newComputer(t)
-	c.run(t, "limabean up agent --allow github --allow python --locked")
+	c.run(t, "limabean up agent --allow github --allow python --locked").says("gh is the distribution's older one")
 	g := c.guest(t, "agent")
 
 	t.Run("workflow", g.allowlistWorkflow)

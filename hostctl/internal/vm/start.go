@@ -101,6 +101,11 @@ func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error
 		if err := m.awaitService(ctx, vm, !def.Provisioned); err != nil {
 			return err
 		}
+		if !def.Provisioned {
+			for text := range strings.Lines(fmt.Sprintf("%.1000s", readReport(ctx, vm.Name, api.BootFile).Warnings)) {
+				m.Note("in " + vm.Name + ", " + strings.TrimSpace(text))
+			}
+		}
 	}
 	m.Progress(AwaitingPolicy)
 	return m.awaitPolicy(ctx, vm)

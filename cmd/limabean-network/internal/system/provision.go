@@ -42,8 +42,9 @@ type provisioner struct {
 	// script leaves behind can't keep the step from ending.
 	output *os.File
 	// current is the running step, whose output begins at offset start.
-	current string
-	start   int64
+	current  string
+	start    int64
+	warnings string
 }
 
 // provision runs the steps that have not yet succeeded, then brings the policy
@@ -60,7 +61,7 @@ func (g *guest) provision(ctx context.Context) error {
 		failure := api.Boot{State: api.BootFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
 		return errors.Join(fmt.Errorf("%s: %w", p.current, err), g.report(failure))
 	}
-	return g.report(api.Boot{State: api.BootDone})
+	return g.report(api.Boot{State: api.BootDone, Warnings: p.warnings})
 }
 
 func (p *provisioner) runSteps(ctx context.Context) error {
@@ -117,10 +118,17 @@ func (p *provisioner) runStep(ctx context.Context, s step) error {
 	if err == nil {
 		p.start, err = p.output.Seek(0, io.SeekEnd)
 	}
-	if err := errors.Join(err, p.report(api.Boot{State: api.BootRunning, Step: s.name})); err != nil {
+	if err := errors.Join(err, p.report(api.Boot{State: api.BootRunning, Step: s.name, Warnings: p.warnings})); err != nil {
 		return err
 	}
 	return s.run(ctx)
+}
+
+// warn logs a fault that doesn't end the first boot, and has the host show it.
+func (p *provisioner) warn(format string, a ...any) {
+	text := fmt.Sprintf(format, a...)
+	fmt.Fprintln(p.output, "limabean:", text)
+	p.warnings += text + "\n"
 }
 
 // tail returns the end of the current step's output.

@@ -109,6 +109,9 @@ func TestOnlyMissingToolsAreInstalled(t *testing.T) {
 	if got := vm.Text("/apt"); !strings.Contains(got, " -- build-essential\n") || !strings.HasSuffix(got, " -- gh\n") {
 		t.Errorf("it ran apt-get %s", got)
 	}
+	if got := vm.progress().Warnings; !strings.Contains(got, "gh is the distribution's") {
+		t.Errorf("the host is told %q", got)
+	}
 }
 
 func TestTemplateFilesReachTheirOwner(t *testing.T) {

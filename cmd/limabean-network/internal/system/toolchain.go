@@ -35,7 +35,7 @@ func (p *provisioner) installToolchain(ctx context.Context) error {
 		return err
 	}
 	if err := p.allowBubblewrap(ctx); err != nil {
-		fmt.Fprintf(p.output, "limabean: an agent's own sandbox may not start: %v\n", err)
+		p.warn("an agent's own sandbox may not start: %v", err)
 	}
 	if p.HasGroup("docker") {
 		if err := p.Run(ctx, "gpasswd", "--add", p.user.Name, "docker"); err != nil {

@@ -34,7 +34,7 @@ func (p *provisioner) installUpstream(ctx context.Context) error {
 			continue
 		}
 		if err := tool.install(ctx); err != nil {
-			fmt.Fprintf(p.output, "limabean: no verified %s from its maker (%v), so using the distribution's\n", tool.program, err)
+			p.warn("%s is the distribution's older one: its maker's could not be fetched and verified (%v)", tool.program, err)
 			fallback = append(fallback, strings.Fields(tool.packages)...)
 		}
 	}
