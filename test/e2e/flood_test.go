@@ -138,8 +138,10 @@ func TestUnderFloodOfAllowedNames(t *testing.T) {
 				if n := w.service.Status().Counters.Addresses; n > addressLimit {
 					t.Errorf("%d addresses are admitted", n)
 				}
-				must(t, echo(busy))
-				w.wantReachable(lab.Nth(count - 1))
+				if mode == "allowlist" || w.Computer == nil { // A gateway cuts what it never checked.
+					must(t, echo(busy))
+				}
+				w.wantReachable(otherAddrs[0], lab.Nth(count-1))
 				w.wantBlocked(idle) // the longest idle
 			})
 		})
