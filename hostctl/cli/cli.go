@@ -101,6 +101,7 @@ func (a *app) root() *cobra.Command {
 		completionCommand(),
 		a.doctorCommand(),
 		a.fetchCommand(),
+		a.initCommand(),
 		a.lsCommand(),
 		a.mcpCommand(),
 		a.networkCommand(),
@@ -121,12 +122,18 @@ func (a *app) manager() (*vm.Manager, error) {
 	return vm.NewManager(a.version, words.Reporter(a.note, a.progress))
 }
 
-// withManager adapts an operation to cobra's RunE.
+// withManager adapts an operation to cobra's RunE. Where the first argument is
+// NAME, the operation gets the project's VM in place of a dot.
 func (a *app) withManager(run func(ctx context.Context, m *vm.Manager, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		m, err := a.manager()
 		if err != nil {
 			return err
+		}
+		if use := strings.Fields(cmd.Use); len(args) > 0 && len(use) > 1 && strings.Trim(use[1], "[]") == "NAME" {
+			if args[0], err = resolveName(m, args[0]); err != nil {
+				return err
+			}
 		}
 		return run(cmd.Context(), m, args)
 	}

@@ -21,7 +21,7 @@ gets it at its next start.`,
   limabean network log agent --blocked`,
 	})
 	cmd.AddCommand(
-		a.networkLsCommand(), a.allowCommand(), a.denyCommand(), a.networkRmCommand(), a.checkCommand(),
+		a.networkLsCommand(), a.allowCommand(), a.denyCommand(), a.networkRmCommand(), a.applyCommand(), a.checkCommand(),
 		a.learnCommand(), a.logCommand(), a.requestsCommand(), a.declineCommand(),
 		a.switchCommand(network.Open, &cobra.Command{
 			Use:     "open NAME",

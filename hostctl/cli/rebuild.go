@@ -25,6 +25,7 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 		},
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			o.Confirm = a.asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
+			a.narrate()
 			v, err := m.Rebuild(ctx, args[0], o)
 			if err == nil {
 				a.announce(v)

@@ -11,8 +11,10 @@ import (
 
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
+	"github.com/limabean/limabean/hostctl/internal/project"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
+	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
 )
@@ -27,6 +29,7 @@ const (
 type runOptions struct {
 	rules.PolicyOptions
 	save    string
+	yes     bool
 	secrets secrets.Options
 }
 
@@ -36,7 +39,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run [FLAGS] -- COMMAND [ARGUMENT]...",
 		Short: "Limit one command's network, with no VM (Linux)",
 		Long: `Run a command that reaches only what you allow, with no VM and no root. Linux only.
-Afterwards, print what was blocked and the flags that would allow it.
+Afterwards, print what was blocked and the flags that would allow it. Given no
+rules, it uses those of this project's .limabean.yaml, and asks before they widen.
 
 This limits the network, not files: the command can read and change all that you
 can, and leave code behind that later runs with no limit. For an agent that you
@@ -72,6 +76,7 @@ don't trust, use a VM: limabean up NAME --locked.` + presetHelp(),
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
 	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
 	secretFlags(cmd, &o.secrets)
+	f.BoolVarP(&o.yes, "yes", "y", false, "accept the project file's rules without a question")
 	completeFlags(cmd, completePresets, "allow", "deny")
 	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
 	return cmd
@@ -84,10 +89,10 @@ func (a *app) runPolicy(cmd *cobra.Command, o runOptions) (*policy.File, error) 
 			return nil, usageError(cmd, "--%s is empty", name)
 		}
 	}
-	if len(o.Allow)+len(o.Deny) == 0 && !o.Offline && !o.Learn && o.File == "" {
-		return nil, usageError(cmd, "say what the command may reach, with --allow, --deny, --offline, --policy or --learn")
-	}
 	f, err := rules.Build(words.Reporter(a.note, nil), o.PolicyOptions)
+	if !rules.Given(o.PolicyOptions) && o.save == "" {
+		f, err = a.projectRules(cmd, o.yes)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -99,6 +104,23 @@ func (a *app) runPolicy(cmd *cobra.Command, o runOptions) (*policy.File, error) 
 		a.note("nothing is listed as allowed, so the network is open but for what is denied")
 	}
 	return f, nil
+}
+
+// projectRules returns the rules of the current project, once they are approved for run.
+func (a *app) projectRules(cmd *cobra.Command, yes bool) (*policy.File, error) {
+	s, err := store.Open()
+	if err != nil {
+		return nil, err
+	}
+	p, err := project.Find(s)
+	if errors.Is(err, project.ErrNone) || err == nil && p.Policy.Mode() == policy.Open && len(p.Policy.Rules()) == 0 {
+		return nil, usageError(cmd, "say what the command may reach, with --allow, --deny, --offline, --policy or --learn, or in %s", project.FileName)
+	} else if err != nil {
+		return nil, err
+	}
+	return p.RunPolicy(s, func(changes rules.Changes) error {
+		return a.review(cmd.Context(), "changes to what commands may reach, for "+p.Source+":", changes, yes, "Run with these rules?")
+	})
 }
 
 func (a *app) runLimited(ctx context.Context, cfg local.Config, save string) error {

@@ -35,6 +35,7 @@ which set asks about first. The rules are changed with limabean network.`,
 		},
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			o.Confirm = a.asker(ctx, yes, "Restart "+args[0]+" to change it? Its files stay, and its programs end.")
+			a.narrate()
 			v, err := m.Set(ctx, args[0], o)
 			a.endProgress()
 			if err == nil && v.Running {

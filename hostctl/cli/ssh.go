@@ -8,25 +8,30 @@ import (
 )
 
 func (a *app) sshCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "ssh NAME [COMMAND]",
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
+		Use:     "ssh [NAME] [COMMAND]",
 		Aliases: []string{"shell"},
 		Short:   "Open a shell in a VM, or run a command there",
 		Long: `Open a shell in a VM, or run a command there and pass on its exit code.
 
 As with ssh, the command's words are joined and given to a login shell. It
 starts in the current folder if the VM mounts that, and otherwise in the VM's
-clone, or at home.`,
-		Example:           "  limabean ssh agent\n  limabean ssh agent 'cd ~/app && make'",
+clone, or at home. Without a NAME, the VM is this project's.`,
+		Example:           "  limabean ssh agent\n  limabean ssh agent 'cd ~/app && make'\n  limabean ssh . make test",
 		SuggestFor:        []string{"exec"},
-		Args:              takes(many, argVM),
+		Args:              takes(many),
 		ValidArgsFunction: a.completeVM,
 		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			command := args[1:]
+			name, err := nameOrProject(cmd, m, args)
+			if err != nil {
+				return err
+			}
+			command := args[min(1, len(args)):]
 			if len(command) > 0 && command[0] == "--" {
 				command = command[1:]
 			}
-			code, err := m.Shell(ctx, args[0], command, vm.Streams{In: a.in, Out: a.out, Err: a.err})
+			code, err := m.Shell(ctx, name, command, vm.Streams{In: a.in, Out: a.out, Err: a.err})
 			if err == nil && code != 0 {
 				return exitCode(code)
 			}

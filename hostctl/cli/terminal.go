@@ -37,6 +37,9 @@ type terminal struct {
 	step    string     // the progress line on show
 	started time.Time
 	redraw  *time.Timer
+	// narrating makes progress print lines where it can't redraw one, and printed is when it last did.
+	narrating bool
+	printed   time.Time
 }
 
 func newTerminal(in io.Reader, out, err io.Writer) *terminal {
@@ -83,18 +86,29 @@ func (t *terminal) labelled(label, text string) {
 	t.drawStep()
 }
 
-// progress shows the current step and the time taken so far, on a terminal only.
-func (t *terminal) progress(step string) {
-	if !takesEscapes(t.err) {
-		return
-	}
+// repeatStep is how long a log goes without a line during one step.
+const repeatStep = 20 * time.Second
+
+// narrate is for commands that can take minutes: their steps reach a log too.
+func (t *terminal) narrate() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.narrating = true
+}
+
+// progress shows the current step and the time taken so far.
+func (t *terminal) progress(step string) {
+	step = strings.Join(strings.Fields(report.Printable(step)), " ")
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if step == t.step || !t.narrating && !takesEscapes(t.err) {
+		return
+	}
 	if t.redraw == nil {
 		t.started, t.redraw = time.Now(), time.AfterFunc(time.Second, t.tick)
 	}
 	t.eraseStep()
-	t.step = strings.Join(strings.Fields(report.Printable(step)), " ")
+	t.step, t.printed = step, time.Time{}
 	t.drawStep()
 }
 
@@ -120,17 +134,25 @@ func (t *terminal) endProgress() {
 }
 
 func (t *terminal) eraseStep() {
-	if t.step != "" {
+	if t.step != "" && takesEscapes(t.err) {
 		fmt.Fprint(t.err, "\r\x1b[K")
 	}
 }
 
-// drawStep turns wrapping off meanwhile, because only one row can be erased.
 func (t *terminal) drawStep() {
-	if t.step != "" {
-		fmt.Fprintf(t.err, "\x1b[?7l[%s] %s\x1b[?7h", time.Since(t.started).Round(time.Second), t.step)
+	switch taken := time.Since(t.started).Round(time.Second); {
+	case t.step == "":
+	case takesEscapes(t.err):
+		// Wrapping is off meanwhile, because only one row can be erased.
+		fmt.Fprintf(t.err, "\x1b[?7l[%s] %s\x1b[?7h", taken, t.step)
+	case time.Since(t.printed) >= repeatStep:
+		fmt.Fprintf(t.err, "[%s] %s\n", taken, t.step)
+		t.printed = time.Now()
 	}
 }
+
+// interactive reports whether a person would see a question and could answer it.
+func (t *terminal) interactive() bool { return isTerminal(t.in) && isTerminal(t.err) }
 
 // confirm asks a question that only "y" or "yes" answers in the affirmative.
 func (t *terminal) confirm(ctx context.Context, question string) error {

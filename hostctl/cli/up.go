@@ -3,11 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
-	"regexp"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/cli/words"
+	"github.com/limabean/limabean/hostctl/internal/project"
+	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
@@ -15,31 +17,46 @@ import (
 
 func (a *app) upCommand() *cobra.Command {
 	var o vm.UpOptions
+	var yes bool
 	cmd := &cobra.Command{
-		Use:   "up NAME",
+		Use:   "up [NAME]",
 		Short: "Create a VM, or start one",
-		Long: `Create a VM, or start one that exists.
+		Long: `Create a VM, or start one that exists. Without a NAME, it is the VM that this
+project's .limabean.yaml describes, and changes to that file are shown first.
 
 The first boot installs the toolchain with the network open. The policy applies
 as up finishes, and from the start of every later boot. Without --allow,
 --offline, --learn or --policy, the network is open.` + presetHelp(),
-		Example: `  limabean up agent --allow github --allow python --locked
+		Example: `  limabean up
+  limabean up agent --allow github --allow python --locked
   limabean up agent --allow github,docker --gateway --port 3000
   limabean up agent --allow github --gateway --secret GH_TOKEN='cmd:gh auth token'
   limabean up scout --learn
   limabean up app --mount .:w --allow github,npm,claude --locked \
       --git-identity 'AI Agent <agent@example.com>' --no-push`,
 		SuggestFor:        []string{"create", "start", "new"},
-		Args:              takes(1, argVM),
+		Args:              takes(1),
 		ValidArgsFunction: a.completeVM,
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return checkUpFlags(cmd, o) },
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			v, err := m.Up(ctx, args[0], o)
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m, err := a.manager()
+			if err != nil {
+				return err
+			}
+			var v *vm.VM
+			switch {
+			case len(args) > 0 && args[0] != thisProject:
+				v, err = a.upNamed(cmd, m, args[0], o, yes)
+			case o.Locked || o.Gateway || o.Learn || o.Offline || o.File != "" || o.Template != "":
+				return usageError(cmd, "missing %s; a project's VM takes its mode and template from %s", argVM, project.FileName)
+			default:
+				v, err = a.upProject(cmd.Context(), m, projectOptions{Flags: o, Yes: yes})
+			}
 			if err == nil {
 				a.announce(v)
 			}
-			return err
-		}),
+			return missingName(cmd, err)
+		},
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
@@ -52,9 +69,74 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
 	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
 	machineFlags(cmd, &o)
+	f.BoolVarP(&yes, "yes", "y", false, "accept what the project file or --policy changes, without a question")
 	completeFlags(cmd, completePresets, "allow", "deny")
 	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
 	return cmd
+}
+
+// upNamed is up for a VM that the flags describe.
+func (a *app) upNamed(cmd *cobra.Command, m *vm.Manager, name string, o vm.UpOptions, yes bool) (*vm.VM, error) {
+	ctx := cmd.Context()
+	want, err := rules.Build(m.Reporter, o.PolicyOptions)
+	if err != nil {
+		return nil, err
+	}
+	if o.File != "" || cmd.Flags().NFlag() == 0 && !slices.Contains(m.Store.Names(), name) {
+		v, findErr := m.Find(ctx, name)
+		switch isNew := errors.Is(findErr, report.ErrNotFound); {
+		case isNew && o.File == "":
+			err = a.confirmOpen(ctx, m, name)
+		case isNew:
+			a.callOut(o.File, want)
+		case findErr == nil && o.File != "":
+			err = a.applyPolicyFile(ctx, m, v, o.File, want, yes)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	a.narrate()
+	return m.UpWith(ctx, name, o, want)
+}
+
+// confirmOpen keeps a mistyped name from quietly beginning an open VM. Scripts are not asked.
+func (a *app) confirmOpen(ctx context.Context, m *vm.Manager, name string) error {
+	if p, err := project.Find(m.Store); err == nil {
+		a.note(p.Source + " is not used when a VM is named; for this project's VM: limabean up")
+	}
+	if !a.interactive() {
+		return nil
+	}
+	if others := m.Store.Names(); len(others) > 0 {
+		a.say("the VMs are %s", strings.Join(others, ", "))
+	}
+	return a.confirm(ctx, "There is no VM named "+name+". Create one, with an open network?")
+}
+
+// callOut prints what a person should know of the policy file that a new VM starts from.
+func (a *app) callOut(file string, want *policy.File) {
+	if found := slices.DeleteFunc(rules.Compare(nil, want), func(c rules.Change) bool { return len(c.Warnings) == 0 }); len(found) > 0 {
+		a.note("from " + file + ":\n" + words.Text(found))
+	}
+}
+
+// applyPolicyFile gives an existing VM the policy of --policy, as network apply
+// would. Where nobody can be asked, it leaves the difference for up to refuse.
+func (a *app) applyPolicyFile(ctx context.Context, m *vm.Manager, v *vm.VM, file string, want *policy.File, yes bool) error {
+	have, err := m.Policy(v.Name)
+	if err != nil || have.Digest() == want.Digest() {
+		return err
+	}
+	changes := rules.Compare(have, want)
+	if changes.NeedApproval() && !yes && !a.interactive() {
+		return nil
+	}
+	if err := a.reviewPolicy(ctx, v.Name, file, changes, yes); err != nil {
+		return err
+	}
+	_, err = m.EditPolicy(ctx, v, rules.Swap(have, want))
+	return err
 }
 
 // machineFlags adds the flags that up and set share.
@@ -87,17 +169,11 @@ func checkUpFlags(cmd *cobra.Command, o vm.UpOptions) error {
 	return nil
 }
 
-var gibSize = regexp.MustCompile(`(?i)^([0-9.]+) ?(g|gb|gib)?$`)
-
 // gibFlag reads a size into to. Its unit may be left out.
 func gibFlag(to *float64) func(string) error {
 	return func(text string) (err error) {
-		if m := gibSize.FindStringSubmatch(text); m != nil {
-			if *to, err = strconv.ParseFloat(m[1], 64); err == nil && *to > 0 {
-				return nil
-			}
-		}
-		return errors.New("give a number of GiB above 0, such as 8 or 0.5")
+		*to, err = project.ParseGiB(text)
+		return err
 	}
 }
 

@@ -30,6 +30,7 @@ func Text(m report.Message) string {
 	}{
 		{doctorCodes, doctorText},
 		{networkCodes, networkText},
+		{projectCodes, projectText},
 		{requestCodes, requestText},
 		{rulesCodes, rulesText},
 		{runCodes, func(report.Message) string { return "" }},

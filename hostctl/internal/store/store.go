@@ -4,6 +4,8 @@
 //	vms/NAME.json   the definition that the VM is made from
 //	gateways/NAME/  the state of the VM's gateway, if it has one
 //	history/NAME    the host's copy of the VM's log
+//	projects/NAME/  the project file and template that were approved for the VM
+//	runs/           the rules that were approved for `limabean run`, by folder
 //	locks/          lock files, which are never removed
 //
 // Every file is replaced atomically. Callers validate names with ValidateName.
@@ -132,7 +134,7 @@ func replace(path string, data []byte, perm fs.FileMode) error {
 	return f.CloseAtomicallyReplace()
 }
 
-// Remove deletes the VM's policy folder, definition and history.
+// Remove deletes the VM's policy folder, definition, history and approvals.
 func (s *Store) Remove(name string) error {
-	return errors.Join(os.RemoveAll(s.SharedDir(name)), os.RemoveAll(s.definitionFile(name)), os.RemoveAll(s.historyFile(name)))
+	return errors.Join(os.RemoveAll(s.SharedDir(name)), os.RemoveAll(s.definitionFile(name)), os.RemoveAll(s.historyFile(name)), s.RemoveProject(name))
 }
