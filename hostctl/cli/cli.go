@@ -98,6 +98,7 @@ func (a *app) root() *cobra.Command {
 	root.SetHelpCommand(helpCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
+		a.agentCommand(),
 		completionCommand(),
 		a.doctorCommand(),
 		a.fetchCommand(),

@@ -28,6 +28,7 @@ func Text(m report.Message) string {
 		codes codes
 		text  func(report.Message) string
 	}{
+		{nil, agentText},
 		{doctorCodes, doctorText},
 		{networkCodes, networkText},
 		{projectCodes, projectText},
