@@ -6,7 +6,7 @@ linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
   settings:
-    # The import table of docs/architecture.md. Each rule denies the whole module and then allows parts of
+    # The import table of docs/dev/architecture.md. Each rule denies the whole module and then allows parts of
     # it. A name that ends in $ is one package; any other includes the packages below it.
     depguard:
       rules:
@@ -15,7 +15,7 @@ linters:
           files: ["${base-path}/policy/*.go"]
           deny: &module
             - pkg: github.com/limabean/limabean
-              desc: see the import table in docs/architecture.md
+              desc: see the import table in docs/dev/architecture.md
           allow:
             - github.com/limabean/limabean/policy$
         resolver:
@@ -52,7 +52,7 @@ linters:
           files: ["${base-path}/firewall/gateway/**"]
           deny:
             - pkg: github.com/limabean/limabean
-              desc: see the import table in docs/architecture.md
+              desc: see the import table in docs/dev/architecture.md
             - pkg: github.com/limabean/limabean/firewall/internal/nft
               desc: the gateway runs on macOS too
           allow:

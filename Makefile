@@ -93,7 +93,7 @@ dist:
 
 .PHONY: test-vm
 
-# Real Lima VMs; see docs/testing-vm.md. RUN picks tests, as go test -run does, and ARCH=arm64 the other guest.
+# Real Lima VMs; see docs/dev/testing.md. RUN picks tests, as go test -run does, and ARCH=arm64 the other guest.
 test-vm:
 	go test -C test/vm -tags vm -count=1 -v -parallel 2 -timeout 2h -run '$(RUN)' -arch $(or $(ARCH),amd64) $(ARGS)
 
@@ -108,7 +108,7 @@ test-agents:
 
 .PHONY: bench
 
-# ROW picks benchmarks by name, as in ROW='Cached|Blocked'. See docs/performance.md.
+# ROW picks benchmarks by name, as in ROW='Cached|Blocked'. See docs/dev/performance.md.
 ROUNDS ?= 5
 bench:
 	@test/clients.sh nsenter ip nft dnsmasq dnsperf haproxy curl
@@ -116,6 +116,6 @@ bench:
 
 .PHONY: run
 
-# One command under an allowlist, with no VM; see docs/run.md. A shell reads ARGS, and make doesn't.
+# One command under an allowlist, with no VM; see docs/reference/run.md. A shell reads ARGS, and make doesn't.
 run: build
 	@bin/limabean run $(value ARGS)

@@ -37,7 +37,7 @@ func (p Proposal) Rules() []policy.Rule {
 // Propose turns learned names into the domains to allow: each one's registered
 // domain, or with exact the name itself. It leaves out what the rules of p,
 // waiting or in force, already allow or deny. Every target is valid in a rule,
-// whatever the guest sent. docs/learning.md has the whole rule.
+// whatever the guest sent. docs/reference/policy.md has the whole rule.
 func Propose(learned []api.Learned, p *policy.Policy, exact bool) Proposal {
 	p = p.AsAllowlist()
 	var proposal Proposal

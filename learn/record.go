@@ -3,7 +3,7 @@
 //
 // In the guest, a [Recorder] keeps the bounded log, the counts, and the names
 // used while learning. [Propose] and an [Advisor] make rules of them.
-// docs/service.md gives the formats and limits.
+// docs/dev/service.md gives the formats and limits.
 package learn
 
 import (

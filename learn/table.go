@@ -8,7 +8,7 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// The limits of a table. docs/service.md works out what they come to.
+// The limits of a table. docs/dev/service.md works out what they come to.
 const (
 	maxExact = 50_000
 	// spareConnections are rows that a flood of lookups can't use up.

@@ -10,7 +10,7 @@ import (
 
 func manual(t *testing.T) string {
 	t.Helper()
-	text, err := os.ReadFile("../docs/policy.md")
+	text, err := os.ReadFile("../docs/reference/policy.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -26,7 +26,7 @@ func manualTable(t *testing.T, header string) (rows [][]string) {
 		rows = append(rows, strings.Split(strings.Trim(strings.ReplaceAll(line, "`", ""), "| "), " | "))
 	}
 	if len(rows) == 0 {
-		t.Fatalf("docs/policy.md has no table %q", header)
+		t.Fatalf("docs/reference/policy.md has no table %q", header)
 	}
 	return rows
 }

@@ -2,7 +2,7 @@
 // for a name or an address.
 //
 // A [File] is the document, comments included. [File.At] compiles it into the
-// immutable [Policy] that is in force at a given time. docs/policy.md describes
+// immutable [Policy] that is in force at a given time. docs/reference/policy.md describes
 // the format.
 package policy
 

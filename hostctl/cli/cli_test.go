@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -112,8 +113,10 @@ func TestExamplesUseRealCommandsAndFlags(t *testing.T) {
 	for _, cmd := range everyCommand(newRoot()) {
 		text.WriteString(cmd.Example + "\n")
 	}
-	for _, page := range []string{"commands.md", "learning.md", "agents.md", "requests.md"} {
-		data, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
+	top, _ := filepath.Glob("../../docs/*.md")
+	reference, _ := filepath.Glob("../../docs/reference/*.md")
+	for _, page := range slices.Concat([]string{"../../README.md"}, top, reference) {
+		data, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
 		}

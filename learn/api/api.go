@@ -1,6 +1,6 @@
 // Package api is all that host and guest agree on: paths, addresses, the files
 // that one writes for the other, and the status API with its server and a
-// client that trusts nothing the guest says. docs/service.md lists the calls.
+// client that trusts nothing the guest says. docs/dev/service.md lists the calls.
 package api
 
 import (

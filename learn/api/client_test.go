@@ -119,7 +119,7 @@ func FuzzReply(f *testing.F) {
 
 // Each example must have exactly the fields that the service would write.
 func TestManualExamples(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/service.md")
+	manual, err := os.ReadFile("../../docs/dev/service.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -130,7 +130,7 @@ func TestManualExamples(t *testing.T) {
 	} {
 		block := regexp.MustCompile("(?s)```json " + name + "\n(.*?)```").FindSubmatch(manual)
 		if block == nil {
-			t.Fatalf("docs/service.md has no %s", name)
+			t.Fatalf("docs/dev/service.md has no %s", name)
 		}
 		for examples := json.NewDecoder(strings.NewReader(string(block[1]))); examples.More(); {
 			var example json.RawMessage

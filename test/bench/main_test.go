@@ -2,7 +2,7 @@
 
 // Package bench measures limabean beside the programs that it replaces, in the
 // lab. Each test adds rows to one table, which is printed at the end in the
-// form that docs/performance.md holds. A missed target is marked there; only a
+// form that docs/dev/performance.md holds. A missed target is marked there; only a
 // wrong or lost answer fails a test.
 package bench
 

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// The reference model restates docs/policy.md and the promises in a few lines.
+// The reference model restates docs/reference/policy.md and the promises in a few lines.
 // It shares no code with the service.
 
 const modelLifetime = 12 * time.Hour

@@ -1,5 +1,5 @@
 // Package vm tests the installed limabean against real Lima VMs. The tests
-// carry the build tag vm; docs/testing-vm.md says how to run them.
+// carry the build tag vm; docs/dev/testing.md says how to run them.
 //
 // Each test has a computer of its own: a lab namespace with no route out.
 //

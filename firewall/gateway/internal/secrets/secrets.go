@@ -4,7 +4,7 @@
 //
 //	guest ── TLS, the VM's authority ── Proxy ── TLS, the computer's roots ── server
 //
-// docs/secrets.md describes the behaviour.
+// docs/dev/gateway.md describes the behaviour.
 package secrets
 
 import (
