@@ -132,7 +132,8 @@ func TestExamplesUseRealCommandsAndFlags(t *testing.T) {
 		t.Fatalf("found only %d examples", len(lines))
 	}
 	for _, line := range lines {
-		if strings.HasPrefix(line[1], "COMMAND") {
+		// These are a synopsis and a line of output.
+		if strings.HasPrefix(line[1], "COMMAND") || line[1] == "blocked:" {
 			continue
 		}
 		cmd, rest, err := newRoot().Find(strings.Fields(line[1]))
