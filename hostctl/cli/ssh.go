@@ -18,7 +18,7 @@ func (a *app) sshCommand() *cobra.Command {
 As with ssh, the command's words are joined and given to a login shell. It
 starts in the current folder if the VM mounts that, and otherwise in the VM's
 clone, or at home. Without a NAME, the VM is this project's.`,
-		Example:           "  limabean ssh agent\n  limabean ssh agent 'cd ~/app && make'\n  limabean ssh . make test",
+		Example:           "  limabean ssh agent\n  limabean ssh agent 'make deps && make test'\n  limabean ssh . make test",
 		SuggestFor:        []string{"exec"},
 		Args:              takes(many),
 		ValidArgsFunction: a.completeVM,
