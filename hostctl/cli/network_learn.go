@@ -20,7 +20,7 @@ func (a *app) learnCommand() *cobra.Command {
 		Long: `Open a VM's network and record what it looks up. With --done, add those domains to
 its allow rules and put them in force. Learn only from work that you trust.`,
 		Example: `  limabean network learn scout
-  limabean ssh scout 'cd ~/app && make deps test'
+  limabean ssh scout 'make deps test'
   limabean network learn scout --done --dry-run
   limabean network learn scout --done`,
 		Args:              takes(1, argVM),
