@@ -58,5 +58,5 @@ func (h *Host) Shell(ctx context.Context, name string, command []string, s Strea
 // Exec runs a command line with bash in the guest's home, without input. ctx's
 // deadline also ends it in the guest.
 func (h *Host) Exec(ctx context.Context, name, command string, stdout, stderr io.Writer) (exit int, err error) {
-	return hinted(h.m.Exec(ctx, name, command, stdout, stderr))
+	return hinted(h.m.Exec(ctx, name, "", command, Streams{Out: stdout, Err: stderr}))
 }

@@ -289,6 +289,22 @@ func TestMCPRunIsBounded(t *testing.T) {
 	a.refused("run_in_vm", object{"name": "box", "command": " "}, "empty")
 }
 
+func TestMCPRunTakesAFolderAndInput(t *testing.T) {
+	a := newAgent(t)
+	a.call("create_vm", object{"name": "box"})
+	const folder, text = "-it's $(a) dir", "one\n'two' $HOME\n"
+	a.call("run_in_vm", object{"name": "box", "command": `read -r d; mkdir -- "$d"; cat >"./$d/f"`, "stdin": folder + "\n" + text})
+	for _, spelling := range []string{folder, "~/" + folder} {
+		if r := a.call("run_in_vm", object{"name": "box", "command": "cat f", "folder": spelling}); r.Stdout != text {
+			t.Errorf("in %q: got %+v", spelling, r)
+		}
+	}
+	if r := a.call("run_in_vm", object{"name": "box", "command": "true\necho ran", "folder": "/missing"}); r.ExitCode == 0 || r.Stdout != "" {
+		t.Errorf("in a missing folder: got %+v", r)
+	}
+	a.refused("run_in_vm", object{"name": "box", "command": "cat", "stdin": strings.Repeat("x", 1<<20+1)}, "longer than")
+}
+
 func TestMCPRunNamesWhatWasBlocked(t *testing.T) {
 	a := newAgent(t)
 	a.call("create_vm", object{"name": "box", "allow": []string{"github"}})

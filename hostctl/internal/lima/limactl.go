@@ -117,7 +117,7 @@ func Shell(ctx context.Context, name, dir string, argv []string, stdin io.Reader
 	}
 	cmd := command(ctx, os.Environ(), append([]string{"shell", "--workdir", dir, name}, argv...)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
-	if stdin == nil {
+	if _, mayBeTerminal := stdin.(*os.File); !mayBeTerminal {
 		// With no terminal to share, limactl and its ssh can be ended as a group.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }

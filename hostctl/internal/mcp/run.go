@@ -10,11 +10,14 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/network"
 	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/internal/vm"
 )
 
 const (
 	defaultSeconds = 120
 	maxSeconds     = 3600
+	maxFolder      = 4 << 10
+	maxStdin       = 1 << 20
 	maxCommand     = 32 << 10
 	// keepEachEnd is how much of the start and of the end of a stream is kept.
 	keepEachEnd = 16 << 10
@@ -23,6 +26,8 @@ const (
 type runInput struct {
 	Name    string `json:"name" jsonschema:"the VM's name"`
 	Command string `json:"command" jsonschema:"a shell command line, at most 32 KiB"`
+	Folder  string `json:"folder,omitempty" jsonschema:"the folder in the VM to run it in, absolute or from the home folder; the home folder if left out"`
+	Stdin   string `json:"stdin,omitempty" jsonschema:"the command's standard input, at most 1 MiB; with cat > FILE, this writes a file"`
 	Timeout int    `json:"timeout_seconds,omitempty" jsonschema:"kill the command after this long; 120 if left out, at most 3600"`
 }
 
@@ -43,9 +48,13 @@ func (in runInput) check() error {
 	case strings.TrimSpace(in.Command) == "":
 		return errors.New("the command is empty")
 	case len(in.Command) > maxCommand:
-		return fmt.Errorf("the command is longer than %d KiB: write a script in several calls, then run it", maxCommand>>10)
+		return fmt.Errorf("the command is longer than %d KiB: give a script to bash as stdin", maxCommand>>10)
 	case strings.ContainsRune(in.Command, 0):
 		return errors.New("the command has a NUL character")
+	case len(in.Folder) > maxFolder || strings.ContainsRune(in.Folder, 0):
+		return errors.New("the folder is not a path")
+	case len(in.Stdin) > maxStdin:
+		return fmt.Errorf("stdin is longer than %d MiB: append to a file in several calls", maxStdin>>20)
 	case in.Timeout < 0 || in.Timeout > maxSeconds:
 		return fmt.Errorf("timeout_seconds must be from 1 to %d", maxSeconds)
 	}
@@ -92,7 +101,7 @@ func (c *call) execute(ctx context.Context, in runInput) (runResult, error) {
 	limited, cancel := context.WithTimeout(ctx, time.Duration(cmp.Or(in.Timeout, defaultSeconds))*time.Second)
 	defer cancel()
 	var stdout, stderr clip
-	code, err := c.Exec(limited, in.Name, in.Command, &stdout, &stderr)
+	code, err := c.Exec(limited, in.Name, in.Folder, in.Command, vm.Streams{In: strings.NewReader(in.Stdin), Out: &stdout, Err: &stderr})
 	result := runResult{
 		ExitCode: code, Stdout: stdout.String(), Stderr: stderr.String(),
 		Truncated: stdout.dropped+stderr.dropped > 0,

@@ -39,7 +39,7 @@ func (s *server) addTools(srv *sdk.Server) {
 	}, (*call).stopVM)
 	addTool(s, srv, &sdk.Tool{
 		Name:        "run_in_vm",
-		Description: "Run a shell command in a running VM, from its home folder and without input. The result names what the network blocked meanwhile.",
+		Description: "Run a shell command in a running VM, from its home folder or another, with the input given. The result names what the network blocked meanwhile.",
 		Annotations: &sdk.ToolAnnotations{Title: "Run a command in a VM", DestructiveHint: new(true), OpenWorldHint: new(true)},
 	}, (*call).runInVM)
 	addTool(s, srv, &sdk.Tool{
