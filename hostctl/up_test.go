@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -173,6 +174,18 @@ func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
 	wantText(t, c.read(".lima/a/lima.yaml"), "content: apt-get")
 }
 
+func TestUpSaysThatAPortIsTaken(t *testing.T) {
+	c := newComputer(t)
+	l, err := net.Listen("tcp4", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	_, port, _ := net.SplitHostPort(l.Addr().String())
+	c.up("a", UpOptions{Ports: []string{port + ":80"}})
+	wantText(t, c.said(), "port "+port+" of this computer is taken")
+}
+
 func TestFailedCreationLeavesNothing(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/_fake/fail-create", "failed to download")
@@ -211,8 +224,8 @@ func TestUpNamesTheCommandForEachDifference(t *testing.T) {
 		{network(PolicyOptions{Deny: []string{"[2001:db8::/32]:22"}}), []string{"network deny a '[2001:db8::/32]:22'"}},
 		{network(PolicyOptions{Locked: true}), []string{"network lock a"}},
 		{network(PolicyOptions{Learn: true}), []string{"network learn a"}},
-		{network(PolicyOptions{Offline: true}), []string{"echo offline > "}},
-		{network(PolicyOptions{File: c.write("open.conf", "open\n")}), []string{"network open a"}},
+		{network(PolicyOptions{Offline: true}), []string{"network apply a FILE", "`offline`"}},
+		{network(PolicyOptions{File: c.write("open.conf", "open\n")}), []string{"+ network: open", "network apply a " + c.path("open.conf")}},
 		{UpOptions{CPUs: 3, Memory: 0.5}, []string{"it has 2 CPUs", "limabean set a --cpus 3 --memory 0.5"}},
 		{UpOptions{Disk: 10}, []string{"can't shrink"}},
 		{UpOptions{Mounts: []string{app}}, []string{"doesn't mount " + app + " read-only"}},

@@ -90,7 +90,7 @@ func (a *app) upNamed(cmd *cobra.Command, m *vm.Manager, name string, o vm.UpOpt
 		case isNew:
 			a.callOut(o.File, want)
 		case findErr == nil && o.File != "":
-			err = a.applyPolicyFile(ctx, m, v, o.File, want, yes)
+			err = a.applyPolicyFile(ctx, m, v, o, want, yes)
 		}
 	}
 	if err != nil {
@@ -123,16 +123,19 @@ func (a *app) callOut(file string, want *policy.File) {
 
 // applyPolicyFile gives an existing VM the policy of --policy, as network apply
 // would. Where nobody can be asked, it leaves the difference for up to refuse.
-func (a *app) applyPolicyFile(ctx context.Context, m *vm.Manager, v *vm.VM, file string, want *policy.File, yes bool) error {
+func (a *app) applyPolicyFile(ctx context.Context, m *vm.Manager, v *vm.VM, o vm.UpOptions, want *policy.File, yes bool) error {
 	have, err := m.Policy(v.Name)
-	if err != nil || have.Digest() == want.Digest() {
+	if err != nil {
 		return err
+	}
+	if want = rules.WithoutAdditions(o.PolicyOptions, want, have); have.Digest() == want.Digest() || o.Locked && (v.Gateway || o.Gateway) {
+		return nil // Up has nothing to change, or refuses the flags.
 	}
 	changes := rules.Compare(have, want)
 	if changes.NeedApproval() && !yes && !a.interactive() {
 		return nil
 	}
-	if err := a.reviewPolicy(ctx, v.Name, file, changes, yes); err != nil {
+	if err := a.reviewPolicy(ctx, v.Name, o.File, changes, yes); err != nil {
 		return err
 	}
 	_, err = m.EditPolicy(ctx, v, rules.Swap(have, want))

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/policy"
 )
@@ -15,6 +14,9 @@ func conflictText(c *vm.Conflict) string {
 	var what, commands []string
 	if c.Policy != nil {
 		what, commands = []string{"its network is " + c.VM.Network + ", not what the flags say"}, policyCommands(c)
+		if changes := Text(c.Policy.Changes); changes != "" {
+			what[0] += strings.ReplaceAll(":\n"+changes, "\n", "\n    ")
+		}
 	}
 	if c.Machine != nil {
 		settings, more := machineCommands(c)
@@ -23,13 +25,26 @@ func conflictText(c *vm.Conflict) string {
 	return bullets(what) + "\nto start it as it is: limabean up " + c.VM.Name + when(len(commands) > 0, "\nto change it:\n  "+strings.Join(commands, "\n  "))
 }
 
+// maxSuggested is the most rules that a suggested command lists.
+const maxSuggested = 40
+
+// policyCommands leaves a file's changes to network apply, which shows them and
+// asks: a guest may have written that file.
 func policyCommands(c *vm.Conflict) (commands []string) {
-	d, byHand := c.Policy, c.Policy.Replace
+	d, o, apply := c.Policy, c.Options, NetworkCommand("apply", c.VM.Name)
+	switch {
+	case o.File != "":
+		more := len(o.Allow)+len(o.Deny) > 0 || o.Locked || o.Learn || o.Offline
+		return []string{apply + " " + Quote(o.File) + when(more, "  # without the other flags; for all of it, give up --yes")}
+	case d.Offline:
+		return []string{apply + " FILE  # where FILE has the line `offline`"}
+	case max(len(d.Deny), len(d.DropDeny), len(d.Allow), len(d.DropAllow)) > maxSuggested:
+		return []string{apply + " FILE  # where FILE is an edited copy of " + c.VM.PolicyFile}
+	}
 	change := func(verb string, list []policy.Rule) {
 		var targets []policy.Target
 		for _, r := range list {
 			targets = append(targets, r.Target)
-			byHand = byHand || verb != "rm" && !r.Until.IsZero() || len(list) > maxSuggested
 		}
 		if len(list) > 0 {
 			commands = append(commands, NetworkCommand(verb, c.VM.Name, targets...))
@@ -45,13 +60,8 @@ func policyCommands(c *vm.Conflict) (commands []string) {
 	change("allow", d.Allow)
 	change("rm", d.DropAllow)
 	toggle(d.EndLearning, "learn", " --done")
-	toggle(d.Open, "open", "")
 	toggle(d.Learn, "learn", "")
 	toggle(d.Lock, "lock", "")
-	toggle(d.Unlock, "unlock", "")
-	if byHand {
-		return []string{replaceCommand(c.VM, c.Options, d.Want.Locked() || d.Have.Locked())}
-	}
 	return commands
 }
 
@@ -92,22 +102,6 @@ func machineCommands(c *vm.Conflict) (what, commands []string) {
 		commands = append(commands, "limabean set "+v.Name+flags)
 	}
 	return what, commands
-}
-
-// maxSuggested is the most rules that a suggested command lists.
-const maxSuggested = 40
-
-// replaceCommand is for the changes that no short network command makes.
-func replaceCommand(v *vm.VM, o rules.PolicyOptions, locked bool) string {
-	switch {
-	case o.File != "" && len(o.Allow)+len(o.Deny) == 0 && !o.Locked && !o.Learn && !o.Offline:
-		return "install -m 644 " + Quote(o.File) + " " + Quote(v.PolicyFile)
-	case o.Offline && locked:
-		return `printf 'locked\noffline\n' > ` + Quote(v.PolicyFile)
-	case o.Offline:
-		return "echo offline > " + Quote(v.PolicyFile)
-	}
-	return `"${EDITOR:-vi}" ` + Quote(v.PolicyFile)
 }
 
 func inGiB(bytes int64) string { return strconv.FormatFloat(float64(bytes)/(1<<30), 'f', -1, 64) }

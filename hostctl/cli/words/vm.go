@@ -18,12 +18,17 @@ var vmCodes = codes{
 	vm.Deleting:       "Deleting {}",
 	vm.DeletingOld:    "Deleting the old {}",
 	vm.Installing:     "Installing {}",
+	vm.Downloading:    "Getting the disk image, which is downloaded once",
+	vm.Unpacking:      "Unpacking the disk image",
+	vm.Booting:        "Waiting for the VM to boot",
+	vm.SettingUp:      "Waiting for the VM to set itself up",
 	vm.AwaitingPolicy: "Waiting for the policy to be in force",
 
 	vm.Remaking:         "{} was never finished; making it afresh",
 	vm.BootsClosed:      "{} could not save the policy, so its next boot is closed until it has read the host's file",
 	vm.LockIgnored:      "the policy's `locked` line does nothing behind the gateway: the user of {} keeps sudo and Docker",
 	vm.StoppingDetached: "{} is running without its gateway; restarting it",
+	vm.PortTaken:        "port {} of this computer is taken, so it won't lead to the VM; end what uses it, or forward another with --port HOST:GUEST",
 	vm.ScriptsRunOnce:   "the provision scripts of {} will no longer run at each boot; a rebuild runs them once",
 
 	vm.Start:             "start it with: limabean up {}",

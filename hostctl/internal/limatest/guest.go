@@ -54,7 +54,7 @@ func start(name string) error {
 		os.WriteFile(powerFile(name), []byte(boot), 0o644)); err != nil {
 		return err
 	}
-	fmt.Fprintln(os.Stderr, `time="2027-01-05T10:00:00Z" level=info msg="[hostagent] Waiting for ssh"`)
+	fmt.Fprintln(os.Stderr, `time="2027-01-05T10:00:00Z" level=info msg="[hostagent] Waiting for the essential requirement 1 of 3: ssh"`)
 	guest := exec.Command("limactl", "guest", name)
 	guest.Env = append(os.Environ(), "LIMATEST_BOOT="+boot)
 	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

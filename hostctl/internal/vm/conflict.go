@@ -23,42 +23,36 @@ type Conflict struct {
 
 // PolicyDifference is the changes that would give a VM the policy that was asked for.
 type PolicyDifference struct {
-	Have, Want                             *policy.File
-	Deny, DropDeny, Allow, DropAllow       []policy.Rule
-	EndLearning, Open, Learn, Lock, Unlock bool
-	// Replace says that the changes above wouldn't do it.
-	Replace bool
+	Deny, DropDeny, Allow, DropAllow  []policy.Rule
+	EndLearning, Learn, Lock, Offline bool
+	// Changes is set in place of the rest if the policy came from a file.
+	Changes rules.Changes
 }
 
 // comparePolicy compares only the parts of the policy that the options speak
 // of. It returns nil if they agree.
 func comparePolicy(o rules.PolicyOptions, want, have *policy.File) *PolicyDifference {
 	want = rules.WithoutAdditions(o, want, have)
-	whole := o.File != ""
-	if whole && want.Digest() == have.Digest() {
+	if want.Digest() == have.Digest() {
 		return nil
+	} else if o.File != "" {
+		return &PolicyDifference{Changes: rules.Compare(have, want)}
 	}
 	diff := func(deny bool) (add, drop []policy.Rule) {
 		return without(rules.Live(want, deny), rules.Live(have, deny)), without(rules.Live(have, deny), rules.Live(want, deny))
 	}
-	d := &PolicyDifference{Have: have, Want: want}
-	if whole || len(o.Deny) > 0 {
+	d := &PolicyDifference{Offline: want.Offline() && !have.Offline(), Lock: want.Locked() && !have.Locked()}
+	if len(o.Deny) > 0 {
 		d.Deny, d.DropDeny = diff(true)
 	}
 	if len(rules.Live(want, false)) > 0 {
 		d.Allow, d.DropAllow = diff(false)
 		d.EndLearning = have.Mode() == policy.Learning && want.Mode() != policy.Learning
 	}
-	d.Open = whole && want.Mode() == policy.Open && have.Mode() != policy.Open
 	d.Learn = want.Mode() == policy.Learning && have.Mode() != policy.Learning
-	d.Lock, d.Unlock = want.Locked() && !have.Locked(), whole && !want.Locked() && have.Locked()
-	changes := len(d.Deny)+len(d.Allow) > 0 || d.EndLearning || d.Open || d.Learn || d.Lock || d.Unlock
-	if changes && !whole {
+	if len(d.Deny)+len(d.Allow) > 0 || d.EndLearning || d.Learn || d.Lock || d.Offline {
 		d.DropDeny, d.DropAllow = nil, nil // Flags that ask for something new don't ask to lose the rest.
-	}
-	changes = changes || len(d.DropDeny)+len(d.DropAllow) > 0
-	d.Replace = want.Offline() && !have.Offline() || whole && !changes
-	if !changes && !d.Replace {
+	} else if len(d.DropDeny)+len(d.DropAllow) == 0 {
 		return nil
 	}
 	return d

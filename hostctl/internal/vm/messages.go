@@ -12,6 +12,10 @@ const (
 	Stopping       report.Code = "stopping"
 	Deleting       report.Code = "deleting"
 	DeletingOld    report.Code = "deleting-old"
+	Downloading    report.Code = "downloading"
+	Unpacking      report.Code = "unpacking"
+	Booting        report.Code = "booting"
+	SettingUp      report.Code = "setting-up"
 	AwaitingPolicy report.Code = "awaiting-policy"
 	Cloning        report.Code = "cloning" // about the folder
 	Fetching       report.Code = "fetching"
@@ -25,6 +29,7 @@ const (
 	LockIgnored      report.Code = "lock-ignored"
 	StoppingDetached report.Code = "stopping-detached"
 	ScriptsRunOnce   report.Code = "scripts-run-once"
+	PortTaken        report.Code = "port-taken" // about the host's port
 	MaybeUnsaved     report.Code = "maybe-unsaved"
 )
 

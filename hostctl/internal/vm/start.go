@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
@@ -120,10 +122,25 @@ func (m *Manager) powerOn(ctx context.Context, vm *VM, def *store.Definition) er
 			return err
 		}
 	}
+	m.noteTakenPorts(def)
 	m.Progress(Starting.About(vm.Name))
 	err := m.startLima(ctx, vm.Name, def)
 	vm.Running = err == nil
 	return err
+}
+
+// noteTakenPorts tries each port, because Lima says only in its own log that it couldn't listen on one.
+func (m *Manager) noteTakenPorts(def *store.Definition) {
+	if def.Gateway {
+		return // A gateway refuses to start without its ports.
+	}
+	for _, port := range def.Ports {
+		if l, err := port.Listen(); err == nil {
+			l.Close()
+		} else if errors.Is(err, syscall.EADDRINUSE) {
+			m.Note(PortTaken.About(strconv.Itoa(int(port.Host))))
+		}
+	}
 }
 
 // awaitService waits for the status socket, and on a first boot for the end of

@@ -188,7 +188,21 @@ func (m *Manager) create(ctx context.Context, name string, def *store.Definition
 	return m.createLima(ctx, name, def, t)
 }
 
-func (m *Manager) limaProgress(line string) { m.Progress(line) }
+// limaSteps has a step for the start of each line of Lima's log that begins a long wait.
+var limaSteps = map[string]report.Code{
+	"Attempting to download":    Downloading,
+	"Decompressing":             Unpacking,
+	"Waiting for the essential": Booting,
+	"Waiting for the final":     SettingUp,
+}
+
+func (m *Manager) limaProgress(line string) {
+	for start, step := range limaSteps {
+		if strings.HasPrefix(line, start) {
+			m.Progress(step)
+		}
+	}
+}
 
 // checkCase refuses a name whose files would be another VM's where case is ignored.
 func (m *Manager) checkCase(ctx context.Context, name string) error {
