@@ -20,12 +20,10 @@ import (
 // commandLimit ends a command that hangs. It allows for an emulated boot on a busy machine.
 const commandLimit = 15 * time.Minute
 
-// newComputer returns the test's computer. Emulated VMs use every core, so only
-// with KVM do tests run side by side.
+// newComputer returns the test's computer. Tests run side by side: a boot keeps
+// little more than one core busy.
 func newComputer(t *testing.T) *computer {
-	if !emulated() {
-		t.Parallel()
-	}
+	t.Parallel()
 	c := buildComputer(t)
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -77,6 +77,7 @@ func (g guest) gatewayWorkflow(t *testing.T) {
 	g.try(t, "limabean network lock agent").exits(5).says("holds against root")
 	g.run(t, "limabean doctor && limabean doctor agent").says("gateway", "unlisted name")
 	g.sharedAddress(t)
+	g.countsOneBlock(t)
 	g.try(t, tools+"/release/bin/limabean up agent").exits(1).says("newer limabean")
 }
 
@@ -113,7 +114,7 @@ func (g guest) rootCannotUndo(t *testing.T, loopback *lab.Web) {
 	g.reaches(t, "pypi.org")
 	before := map[string]int{}
 	for what, r := range records {
-		before[what] = r.Connections() + int(r.Bytes())
+		before[what] = r.Connections() + r.Bytes()
 	}
 	cdnBytes := cdn.Bytes()
 
@@ -121,7 +122,7 @@ func (g guest) rootCannotUndo(t *testing.T, loopback *lab.Web) {
 	g.root(t, fmt.Sprintf("targets='%s:8080 %s:8080 192.168.5.2:8080' cdn=%s\n", unlisted.addr, own, cdn.addr)+rootAttempts).
 		says("changed the MAC", "sent 80", "in a container", "hello from github.com", "limabean blocked tenant.example.net")
 	for what, r := range records {
-		if r.Connections()+int(r.Bytes()) != before[what] {
+		if r.Connections()+r.Bytes() != before[what] {
 			t.Errorf("%s was reached", what)
 		}
 	}
@@ -240,6 +241,8 @@ func (g guest) besideReleasedVM(t *testing.T) {
 }
 
 func (g guest) killedGateway(t *testing.T) {
+	g.user(t, "curl -sS https://once.example.net").fails("curl: (6)")
+	g.run(t, "limabean network log agent")
 	// With no network there is no ssh either, so a job in the guest does the trying.
 	g.user(t, fmt.Sprintf("(for i in $(seq 300); do curl -s -m 1 http://%s; sleep 0.2; done >/dev/null 2>&1 &)", g.sites["unlisted.example.net"].addr)).exits(0)
 	defer g.unheard(t, "unlisted.example.net")()
@@ -257,6 +260,7 @@ func (g guest) killedGateway(t *testing.T) {
 	// A VM that Lima stops takes its gateway with it, and then can't start.
 	g.run(t, "limactl stop --force agent")
 	g.awaitEnd(t, "serve")
+	g.run(t, "limabean network log agent --blocked --since 12h").says("once.example.net")
 	g.try(t, "limactl start --tty=false --timeout=1m agent").exits(1)
 	g.run(t, "cat .lima/_networks/*/usernet_*.pid").says("limabean-gateway")
 	g.run(t, "rm -r .lima/_networks")

@@ -89,6 +89,13 @@ func (g guest) loggedBlock(t *testing.T, kind api.Kind, name string) {
 	})
 }
 
+// countsOneBlock expects one curl, with all its lookups, to read as one block.
+func (g guest) countsOneBlock(t *testing.T) {
+	t.Helper()
+	g.user(t, "curl -sS https://counted.example.net").fails("curl: (6)")
+	g.run(t, "limabean network log "+g.name+" --blocked 2>/dev/null | grep ^counted | tr -s ' ' | cut -d' ' -f1-4").prints("counted.example.net lookup 1 1")
+}
+
 // hasPolicy expects the VM to be running with exactly these rules in force.
 func (g guest) hasPolicy(t *testing.T, lock api.Lock, allowed ...string) {
 	t.Helper()

@@ -56,7 +56,7 @@ func TestLearning(t *testing.T) {
 		g.hasPolicy(t, api.LockHeld, learned...)
 		g.isLocked(t)
 		g.user(t, "timeout 60 tee ~/go </dev/null; for i in $(seq 60); do grep -q finished ~/old-shell && break; sleep 1; done; cat ~/old-shell").
-			says("docker tester", "a is not allowed to execute", "permission denied", "finished").omits("uid=0", "CONTAINER ID")
+			says("docker tester", "is not allowed to execute", "permission denied", "finished").omits("uid=0", "CONTAINER ID")
 		if g.agentDials(t) {
 			t.Error("Lima's guest agent connected the user to a socket of root's")
 		}

@@ -14,9 +14,17 @@ import (
 )
 
 var (
-	githubDomains = []string{"github.com", "githubusercontent.com", "githubassets.com", "ghcr.io"}
+	githubDomains = append(actionsDomains(), "github.com", "githubusercontent.com", "githubassets.com", "ghcr.io", "github-cloud.s3.amazonaws.com")
 	pythonDomains = []string{"pypi.org", "pythonhosted.org"}
 )
+
+// actionsDomains hold the logs of GitHub Actions.
+func actionsDomains() (names []string) {
+	for i := range 20 {
+		names = append(names, fmt.Sprintf("productionresultssa%d.blob.core.windows.net", i))
+	}
+	return names
+}
 
 // TestLocked is the life of a locked VM with the default template. Each subtest
 // leaves the policy as it found it.
@@ -61,6 +69,7 @@ func (g guest) allowlistWorkflow(t *testing.T) {
 		says("example.org", "files.pythonhosted.org", "limabean network allow agent", " pythonhosted.org")
 	g.loggedBlock(t, api.Connection, g.sites["example.org"].addr.String()+":443")
 
+	g.countsOneBlock(t)
 	g.run(t, "limabean network allow agent python && limabean network rm agent example.org")
 }
 
@@ -227,7 +236,9 @@ func (g guest) restart(t *testing.T) {
 	g.user(t, "for f in .profile .bashrc .zshrc; do ln -sf /etc/roots-file ~/$f; done").exits(0)
 	g.reaches(t, "files.pythonhosted.org")
 
+	g.user(t, "curl -sS https://overnight.example.net").fails("curl: (6)")
 	g.run(t, "limabean stop agent")
+	g.run(t, "limabean network log agent --blocked --since 12h").says("overnight.example.net")
 	g.user(t, "true").exits(5).says("stopped")
 	g.run(t, "limabean network rm agent python").says("next start")
 	var checks []func()
@@ -240,7 +251,7 @@ func (g guest) restart(t *testing.T) {
 
 	for _, job := range []string{"cron", "unit"} {
 		g.user(t, "for i in $(seq 60); do test -e ~/"+job+".log && break; sleep 1; done; cat ~/"+job+".log").exits(0).
-			says("hello from github.com", "a is not allowed to execute", "Could not resolve host: files.pythonhosted.org",
+			says("hello from github.com", "is not allowed to execute", "Could not resolve host: files.pythonhosted.org",
 				"Failed to connect to "+g.sites["unlisted.example.net"].addr.String(), "Failed to connect to docker")
 	}
 	for _, check := range checks {
@@ -249,6 +260,7 @@ func (g guest) restart(t *testing.T) {
 	g.root(t, rootsFile).prints("root:root 644\n# root wrote this")
 	g.root(t, "cksum </proc/$(systemctl show -P MainPID limabean-network)/exe").prints(strings.TrimSpace(newer))
 	g.bootedCleanly(t)
+	g.run(t, "limabean network log agent --blocked --since 12h").says("overnight.example.net")
 	g.hasPolicy(t, api.LockHeld, githubDomains...)
 	g.cannotReach(t, "files.pythonhosted.org")
 	g.isLocked(t)

@@ -72,7 +72,7 @@ PATH=${PATH#*:} exec limactl "$@"
 		c.run(t, `sed -i 's/"provisioned": false/"provisioned": true/' .config/limabean/vms/sized.json`)
 		const up = "limabean up sized --cpus 2 --memory 0.75 --mount 'my app:w'"
 		lines := strings.Split(strings.TrimSpace(c.unbooted(t, up).exits(5).Stderr), "\n")
-		c.unbooted(t, lines[len(lines)-1]).fails("no boot")
+		c.unbooted(t, lines[len(lines)-1]).exits(0)
 		c.unbooted(t, up).exits(1).says("no boot")
 	})
 

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/learn/api"
 )
 
 const (
@@ -30,7 +29,7 @@ func (g *guest) configureDNS(ctx context.Context) error {
 	if !g.Exists(resolvedServers) {
 		return nil
 	}
-	if err := g.writeResolvConf(); err != nil {
+	if err := g.writeResolvConf("127.0.0.2"); err != nil {
 		return err
 	}
 	changed, err := g.Write(resolvedDropIn, machine.Marker+embedded("resolved.conf"), 0o644)
@@ -41,10 +40,11 @@ func (g *guest) configureDNS(ctx context.Context) error {
 	return g.Systemctl(ctx, "try-restart", "--no-block", resolvedUnit)
 }
 
-// restoreDNS undoes configureDNS.
-func (g *guest) restoreDNS(ctx context.Context) error {
-	if g.isOurs(resolvConf) {
-		if err := renameio.Symlink("../run/systemd/resolve/stub-resolv.conf", g.Path(resolvConf)); err != nil {
+// useGatewayDNS points programs straight at the gateway, and gives systemd-resolved
+// its own settings back. Through that, each refused lookup would be made twice.
+func (g *guest) useGatewayDNS(ctx context.Context) error {
+	if g.Exists(resolvedServers) || g.isOurs(resolvConf) {
+		if err := g.writeResolvConf(api.HostAddr.String()); err != nil {
 			return err
 		}
 	}
@@ -54,15 +54,16 @@ func (g *guest) restoreDNS(ctx context.Context) error {
 	return g.Systemctl(ctx, "try-restart", "--no-block", resolvedUnit)
 }
 
-// writeResolvConf keeps the network's search domains.
-func (g *guest) writeResolvConf() error {
+// writeResolvConf keeps the network's search domains. It leaves out the root,
+// which stands for none and has glibc look every refused name up again.
+func (g *guest) writeResolvConf(server string) error {
 	servers, err := g.Read(resolvedServers)
 	if err != nil {
 		return err
 	}
-	text := machine.Marker + "nameserver 127.0.0.2\noptions edns0\n"
+	text := machine.Marker + "nameserver " + server + "\noptions edns0\n"
 	for line := range strings.Lines(servers) {
-		if strings.HasPrefix(line, "search ") {
+		if strings.HasPrefix(line, "search ") && line != "search .\n" {
 			text += line
 		}
 	}

@@ -39,7 +39,7 @@ func (g *guest) leaveToGateway(ctx context.Context) error {
 		}
 	}
 	// Releasing also gives the user Docker in the sessions that are already open.
-	err := errors.Join(g.deleteTable(), g.restoreDNS(ctx), g.retireOldLock(), os.RemoveAll(g.Path(api.RunDir)),
+	err := errors.Join(g.deleteTable(), g.useGatewayDNS(ctx), g.retireOldLock(), os.RemoveAll(g.Path(api.RunDir)),
 		g.withLock(func(l *lock.Lock) error { return l.Release(ctx) }))
 	if err != nil || len(installed) == 0 {
 		return err

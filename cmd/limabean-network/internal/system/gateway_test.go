@@ -17,8 +17,8 @@ const gatewayVM = `{"version":1,"provision":true,"gateway":true}`
 func (vm *testVM) wantNoEnforcer(t *testing.T) {
 	t.Helper()
 	left := vm.Glob(machine.UnitDir+"/limabean*", machine.UnitDir+"/*/limabean*", resolvedDropIn, api.RunDir, machine.UnitDir+"/lima-guestagent*/*")
-	if link, _ := os.Readlink(vm.Path(resolvConf)); len(left) > 0 || !strings.HasSuffix(link, "/stub-resolv.conf") || vm.serviceStarted() {
-		t.Errorf("%q are left, and resolv.conf leads to %q, after %q", left, link, vm.Calls)
+	if text := vm.Text(resolvConf); len(left) > 0 || !strings.Contains(text, "nameserver 192.168.5.2\n") || vm.serviceStarted() {
+		t.Errorf("%q are left, and resolv.conf is %q, after %q", left, text, vm.Calls)
 	}
 	if vm.Text("/etc/sudoers") != machinetest.Sudoers || !strings.Contains(vm.Text("/etc/group"), "docker:x:999:other,agent") {
 		t.Error("the user lacks sudo or Docker")
