@@ -20,11 +20,11 @@ type Packages struct {
 func (p Packages) ReportFile() string { return fmt.Sprintf("%s/packages-%d.json", RootDir, p.ID) }
 
 // packageName is Debian's rule for a name, without the final "-" that tells apt to remove it.
-var packageName = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]{0,126}[a-z0-9+]$`)
+var packageName = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
 
 // CheckPackage refuses whatever apt could take for an option, a file, a version or a pattern.
 func CheckPackage(name string) error {
-	if !packageName.MatchString(name) {
+	if len(name) > 128 || !packageName.MatchString(name) {
 		return fmt.Errorf("%q is not a package's name", name)
 	}
 	return nil

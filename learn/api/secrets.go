@@ -65,7 +65,7 @@ var (
 // KnownSecrets returns, in order, the names that need no host.
 func KnownSecrets() []string { return slices.Sorted(maps.Keys(knownSecrets)) }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // ParseSecrets reads arguments of the form NAME[@HOST,...][=SOURCE], and makes a
 // file's path absolute. Its errors leave out whatever may be a token that was
@@ -124,7 +124,7 @@ func parseSecret(arg string) (s Secret, err error) {
 // is what a shell makes of $GH_TOKEN.
 func isVariableName(s string) bool {
 	likeToken := len(s) >= 32 && strings.ContainsFunc(s, unicode.IsLower) && strings.ContainsFunc(s, unicode.IsDigit)
-	return variableName.MatchString(s) && !likeToken
+	return len(s) <= 128 && variableName.MatchString(s) && !likeToken
 }
 
 func parseSecretHosts(list string) ([]policy.Name, error) {

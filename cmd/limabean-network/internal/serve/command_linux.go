@@ -66,6 +66,7 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 			if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 				cfg.Log.Warn("can't tell systemd that the service is ready", zap.Error(err))
 			}
+			debug.FreeOSMemory() // An idle service would keep its start-up's garbage.
 		}
 		s, err := service.New(cfg)
 		if err != nil {

@@ -23,10 +23,13 @@ const (
 	certificateFile = "/usr/local/share/ca-certificates/limabean.crt"
 )
 
+// maxPAMValue keeps a line within the 1,024 bytes that pam_env reads.
+const maxPAMValue = 900
+
 var (
 	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	// pamValue matches the values that pam_env takes as they are.
-	pamValue = regexp.MustCompile(`^[A-Za-z0-9 %+,./:;=?_~-]{1,900}$`)
+	pamValue = regexp.MustCompile(`^[A-Za-z0-9 %+,./:;=?_~-]+$`)
 	gitKey   = regexp.MustCompile(`^([A-Za-z0-9-]+)(?:\.(.+))?\.([A-Za-z][A-Za-z0-9-]*)$`)
 )
 
@@ -47,7 +50,7 @@ func (g *guest) setVariables(variables map[string]string) (err error) {
 		}
 		value := variables[name]
 		fmt.Fprintf(&shell, "export %s='%s'\n", name, strings.ReplaceAll(value, "'", `'\''`))
-		if pamValue.MatchString(value) {
+		if len(value) <= maxPAMValue && pamValue.MatchString(value) {
 			fmt.Fprintf(&pam, "%s DEFAULT=\"%s\"\n", name, value)
 		}
 	}
