@@ -6,8 +6,8 @@ out=$(cd "$(dirname "$0")/.." && pwd)/bin/sudo-rs
 [ ! -x "$out/sudo" ] || exit 0
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 if [ ! -e $keyring ]; then
-	echo "Testing against sudo-rs needs apt and the package debian-archive-keyring." >&2
-	exit 1
+	echo "Skipping the test against sudo-rs: it needs apt and the package debian-archive-keyring." >&2
+	exit 0
 fi
 
 work=$(mktemp -d)

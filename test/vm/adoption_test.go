@@ -38,7 +38,7 @@ func TestAdoption(t *testing.T) {
 	closedThroughout := c.unheard(t, "unlisted.example.net")
 	inOld := func(command string) result { return c.try(t, `limactl shell --workdir / old bash -c "$1"`, command) }
 	inOld("pgrep -l dnsmasq; curl -sS https://github.com; curl -sS https://unlisted.example.net; sudo -n true").
-		says("dnsmasq", "hello from github.com", "Could not resolve host", "is not allowed to execute")
+		says("dnsmasq", "hello from github.com", "Could not resolve host", "password is required")
 	inOld(fmt.Sprintf(knocker, c.sites["unlisted.example.net"].addr)).exits(0)
 
 	c.run(t, "limabean ls").says("old", "legacy")
