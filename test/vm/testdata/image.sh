@@ -61,9 +61,11 @@ CFG
 echo 'deb [trusted=yes] http://apt.example.net/debian ./' >"$root/etc/apt/sources.list"
 echo '/dev/vda / ext4 defaults 0 0' >"$root/etc/fstab"
 chroot "$root" systemctl --quiet enable systemd-networkd systemd-resolved
-chroot "$root" systemctl --quiet mask cloud-config.service apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer \
+chroot "$root" systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer \
 	e2scrub_all.timer e2scrub_reap.service fstrim.timer getty.target modprobe@.service systemd-pstore.service \
 	systemd-binfmt.service dev-hugepages.mount sys-kernel-debug.mount sys-kernel-tracing.mount
+# Debian 13's cloud-init is one process, which waits for every stage.
+[ "$suite" != bookworm ] || chroot "$root" systemctl --quiet mask cloud-config.service
 for generator in cryptsetup debug getty gpt-auto hibernate-resume integritysetup rc-local run system-update sysv veritysetup; do
 	rm -f "$root/lib/systemd/system-generators/systemd-$generator-generator"
 done
