@@ -126,7 +126,9 @@ func testerEnv() []string {
 		"LIMA_TEMPLATES_PATH=" + tools + "/templates",
 	}
 	if emulated() {
-		env = append(env, "QEMU_SYSTEM_"+strings.ToUpper(platform().limaArch)+"="+platform().emulator)
+		for _, p := range platforms {
+			env = append(env, "QEMU_SYSTEM_"+strings.ToUpper(p.limaArch)+"="+p.emulator)
+		}
 	}
 	return env
 }

@@ -33,6 +33,9 @@ func (c *computer) guest(t *testing.T, name string) guest {
 func (g guest) bootedCleanly(t *testing.T) {
 	t.Helper()
 	g.root(t, "systemctl is-system-running --wait || { systemctl --failed; grep -B8 'WARNING: Failed' /var/log/cloud-init-output.log; }").prints("running")
+	if foreign() {
+		g.root(t, "cat /sys/module/apparmor/parameters/enabled; systemctl is-active apparmor").prints("Y\nactive")
+	}
 }
 
 // user runs a command as the VM's user, through limabean.
