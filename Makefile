@@ -27,7 +27,7 @@ $(LINT):
 
 # Lab tests build the programs that they run, which Go's test cache can't see.
 # They spend most of their time waiting, so more of them run than there are cores.
-GOTEST = go test -race -count=1 -parallel 6
+GOTEST = go test -race -count=1 -parallel 6 -timeout 30m
 FLOODS = go test -count=1 -p 1 ./test/e2e ./test/gateway -run ^TestUnderFlood
 
 .PHONY: demo test soak
@@ -50,7 +50,7 @@ endif
 soak:
 	@test/clients.sh
 	$(FLOODS) -timeout 20m -v -soak
-	$(GOTEST) ./test/e2e -run 'InBulk|ManyPolicyChanges|KilledAtAnyMoment|Model' -timeout 30m -v -soak
+	$(GOTEST) ./test/e2e -run 'InBulk|ManyPolicyChanges|KilledAtAnyMoment|Model' -v -soak
 
 PREFIX ?= /usr/local
 DIST ?= dist
