@@ -227,10 +227,7 @@ func (g guest) besideReleasedVM(t *testing.T) {
 	old.root(t, "for at in 192.168.5.50:3200 192.168.5.2:3100; do curl -sS -m 10 http://$at; done").says("curl: (").omits("404", "dev server")
 	g.root(t, "ip address del 192.168.5.50/24 dev eth0").exits(0)
 
-	// Each start and stop of any VM has Lima review every network's daemon.
-	g.write(t, "other.yaml", imageYAML()+"memory: 512MiB\ncpus: 1\n")
-	g.try(t, "limactl start --tty=false --timeout=5s other.yaml; true")
-	g.run(t, "limactl list other --format '{{.Status}}'; limactl delete --force other >&2").prints("Running")
+	g.startAndStopAnother(t)
 	old.reaches(t, "github.com")
 	g.run(t, "limabean stop old")
 	g.try(t, old.process("serve")).exits(1)
@@ -238,6 +235,14 @@ func (g guest) besideReleasedVM(t *testing.T) {
 	g.reaches(t, "github.com")
 	g.cannotReach(t, "unlisted.example.net")
 	g.run(t, g.process("serve")).prints(strings.TrimSpace(keeper))
+}
+
+// startAndStopAnother has Lima review every network's daemon, as it does at each start and stop of any VM.
+func (c *computer) startAndStopAnother(t *testing.T) {
+	c.write(t, "other.yaml", imageYAML()+"memory: 512MiB\ncpus: 1\ncontainerd: {user: false}\n")
+	c.run(t, `limactl start --tty=false other.yaml >/dev/null 2>&1 &
+		for i in $(seq 120); do limactl list other --format '{{.Status}}' 2>/dev/null | grep -x Running && break; sleep 1; done
+		limactl delete --force other >&2; wait`).prints("Running")
 }
 
 func (g guest) killedGateway(t *testing.T) {

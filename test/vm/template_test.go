@@ -93,7 +93,7 @@ PATH=${PATH#*:} exec limactl "$@"
 		c.unbooted(t, "limabean up walled").fails("no longer keep walled behind its gateway")
 		c.Listen(netip.MustParseAddrPort("127.0.0.1:3000"))
 		c.unbooted(t, "limabean up taken --gateway --port 3000").fails("3000").omits("no boot")
-		c.run(t, "limabean rm walled --yes; limactl network list; ls .lima/_networks .config/limabean/gateways").omits("lb", "walled", "taken")
+		c.run(t, "limabean rm walled --yes 2>/dev/null; limactl network list; ls .lima/_networks .config/limabean/gateways").omits("lb", "walled", "taken")
 	})
 
 	t.Run("the person's Lima files", func(t *testing.T) {
