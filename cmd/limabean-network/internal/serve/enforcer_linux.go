@@ -34,7 +34,9 @@ type enforcer struct {
 	serving sync.WaitGroup
 
 	// mu guards the fields below it.
-	mu        sync.Mutex
+	mu sync.Mutex
+	// listenAt follows links only once the rules have, so that a listener in status can be reached.
+	listenAt  []netip.Addr
 	listeners map[endpoint]context.CancelFunc
 	upstreams []netip.AddrPort
 	search    []policy.Name
@@ -45,12 +47,13 @@ func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.Addr
 	if err != nil {
 		return nil, fmt.Errorf("listing the interfaces: %w", err)
 	}
+	listenAt := networkOf(&links).Listeners
 	for _, server := range upstreams {
-		if server.Port() == firewall.DNSPort && slices.Contains(networkOf(&links).Listeners, server.Addr()) {
+		if server.Port() == firewall.DNSPort && slices.Contains(listenAt, server.Addr()) {
 			return nil, fmt.Errorf("--upstream %s is this service itself", server)
 		}
 	}
-	e := &enforcer{service: s, name: name, log: cfg.Log, fixed: upstreams, listeners: map[endpoint]context.CancelFunc{}}
+	e := &enforcer{service: s, name: name, log: cfg.Log, fixed: upstreams, listenAt: listenAt, listeners: map[endpoint]context.CancelFunc{}}
 	e.links.Store(&links)
 	e.Firewall, err = firewall.Open(firewall.Config{
 		StateDir: cfg.StateDir, Uptime: cfg.Clock.Uptime, Log: cfg.Log,
@@ -135,6 +138,9 @@ func (e *enforcer) readLinks(ctx context.Context) error {
 	e.links.Store(&links)
 	if !reflect.DeepEqual(networkOf(&links), networkOf(last)) || !slices.Equal(links.Host, last.Host) {
 		_ = e.service.Refresh() // The firewall keeps trying, and status has the error.
+		e.mu.Lock()
+		e.listenAt = networkOf(&links).Listeners
+		e.mu.Unlock()
 		e.listen(ctx)
 	}
 	return nil

@@ -26,7 +26,7 @@ func (e *enforcer) listen(ctx context.Context) {
 	defer e.mu.Unlock()
 	unwanted := maps.Clone(e.listeners)
 	var errs []error
-	for _, addr := range networkOf(e.links.Load()).Listeners {
+	for _, addr := range e.listenAt {
 		dns, check := netip.AddrPortFrom(addr, firewall.DNSPort), netip.AddrPortFrom(addr, firewall.CheckPort)
 		for _, at := range []endpoint{{"udp", dns}, {"tcp", dns}, {"tcp", check}} {
 			if delete(unwanted, at); e.listeners[at] == nil {
