@@ -132,7 +132,13 @@ func TestAgent(t *testing.T) {
 	g.user(t, "hello; echo draft >notes").prints("Hello, world!")
 
 	person("limabean set . --memory 1.5").exits(2).says("--yes")
-	person("limabean set . --memory 1.5 --git-identity 'Agent <agent@example.com>' --yes && limabean ls").exits(0).says("1.5GiB")
+	c.write(t, "notes/plan", "read me\n")
+	c.write(t, "second-key", agentKey+"\n")
+	person(`limabean set . --memory 1.5 --disk 101 --git-identity 'Agent <agent@example.com>' --mount ../notes --port 3100:3000 \
+		--secret SECOND@api.anthropic.com=file:~/second-key --yes && limabean ls`).exits(0).says("1.5GiB", "101GiB")
+	g.user(t, `busybox httpd -p 3000 -h `+home+`/notes; lsblk -dno SIZE /dev/vda; printenv SECOND; curl -sS -H "X-Api-Key: $SECOND" https://api.anthropic.com`).
+		says("101G", "limabean_", "hello from api.anthropic.com")
+	c.run(t, "curl -fsS http://127.0.0.1:3100/plan").prints("read me")
 	g.user(t, `git log -1 --format=%s; cat notes; git config user.name; awk '/MemTotal/ {print int($2 / 1e5)}' /proc/meminfo`).
 		prints("Work\ndraft\nAgent\n14")
 	person("echo 'exit 7' | limabean agent claude -- -p hi").exits(7).says("-p hi", "hello from api.anthropic.com")

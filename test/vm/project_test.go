@@ -56,6 +56,7 @@ func TestProject(t *testing.T) {
 	t.Run("git", g.commitButNoPush)
 	t.Run("doctor", func(t *testing.T) { c.run(t, "limabean doctor app") })
 	t.Run("rebuild", g.rebuild)
+	t.Run("another template", g.anotherTemplate)
 }
 
 func (g guest) provisionedOnce(t *testing.T) {
@@ -102,5 +103,15 @@ func (g guest) rebuild(t *testing.T) {
 	g.hasPolicy(t, api.LockHeld, append(projectDomains, "example.org")...)
 	g.isLocked(t)
 	g.reaches(t, "example.org")
+	g.cannotReach(t, "unlisted.example.net")
+}
+
+func (g guest) anotherTemplate(t *testing.T) {
+	g.write(t, "other.yaml", imageYAML()+"memory: 2GiB\nprovision:\n- mode: system\n  script: echo other >>/etc/provisioned\n")
+	g.run(t, "limabean rebuild app --template other.yaml --yes")
+	g = g.guest(t, "app")
+	g.user(t, "cat /etc/provisioned "+home+"/notes/plan; git config user.email").prints("other\nread me\nagent@internal.sandbox")
+	g.isLocked(t)
+	g.reaches(t, "www.npmjs.com")
 	g.cannotReach(t, "unlisted.example.net")
 }

@@ -54,6 +54,10 @@ func (g guest) secrets(t *testing.T) {
 	if !slices.ContainsFunc(web.Requests(), func(r lab.Request) bool { return r.Path == "/v2/" }) {
 		t.Error("Docker's daemon didn't reach the secret's host")
 	}
+	// The manual's flags for a container, whose image here is the guest's programs without its roots.
+	g.user(t, `tar -cT /dev/null | docker import - empty >&2 &&
+		docker run --rm -e GH_TOKEN -e SSL_CERT_FILE -v "$SSL_CERT_FILE:$SSL_CERT_FILE:ro" $(for d in /usr /lib*; do echo -v $d:$d:ro; done) \
+			empty /usr/bin/sh -c 'curl -sS -H "Authorization: token $GH_TOKEN" https://`+secretHost+`'`).prints("hello from " + secretHost)
 
 	g.root(t, "sync; grep -rlsa -D skip -e "+tokenPattern+" /etc /home /root /run /tmp /var/log /proc/[0-9]*/environ $(findmnt -nt 9p,virtiofs -o TARGET); echo searched").prints("searched")
 	// The computer's files include the guest's disk, which has the placeholder.
