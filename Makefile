@@ -88,7 +88,7 @@ dist:
 		echo "$$OUT/$$name.tar.gz"; \
 	done; \
 	(cd "$$OUT"; $(if $(filter darwin,$(GOOS)),shasum -a 256,sha256sum) limabean-*.tar.gz > SHA256SUMS); \
-	packaging/formula.sh '$(VERSION)' "$$URL" < "$$OUT/SHA256SUMS" > "$$OUT/limabean.rb"; \
+	cmd/limabean/formula.sh '$(VERSION)' "$$URL" < "$$OUT/SHA256SUMS" > "$$OUT/limabean.rb"; \
 	echo "$$OUT/limabean.rb"
 
 .PHONY: test-vm
