@@ -4,7 +4,6 @@ package vm
 
 import (
 	"crypto/sha256"
-	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,9 +21,6 @@ const (
 	limaModule  = "github.com/lima-vm/lima/v2"
 	limaVersion = "v2.2.0"
 )
-
-//go:embed testdata/image.sh
-var imageRecipe string
 
 // cached returns the folder called name in the user's cache, which build fills
 // the first time. A folder appears only once it is complete.
@@ -82,21 +78,18 @@ func cachedLima() (string, error) {
 	})
 }
 
-// cachedImage returns the folder that testdata/image.sh fills. A change to the
-// script makes a new one.
+// cachedImage returns the folder that testdata/image/build.sh fills. A change to
+// any script there makes a new one.
 func cachedImage() (string, error) {
-	sum := sha256.Sum256([]byte(imageRecipe))
+	scripts, err := exec.Command("sh", "-c", "cat testdata/image/*.sh").Output()
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256(scripts)
 	return cached(fmt.Sprintf("image-%x%s", sum[:6], platform().cacheSuffix), func(dir string) error {
-		build := loud("sh", "-c", imageRecipe, "image.sh", dir, *archFlag)
+		build := loud("sh", "testdata/image/build.sh", dir, *archFlag)
 		// However the build ends, the chroot's mounts go with it.
 		build.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-		if foreign() {
-			// The emulator is registered in a user namespace, and not for the whole machine.
-			ids := []syscall.SysProcIDMap{{Size: 1 << 16}}
-			build.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID
-			build.SysProcAttr.UidMappings, build.SysProcAttr.GidMappings = ids, ids
-			build.SysProcAttr.GidMappingsEnableSetgroups = true
-		}
 		return build.Run()
 	})
 }

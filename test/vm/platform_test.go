@@ -30,9 +30,7 @@ var platforms = map[string]guestPlatform{
 		emulator:      "qemu-system-aarch64 -machine virt -accel tcg,thread=multi,tb-size=1024 -cpu cortex-a72",
 		kernelOptions: "console=ttyAMA0",
 		settings:      "arch: aarch64\n",
-		tools: [][2]string{
-			{"qemu-system-aarch64", "qemu-system-arm qemu-efi-aarch64"}, {"qemu-aarch64-static", "qemu-user-static"},
-		},
+		tools:         [][2]string{{"qemu-system-aarch64", "qemu-system-arm qemu-efi-aarch64"}, {"cpio", "cpio"}},
 	},
 }
 
