@@ -87,7 +87,7 @@ func cachedImage() (string, error) {
 	}
 	sum := sha256.Sum256(scripts)
 	return cached(fmt.Sprintf("image-%x%s", sum[:6], platform().cacheSuffix), func(dir string) error {
-		build := loud("sh", "testdata/image/build.sh", dir, *archFlag)
+		build := loud("sh", "testdata/image/build.sh", dir, *archFlag, platform().emulator, bootOptions())
 		// However the build ends, the chroot's mounts go with it.
 		build.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 		return build.Run()

@@ -48,6 +48,9 @@ func guestBinary(prefix string) string {
 // translates a program once, and not at each start.
 const quickToEmulate = "norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests"
 
+// bootOptions returns the kernel options of every boot of the guest, apart from its root.
+func bootOptions() string { return "quiet " + quickToEmulate + " " + platform().kernelOptions }
+
 // imageYAML returns the part of a Lima template that boots the test image.
 func imageYAML() string {
 	return `images:
@@ -55,7 +58,7 @@ func imageYAML() string {
   arch: ` + platform().limaArch + `
   kernel:
     location: ` + tools + `/image/vmlinuz
-    cmdline: root=/dev/vda rw quiet ` + quickToEmulate + " " + platform().kernelOptions + `
+    cmdline: root=/dev/vda rw ` + bootOptions() + `
   initrd:
     location: ` + tools + `/image/initrd.img
 ` + platform().settings

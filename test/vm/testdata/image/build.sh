@@ -1,9 +1,10 @@
 #!/bin/sh
 # Builds the guest of the real-VM tests in the empty folder $1, for the architecture $2:
 # disk.qcow2, vmlinuz, initrd.img, root-key and, in apt/, a repository with packages that
-# the disk lacks. Needs root and a Debian mirror.
+# the disk lacks. Needs root and a Debian mirror. $3 is the command that emulates the
+# guest, and $4 its kernel's options.
 set -eu
-out=$1 arch=$2
+out=$1 arch=$2 emulator=$3 kernel_options=$4
 root=$out/root here=$(dirname "$0")
 
 system="systemd-sysv systemd-resolved libpam-systemd dbus-user-session udev kmod cloud-init netplan.io
@@ -46,10 +47,10 @@ emulated() {
 	install "$here/install.sh" "$here/configure.sh" "$root/install"
 	(cd "$root" && find . | cpio --quiet -o -H newc) >"$out/initrd.img"
 	truncate -s 4G "$out/root.tar"
-	qemu-system-aarch64 -machine virt -accel tcg,thread=multi,tb-size=1024 -cpu cortex-a72 -smp 2 -m 4096 \
+	$emulator -smp 2 -m 4096 \
 		-nodefaults -display none -serial stdio -no-reboot -drive if=virtio,format=raw,file="$out/root.tar" \
 		-kernel "$out/vmlinuz" -initrd "$out/initrd.img" \
-		-append 'rdinit=/install/install.sh console=ttyAMA0 quiet panic=-1 norandmaps nokaslr mitigations=off' </dev/null
+		-append "rdinit=/install/install.sh panic=-1 $kernel_options" </dev/null
 	rm -rf --one-file-system "$root"
 	mkdir "$root"
 	tar -x -f "$out/root.tar" -C "$root" --numeric-owner --xattrs --xattrs-include='*' .

@@ -25,5 +25,7 @@ rm /usr/sbin/policy-rc.d
 
 modprobe -a virtio_pci virtio_blk
 tar -c -C / --one-file-system --numeric-owner --xattrs --exclude=./install . | dd of=/dev/vda bs=1M conv=fsync status=none
+
+# Powering off takes a moment, and the kernel panics if this process ends first.
 echo o >/proc/sysrq-trigger
 sleep 60
