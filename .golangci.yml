@@ -18,6 +18,13 @@ linters:
               desc: see the import table in docs/dev/architecture.md
           allow:
             - github.com/limabean/limabean/policy$
+        setup:
+          list-mode: lax
+          files: ["${base-path}/policy/setup/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/learn/api
+            - github.com/limabean/limabean/policy
         resolver:
           list-mode: lax
           files: ["${base-path}/resolver/**"]
@@ -47,9 +54,17 @@ linters:
           allow:
             - github.com/limabean/limabean/firewall/internal/
             - github.com/limabean/limabean/policy$
+        gateway-control:
+          list-mode: lax
+          files: ["${base-path}/firewall/gateway/control/**"]
+          deny: *module
+          allow:
+            - github.com/limabean/limabean/firewall/gateway/control
+            - github.com/limabean/limabean/learn/api
+            - github.com/limabean/limabean/policy
         gateway:
           list-mode: lax
-          files: ["${base-path}/firewall/gateway/**"]
+          files: ["${base-path}/firewall/gateway/**", "!${base-path}/firewall/gateway/control/**"]
           deny:
             - pkg: github.com/limabean/limabean
               desc: see the import table in docs/dev/architecture.md
@@ -66,7 +81,7 @@ linters:
           allow:
             - github.com/limabean/limabean/cmd/internal/
             - github.com/limabean/limabean/learn
-            - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy
             - github.com/limabean/limabean/resolver
         guest-program:
           list-mode: lax
@@ -75,7 +90,7 @@ linters:
             - pkg: github.com/limabean/limabean/firewall/gateway
               desc: the gateway runs on the host
             - pkg: github.com/limabean/limabean/hostctl
-              desc: what host and guest share is in learn/api
+              desc: what host and guest share is in learn/api and policy/setup
         gateway-program:
           list-mode: lax
           files: ["${base-path}/cmd/limabean-gateway/**"]
@@ -85,15 +100,16 @@ linters:
             - pkg: github.com/limabean/limabean/firewall$
               desc: the gateway runs on macOS too
             - pkg: github.com/limabean/limabean/hostctl
-              desc: what the CLI and the gateway share is in learn/api
+              desc: what the CLI and the gateway share is in firewall/gateway/control
         hostctl:
           list-mode: lax
           files: ["${base-path}/hostctl/**", "${base-path}/cmd/limabean/**"]
           deny: *module
           allow:
+            - github.com/limabean/limabean/firewall/gateway/control
             - github.com/limabean/limabean/hostctl
             - github.com/limabean/limabean/learn
-            - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy
   exclusions:
     presets: [std-error-handling]
 formatters:

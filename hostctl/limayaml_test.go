@@ -4,10 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/hostctl/internal/settings"
-	"github.com/limabean/limabean/learn/api"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/limabean/limabean/hostctl/internal/settings"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const toolchainTemplate = `images:
@@ -50,7 +51,7 @@ func TestTemplateStepsRunOnce(t *testing.T) {
 		"data scripts/002.system 600 #!/bin/sh\napt-get install -y jq\n",
 	} {
 		p := got.Provision[i+1]
-		wantEqual(t, "step", strings.Join([]string{p["mode"], strings.TrimPrefix(p["path"], api.PrivateDir+"/"), p["permissions"], p["content"]}, " "), want)
+		wantEqual(t, "step", strings.Join([]string{p["mode"], strings.TrimPrefix(p["path"], setup.PrivateDir+"/"), p["permissions"], p["content"]}, " "), want)
 	}
 }
 

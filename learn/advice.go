@@ -9,6 +9,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // namelessReasons are the name check's refusals of a client that gives no name
@@ -98,7 +99,7 @@ func (a *Advisor) flowOf(e api.Entry) (policy.Flow, bool) {
 	}
 	f.Name = policy.Name(e.Name)
 	if f.Name == policy.Host && e.Kind == Connection {
-		f.Name, f.Addr, f.Admission = "", api.HostAddr, policy.NotAdmitted
+		f.Name, f.Addr, f.Admission = "", setup.HostAddr, policy.NotAdmitted
 		return f, true
 	}
 	return f, couldBeRule(f.Name)

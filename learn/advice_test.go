@@ -11,6 +11,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 func advisor(t interface{ Fatal(...any) }, rules string, gateway bool) *Advisor {
@@ -18,7 +19,7 @@ func advisor(t interface{ Fatal(...any) }, rules string, gateway bool) *Advisor 
 	if err != nil {
 		t.Fatal(err)
 	}
-	return NewAdvisor(f.At(today, netip.PrefixFrom(api.HostAddr, 32)), gateway)
+	return NewAdvisor(f.At(today, netip.PrefixFrom(setup.HostAddr, 32)), gateway)
 }
 
 func because(reason policy.Reason, rec Record) Record {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Blocked returns the entries that were refused at least once.
@@ -77,7 +78,7 @@ func Label(e api.Entry) string {
 }
 
 func withPort(name string, port uint16) string {
-	if dest, err := netip.ParseAddrPort(name); dest.Addr() == api.HostAddr {
+	if dest, err := netip.ParseAddrPort(name); dest.Addr() == setup.HostAddr {
 		name = string(policy.Host)
 	} else if err == nil {
 		return name

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/project"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/learn/api"
-	"github.com/spf13/cobra"
 )
 
 // thisProject stands for the VM of the current folder's project, wherever a NAME goes.
@@ -113,7 +114,7 @@ func (a *app) upProject(ctx context.Context, m *vm.Manager, o projectOptions) (*
 	}
 	if def, _ := m.Store.Load(p.Name); def != nil {
 		o.Secrets = slices.DeleteFunc(slices.Clone(o.Secrets), func(name string) bool {
-			return slices.ContainsFunc(def.Secrets, func(s api.Secret) bool { return s.Name == name })
+			return slices.ContainsFunc(def.Secrets, func(s control.Secret) bool { return s.Name == name })
 		})
 	}
 	o.Flags.Allow, o.Flags.Secrets = slices.Concat(o.Flags.Allow, o.Allow), slices.Concat(o.Flags.Secrets, o.Secrets)

@@ -12,12 +12,14 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
 	"github.com/limabean/limabean/hostctl/cli/words"
 	"github.com/limabean/limabean/hostctl/internal/local"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // maxReported keeps a report from burying the command's own output.
@@ -28,7 +30,7 @@ func (a *app) reportRun(r local.Result, f *policy.File, save string) error {
 	if r.Policy == nil {
 		return nil // interrupted before the command started
 	}
-	p := r.Policy.At(time.Now(), netip.PrefixFrom(api.HostAddr, api.HostAddr.BitLen()))
+	p := r.Policy.At(time.Now(), netip.PrefixFrom(setup.HostAddr, setup.HostAddr.BitLen()))
 	a.reportBlocked(blockedIn(r, p), p, f.Offline())
 	if p.Mode() != policy.Learning {
 		return nil

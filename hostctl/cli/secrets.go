@@ -7,10 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/learn/api"
-	"github.com/spf13/cobra"
 )
 
 func secretFlags(cmd *cobra.Command, o *secrets.Options) {
@@ -19,10 +20,10 @@ func secretFlags(cmd *cobra.Command, o *secrets.Options) {
 		"a token to use but never see, as `NAME[@HOST,...][=SOURCE]`; SOURCE is env:VAR, file:PATH or cmd:COMMAND (repeatable)")
 	f.BoolVar(&o.OtherCredentials, "other-credentials", false, "let other tokens and cookies reach the secrets' hosts")
 	f.StringArrayVar(&o.Env, "env", nil, "set the plain variable `NAME[=VALUE]` (repeatable)")
-	completeFlags(cmd, cobra.FixedCompletions(api.KnownSecrets(), cobra.ShellCompDirectiveNoFileComp), "secret")
+	completeFlags(cmd, cobra.FixedCompletions(control.KnownSecrets(), cobra.ShellCompDirectiveNoFileComp), "secret")
 }
 
-func useText(u api.SecretUse) string {
+func useText(u control.SecretUse) string {
 	return fmt.Sprintf("%s  %s %s%s", u.Secret, u.Method, u.Host, u.Path)
 }
 
@@ -45,7 +46,7 @@ func (a *app) printUses(ctx context.Context, m *vm.Manager, name string, asJSON 
 }
 
 // reportUses lists a run's requests that carried a secret, with each repeat counted.
-func (a *app) reportUses(uses []api.SecretUse) {
+func (a *app) reportUses(uses []control.SecretUse) {
 	var lines []string
 	counts := map[string]int{}
 	for _, u := range uses {

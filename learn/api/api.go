@@ -1,5 +1,4 @@
-// Package api is all that host and guest agree on: paths, addresses, the files
-// that one writes for the other, and the status API with its server and a
+// Package api is what the status socket speaks: its types, its server, and a
 // client that trusts nothing the guest says. docs/dev/service.md lists the calls.
 package api
 
@@ -9,6 +8,12 @@ import (
 
 	"github.com/limabean/limabean/policy"
 )
+
+// SocketName is the status socket's name in a service's run folder.
+const SocketName = "status.sock"
+
+// GuestAPI is where a gateway serves its guest.
+var GuestAPI = netip.MustParseAddrPort("192.168.5.4:80")
 
 // Lock is the state of the lock, as root's audit found it.
 type Lock string

@@ -100,3 +100,19 @@ func (r *Request) clean() {
 	}
 	r.Reason, r.Message, r.State = clean(r.Reason, MaxReason), clean(r.Message, MaxReason), clean(r.State, maxWord)
 }
+
+func cleanSecrets(list []SecretStatus) []SecretStatus {
+	list = list[:min(len(list), MaxSecrets)]
+	for i := range list {
+		s := &list[i]
+		s.Name, s.Source, s.Error = clean(s.Name, maxWord), clean(s.Source, maxMessage), clean(s.Error, maxMessage)
+		s.Hosts = s.Hosts[:min(len(s.Hosts), MaxSecretHosts)]
+		for j, host := range s.Hosts {
+			s.Hosts[j] = clean(host, maxName)
+		}
+	}
+	return list
+}
+
+// CleanText makes a guest's text safe for a terminal: one bounded line of printable characters.
+func CleanText(s string) string { return clean(s, maxMessage) }

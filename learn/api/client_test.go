@@ -126,7 +126,7 @@ func TestManualExamples(t *testing.T) {
 	for name, value := range map[string]func() any{
 		"Status": func() any { return new(Status) }, "Entry": func() any { return new(Entry) },
 		"Event": func() any { return new(Event) }, "Learned": func() any { return new(Learned) },
-		"Request": func() any { return new(Request) }, "Declines": func() any { return new(Declines) },
+		"Request": func() any { return new(Request) },
 	} {
 		block := regexp.MustCompile("(?s)```json " + name + "\n(.*?)```").FindSubmatch(manual)
 		if block == nil {

@@ -2,11 +2,9 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/limabean/limabean/policy"
@@ -16,8 +14,7 @@ import (
 const (
 	MaxPending = 100
 	// MaxReason is the most bytes in a request's reason, and in a decline's message.
-	MaxReason   = 500
-	maxDeclines = 1000
+	MaxReason = 500
 )
 
 // RequestState is the answer to a Request, if it has one.
@@ -92,48 +89,4 @@ func (c *Client) Check(ctx context.Context, destination string) (d Decision, err
 	err = c.object(ctx, http.MethodGet, "/v1/check?target="+url.QueryEscape(destination), nil, &d)
 	d.Target, d.Reason, d.Rule = clean(d.Target, maxName), clean(d.Reason, maxWord), clean(d.Rule, maxName)
 	return d, err
-}
-
-// DeclinesName is the file, beside the policy, that holds the Declines as JSON.
-// Only the host can write there. It replaces the file atomically, with mode 0644.
-const DeclinesName = "declined.json"
-
-// Declines are the person's refusals, oldest first.
-type Declines struct {
-	Version  int       `json:"version"`
-	Declined []Decline `json:"declined"`
-}
-
-// A Decline answers every request for Target, on any port if it names none,
-// until the policy has allowed that request.
-type Decline struct {
-	Target  string    `json:"target"`
-	Message string    `json:"message,omitempty"`
-	Time    time.Time `json:"time"`
-}
-
-// ParseDeclines reads the file of declines.
-func ParseDeclines(data []byte) (d Declines, err error) {
-	if err := json.Unmarshal(data, &d); err != nil {
-		return Declines{}, fmt.Errorf("%s: %w", DeclinesName, err)
-	}
-	if d.Version != FormatVersion {
-		return Declines{}, fmt.Errorf("%s has format %d, and this release reads %d", DeclinesName, d.Version, FormatVersion)
-	}
-	return d, nil
-}
-
-// Add declines targets, in place of any earlier answer to them. It keeps the
-// latest 1,000 declines.
-func (d *Declines) Add(now time.Time, message string, targets ...policy.Target) error {
-	if len(message) > MaxReason {
-		return fmt.Errorf("the message has %d bytes, and the limit is %d", len(message), MaxReason)
-	}
-	for _, t := range targets {
-		target := t.String()
-		d.Declined = slices.DeleteFunc(d.Declined, func(old Decline) bool { return old.Target == target })
-		d.Declined = append(d.Declined[max(0, len(d.Declined)+1-maxDeclines):], Decline{target, message, now})
-	}
-	d.Version = FormatVersion
-	return nil
 }

@@ -73,3 +73,17 @@ func (s Status) CompareRules(f *policy.File, now time.Time) (same bool, early, l
 	_, digest := DescribeEnded(ended)
 	return digest == s.EndedDigest, early, late
 }
+
+// The limits on secrets.
+const (
+	MaxSecrets     = 64
+	MaxSecretHosts = 64
+)
+
+// SecretStatus is what the gateway knows of a secret.
+type SecretStatus struct {
+	Name   string        `json:"name"`
+	Hosts  []policy.Name `json:"hosts"`
+	Source string        `json:"source"`
+	Error  string        `json:"error,omitempty"` // names the secret and its source, if the last reading failed
+}

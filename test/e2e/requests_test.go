@@ -12,8 +12,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
@@ -60,18 +60,18 @@ func TestAskWaitsForThePersonsAnswer(t *testing.T) {
 	result = waitFor("blocked.test")
 	want(w.asAgent("ask", "blocked.test", "other.test", "--wait", "300ms"), 3, "blocked.test: pending")
 	want(w.asAgent("status"), 0, "1 waiting")
-	var declines api.Declines
+	var declines setup.Declines
 	must(t, declines.Add(time.Now(), "use the mirror", policy.Target{Name: "blocked.test"}))
 	data, err := json.Marshal(declines)
 	must(t, err)
-	must(t, os.WriteFile(filepath.Join(filepath.Dir(w.service.PolicyFile), api.DeclinesName), data, 0o644))
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(w.service.PolicyFile), setup.DeclinesName), data, 0o644))
 	want(<-result, 1, "blocked.test: declined (use the mirror)")
 	w.wantNoTrace()
 }
 
 func TestTheGuestsLogNamesTheVM(t *testing.T) {
 	w := start(t, allowOne)
-	must(t, os.WriteFile(filepath.Join(filepath.Dir(w.service.PolicyFile), api.SetupName), []byte(`{"version":1,"name":"my_agent"}`), 0o644))
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(w.service.PolicyFile), setup.SetupName), []byte(`{"version":1,"name":"my_agent"}`), 0o644))
 	lab.Eventually(t, "the name", func() bool { return w.service.Status().VM == "my_agent" })
 	w.Guest.Query("www.blocked.test", dns.TypeA)
 	r := w.asAgent("log", "--blocked")

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
@@ -53,12 +54,12 @@ func TestComputerIsClosedWhateverTheFrame(t *testing.T) {
 		own := []netip.Addr{lab.Gateway, lab.ComputerAddr, later}
 		odd := []netip.Addr{
 			localhost, ip("127.9.9.9"), ip("0.0.0.0"), ip("0.0.0.1"), ip("192.0.2.255"), ip("192.168.5.255"),
-			ip("255.255.255.255"), ip("224.0.0.1"), api.GuestAddr, api.GuestAPI.Addr(),
+			ip("255.255.255.255"), ip("224.0.0.1"), setup.GuestAddr, api.GuestAPI.Addr(),
 		}
 		for _, policy := range []string{"open\n", "learn\n", "allow allowed.test\nallow allowed.test:5432\n"} {
 			w.gateway.SetPolicy(policy)
 			w.Guest.Resolve("allowed.test")
-			w.sendEveryWay([]netip.Addr{api.GuestAddr, localhost, lab.Gateway, lab.ComputerAddr, ip("0.0.0.0")}, slices.Concat(own, odd))
+			w.sendEveryWay([]netip.Addr{setup.GuestAddr, localhost, lab.Gateway, lab.ComputerAddr, ip("0.0.0.0")}, slices.Concat(own, odd))
 			for _, a := range own {
 				for _, network := range []string{"tcp", "udp"} {
 					if err := probe(w.Guest, network, at(a, privatePort)); !lab.Refused(err) {
@@ -74,7 +75,7 @@ func TestComputerIsClosedWhateverTheFrame(t *testing.T) {
 
 		// The same frames arrive once a rule names the port: one connection and two datagrams.
 		w.gateway.SetPolicy("allow host.lima.internal:5432\n")
-		w.sendEveryWay([]netip.Addr{api.GuestAddr}, []netip.Addr{lab.Gateway})
+		w.sendEveryWay([]netip.Addr{setup.GuestAddr}, []netip.Addr{lab.Gateway})
 		lab.Eventually(t, "the frames to arrive", func() bool { return arrived() == 1+2*16 })
 	})
 }
@@ -115,8 +116,8 @@ func TestRootInTheGuestGainsNothing(t *testing.T) {
 	if err := probe(w.Guest, "tcp", at(blockedAddr, echoPort)); !lab.Refused(err) {
 		t.Errorf("through another router: %v", err)
 	}
-	w.sendEveryWay([]netip.Addr{api.GuestAddr, ip("192.168.5.16"), allowedAddr}, []netip.Addr{blockedAddr})
-	w.Card.Send(w.ipFrame(unix.IPPROTO_GRE, api.GuestAddr, allowedAddr, make([]byte, 40)))
+	w.sendEveryWay([]netip.Addr{setup.GuestAddr, ip("192.168.5.16"), allowedAddr}, []netip.Addr{blockedAddr})
+	w.Card.Send(w.ipFrame(unix.IPPROTO_GRE, setup.GuestAddr, allowedAddr, make([]byte, 40)))
 	w.wantWorking()
 	for to := range wire.Seen() {
 		if to != at(allowedAddr, echoPort) && to != w.Upstream.Addr {

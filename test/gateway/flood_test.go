@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
@@ -81,8 +81,8 @@ func TestUnderFloodOfMangledFrames(t *testing.T) {
 				discover := slices.Concat([]byte{1, 1, 6}, make([]byte, 233), []byte{99, 130, 83, 99, 53, 1, 1, 255})
 				models := [][]byte{
 					w.synFrame(1000, at(blockedAddr, 443)), w.udpFrame(1000, at(lab.Gateway, 53), query),
-					w.udpFrame(68, at(lab.Gateway, 67), discover), w.ipFrame(unix.IPPROTO_ICMP, api.GuestAddr, blockedAddr, []byte{8, 0, 0, 0, 0, 1, 0, 1}),
-					slices.Concat(make([]byte, 6), w.Card.MAC, []byte{8, 6, 0, 1, 8, 0, 6, 4, 0, 1}, w.Card.MAC, api.GuestAddr.AsSlice(), make([]byte, 10)),
+					w.udpFrame(68, at(lab.Gateway, 67), discover), w.ipFrame(unix.IPPROTO_ICMP, setup.GuestAddr, blockedAddr, []byte{8, 0, 0, 0, 0, 1, 0, 1}),
+					slices.Concat(make([]byte, 6), w.Card.MAC, []byte{8, 6, 0, 1, 8, 0, 6, 4, 0, 1}, w.Card.MAC, setup.GuestAddr.AsSlice(), make([]byte, 10)),
 				}
 				random := rand.New(rand.NewPCG(1, 0))
 				w.sendMany(100_000, func(n int) []byte {
@@ -131,7 +131,7 @@ func TestUnderFloodOfFragments(t *testing.T) {
 			if n%16 == 0 {
 				size = len(data)
 			}
-			return fragment(w.ipFrame(unix.IPPROTO_UDP, api.GuestAddr, lab.Nth(n%3), data[:size]), uint16(n/7), moreFragments|uint16(2+n%2000*2))
+			return fragment(w.ipFrame(unix.IPPROTO_UDP, setup.GuestAddr, lab.Nth(n%3), data[:size]), uint16(n/7), moreFragments|uint16(2+n%2000*2))
 		})
 	})
 }
@@ -190,7 +190,7 @@ func TestUnderFloodOfEmptySegments(t *testing.T) {
 	underFlood(t, lab.Stream, func(w *world) {
 		port := w.open("tcp", at(allowedAddr, echoPort)).LocalAddr().(*net.TCPAddr).AddrPort().Port()
 		w.sendMany(500_000, func(n int) []byte {
-			return w.ipFrame(unix.IPPROTO_TCP, api.GuestAddr, allowedAddr, tcpSegment(port, echoPort, uint32(n)*7919, 0, flagACK, nil))
+			return w.ipFrame(unix.IPPROTO_TCP, setup.GuestAddr, allowedAddr, tcpSegment(port, echoPort, uint32(n)*7919, 0, flagACK, nil))
 		})
 	})
 }
@@ -206,7 +206,7 @@ func TestUnderFloodWithAGuestThatDoesNotRead(t *testing.T) {
 	})
 	defer link.Close()
 	server := w.Internet.TCP(at(allowedAddr, 9), lab.Discard)
-	ping := w.ipFrame(unix.IPPROTO_ICMP, api.GuestAddr, lab.Gateway, append([]byte{8, 0}, make([]byte, 60_000)...))
+	ping := w.ipFrame(unix.IPPROTO_ICMP, setup.GuestAddr, lab.Gateway, append([]byte{8, 0}, make([]byte, 60_000)...))
 	for _, frame := range append(slices.Repeat([][]byte{ping}, 3000), w.synFrame(1000, netip.AddrPortFrom(allowedAddr, 9))) {
 		_, err := link.Write(append(be.AppendUint32(nil, uint32(len(frame))), frame...))
 		must(t, err)

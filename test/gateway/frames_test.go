@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // These build frames as root in the guest can. They have no checksums, which the gateway doesn't read.
@@ -48,9 +48,9 @@ func tcpSegment(from, to uint16, sequence, ack uint32, flags byte, payload []byt
 }
 
 func (w *world) udpFrame(port uint16, to netip.AddrPort, payload []byte) []byte {
-	return w.ipFrame(unix.IPPROTO_UDP, api.GuestAddr, to.Addr(), udpDatagram(port, to.Port(), payload))
+	return w.ipFrame(unix.IPPROTO_UDP, setup.GuestAddr, to.Addr(), udpDatagram(port, to.Port(), payload))
 }
 
 func (w *world) synFrame(port uint16, to netip.AddrPort) []byte {
-	return w.ipFrame(unix.IPPROTO_TCP, api.GuestAddr, to.Addr(), tcpSegment(port, to.Port(), 1, 0, flagSYN, nil))
+	return w.ipFrame(unix.IPPROTO_TCP, setup.GuestAddr, to.Addr(), tcpSegment(port, to.Port(), 1, 0, flagSYN, nil))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/test/internal/lab"
 )
@@ -85,7 +86,7 @@ func TestKilledKeeperLeavesNoNetwork(t *testing.T) {
 		if _, err := w.Guest.DialContext(ctx, "tcp", net.JoinHostPort(blockedAddr.String(), "7")); err == nil || wire.Packets(blockedAddr) > 0 {
 			t.Errorf("connecting gave %v, and the wire saw %v", err, wire.Seen())
 		}
-		if k, err := api.AskKeeper(t.Context(), w.gateway.RunDir); err == nil {
+		if k, err := control.AskKeeper(t.Context(), w.gateway.RunDir); err == nil {
 			t.Errorf("a keeper answered: %+v", k)
 		}
 	})

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
@@ -52,7 +52,7 @@ func (w *world) mustCall(method, path, body string) string {
 // exposeSSH makes the calls with which Lima reaches a VM's port 22, here an echo server.
 func (w *world) exposeSSH() netip.AddrPort {
 	w.t.Helper()
-	w.Guest.TCP(at(api.GuestAddr, 22), lab.Echo)
+	w.Guest.TCP(at(setup.GuestAddr, 22), lab.Echo)
 	lab.Eventually(w.t, "the guest's lease", func() bool {
 		return w.mustCall("GET", "/services/dhcp/leases", "") == fmt.Sprintf("{\"192.168.5.15\":%q}\n", w.Card.MAC)
 	})
@@ -105,7 +105,7 @@ func TestOnlyNamedPortsAppearOnTheComputer(t *testing.T) {
 	w.gateway.Args = []string{"--port", "3000", "--port", "8080:3001"}
 	w.gateway.Start()
 	for port := range uint16(3) {
-		w.Guest.TCP(at(api.GuestAddr, 3000+port), lab.Echo)
+		w.Guest.TCP(at(setup.GuestAddr, 3000+port), lab.Echo)
 	}
 	must(t, probe(w.Computer, "tcp", at(localhost, 3000)))
 	must(t, probe(w.Computer, "tcp", at(localhost, 8080)))

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/test/internal/lab"
 )
@@ -30,15 +31,15 @@ func withSecret(t *testing.T, source string) *secretWorld {
 	w := &secretWorld{world: newWorld(t, lab.Stream, allowOne), roots: filepath.Join(lab.Dir(t), "roots.pem")}
 	w.web = w.Internet.Web(allowedAddr)
 	w.web.Demand(token)
-	secrets, err := api.ParseSecrets([]string{"TOKEN@allowed.test=" + source})
+	secrets, err := control.ParseSecrets([]string{"TOKEN@allowed.test=" + source})
 	must(t, err)
-	f, err := api.NewSecretsFile(secrets, false, nil)
+	f, err := control.NewSecretsFile(secrets, false, nil)
 	must(t, err)
 	data, err := json.Marshal(f)
 	must(t, err)
 	w.placeholder = f.Placeholders["TOKEN"]
 	must(t, os.MkdirAll(w.gateway.StateDir, 0o700))
-	must(t, os.WriteFile(filepath.Join(w.gateway.StateDir, api.SecretsName), data, 0o600))
+	must(t, os.WriteFile(filepath.Join(w.gateway.StateDir, control.SecretsName), data, 0o600))
 	must(t, os.WriteFile(w.roots, []byte(f.Certificate), 0o600))
 	return w
 }
@@ -60,7 +61,7 @@ func TestSecretFromTheEnvironmentOutlivesItsWorker(t *testing.T) {
 	w.gateway.KillWorker()
 	w.expect("/second", "hello")
 
-	uses, err := (&api.SecretsLog{Dir: w.gateway.StateDir}).Read()
+	uses, err := (&control.SecretsLog{Dir: w.gateway.StateDir}).Read()
 	if err != nil || len(uses) != 2 || fmt.Sprint(uses[0].Secret, " ", uses[0].Method, " ", uses[0].Host, uses[0].Path) != "TOKEN GET allowed.test/first" {
 		t.Errorf("the log has %v, %v", uses, err)
 	}
@@ -98,7 +99,7 @@ func TestSecretsFileRotatesAndFails(t *testing.T) {
 
 func TestSecretIsInactiveAtFirstAndEndsWithItsRule(t *testing.T) {
 	w := withSecret(t, "cmd:echo "+token)
-	marker := filepath.Join(w.gateway.StateDir, api.SecretsInactiveName)
+	marker := filepath.Join(w.gateway.StateDir, control.SecretsInactiveName)
 	must(t, os.WriteFile(marker, nil, 0o600))
 	w.gateway.Start()
 	w.expect("/", "no valid token", "--cacert", lab.CAFile(t))
@@ -130,7 +131,7 @@ func TestSourcesAreCheckedForUp(t *testing.T) {
 	} {
 		t.Run(source[:3], func(t *testing.T) {
 			w := withSecret(t, source)
-			r := w.Computer.Run("sh", "-c", `"$0" check-secrets <"$1"`, lab.PlainGateway.Path(t), filepath.Join(w.gateway.StateDir, api.SecretsName))
+			r := w.Computer.Run("sh", "-c", `"$0" check-secrets <"$1"`, lab.PlainGateway.Path(t), filepath.Join(w.gateway.StateDir, control.SecretsName))
 			if r.Stdout+r.Stderr != want || (r.Code == 0) != (want == "") {
 				t.Errorf("got %v, want %q", r, want)
 			}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // useDebianArchive serves the image's repository under the name of Debian's, and points apt there.
@@ -29,7 +29,7 @@ func (g guest) packages(t *testing.T) {
 	began := time.Now().Truncate(time.Second)
 	t.Log(g.run(t, "limabean set "+g.name+" --package tree").Stderr)
 	var audit struct{ Time time.Time }
-	g.root(t, "cat "+api.RootDir+"/audit.json").decode(&audit)
+	g.root(t, "cat "+setup.RootDir+"/audit.json").decode(&audit)
 	if audit.Time.Before(began) {
 		t.Errorf("the lock was last audited at %v", audit.Time)
 	}

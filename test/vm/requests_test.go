@@ -8,20 +8,21 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
 // selfAnswers tries what a guest can call or write to answer its own request.
 // Each call goes to the socket of a guest's service and to a gateway's address.
 const selfAnswers = `call() {
-	curl -sm 5 --unix-socket ` + api.Socket + ` "${@:2}" http://limabean$1; curl -sm 5 "${@:2}" http://192.168.5.4$1
+	curl -sm 5 --unix-socket ` + setup.Socket + ` "${@:2}" http://limabean$1; curl -sm 5 "${@:2}" http://192.168.5.4$1
 }
 for method in POST PUT PATCH DELETE; do
 	for path in requests requests/example.org reload; do call /v1/$path -X $method -d '{"target":"example.org","state":"allowed"}'; done
 done
 for as in '' 'sudo -n'; do
-	echo allow example.org | $as tee -a ` + api.SharedDir + `/` + api.PolicyName + `
-	echo {} | $as tee ` + api.SharedDir + `/` + api.DeclinesName + `
+	echo allow example.org | $as tee -a ` + setup.SharedDir + `/` + setup.PolicyName + `
+	echo {} | $as tee ` + setup.SharedDir + `/` + setup.DeclinesName + `
 done`
 
 // requests has the agent ask and the person answer in watch, under either

@@ -15,6 +15,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/resolver"
 )
 
@@ -62,7 +63,7 @@ func (*fakeEnforcer) Renew(policy.Name, []netip.Addr) bool          { return tru
 func (*fakeEnforcer) Admit(policy.Name, []netip.Addr) (bool, error) { return true, nil }
 func (*fakeEnforcer) Sweep()                                        {}
 func (*fakeEnforcer) Host() []netip.Prefix {
-	return []netip.Prefix{netip.PrefixFrom(api.HostAddr, 32)}
+	return []netip.Prefix{netip.PrefixFrom(setup.HostAddr, 32)}
 }
 
 func (*fakeEnforcer) Resolve(context.Context, policy.Name, uint16) (resolver.Answer, error) {
@@ -120,7 +121,7 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, clock: &setClock{now: noon, uptime: time.Hour}, stop: func() {}}
 	f.must(err)
 	f.cfg = Config{
-		PolicyFile: filepath.Join(dir, api.PolicyName), RunDir: filepath.Join(dir, "run"), StateDir: filepath.Join(dir, "state"),
+		PolicyFile: filepath.Join(dir, setup.PolicyName), RunDir: filepath.Join(dir, "run"), StateDir: filepath.Join(dir, "state"),
 		SocketMode: 0o600, Clock: f.clock, Log: NewLogger(t.Output()),
 	}
 	f.client = api.NewClient(filepath.Join(f.cfg.RunDir, api.SocketName))

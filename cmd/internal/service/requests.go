@@ -17,6 +17,7 @@ import (
 	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -50,7 +51,7 @@ type requests struct {
 
 	mu       sync.Mutex
 	rows     []*request
-	declines map[string]api.Decline
+	declines map[string]setup.Decline
 	reviewed *compiled // the policy that the rows were last held to
 	unsaved  bool
 }
@@ -194,15 +195,15 @@ func ruleOf(v policy.Verdict) string {
 
 // readDeclines reads the file beside the policy if it has changed. The caller holds s.reading.
 func (s *Service) readDeclines() {
-	path := filepath.Join(filepath.Dir(s.cfg.PolicyFile), api.DeclinesName)
+	path := filepath.Join(filepath.Dir(s.cfg.PolicyFile), setup.DeclinesName)
 	at := stampOf(path)
 	if at == s.declinesRead {
 		return
 	}
-	var file api.Declines
+	var file setup.Declines
 	data, err := regular.Read(path, maxListSize)
 	if err == nil {
-		file, err = api.ParseDeclines(data)
+		file, err = setup.ParseDeclines(data)
 	} else if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
@@ -212,7 +213,7 @@ func (s *Service) readDeclines() {
 	if s.SetFault("declines", err); err != nil {
 		return
 	}
-	declines := map[string]api.Decline{}
+	declines := map[string]setup.Decline{}
 	for _, d := range file.Declined {
 		declines[d.Target] = d
 	}
@@ -227,7 +228,7 @@ func (s *Service) saveRequests() {
 	q.saving.Lock()
 	defer q.saving.Unlock()
 	q.mu.Lock()
-	file, unsaved := savedRequests{Version: api.FormatVersion}, q.unsaved
+	file, unsaved := savedRequests{Version: setup.FormatVersion}, q.unsaved
 	if q.unsaved = false; unsaved {
 		for _, r := range q.rows {
 			file.Requests = append(file.Requests, new(*r))
@@ -256,8 +257,8 @@ func (s *Service) loadRequests() {
 	if err == nil {
 		err = json.Unmarshal(data, &file)
 	}
-	if err == nil && file.Version != api.FormatVersion {
-		err = fmt.Errorf("it has format %d, and this release reads %d", file.Version, api.FormatVersion)
+	if err == nil && file.Version != setup.FormatVersion {
+		err = fmt.Errorf("it has format %d, and this release reads %d", file.Version, setup.FormatVersion)
 	}
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {

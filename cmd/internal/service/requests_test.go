@@ -21,6 +21,7 @@ import (
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 func (f *fixture) ask(target string, want api.RequestState) api.Request {
@@ -40,11 +41,11 @@ func (f *fixture) requests() []api.Request {
 }
 
 func (f *fixture) declinesFile() string {
-	return filepath.Join(filepath.Dir(f.cfg.PolicyFile), api.DeclinesName)
+	return filepath.Join(filepath.Dir(f.cfg.PolicyFile), setup.DeclinesName)
 }
 
 func (f *fixture) decline(name policy.Name, message string) {
-	var d api.Declines
+	var d setup.Declines
 	f.must(d.Add(time.Now(), message, policy.Target{Name: name}))
 	data, err := json.Marshal(d)
 	f.must(errors.Join(err, renameio.WriteFile(f.declinesFile(), data, 0o644)))

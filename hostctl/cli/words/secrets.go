@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
-	"github.com/limabean/limabean/learn/api"
 )
 
 var secretsCodes = codes{
@@ -36,7 +36,7 @@ func secretFlags(s secrets.Settings) string {
 
 func secretsText(m report.Message) string {
 	switch m := m.(type) {
-	case api.Secret:
+	case control.Secret:
 		return "for " + m.HostList() + " from " + m.Source
 	case secrets.Unreachable:
 		return fmt.Sprintf("secret %s is of no use until the policy allows one of its hosts, such as %s", m.Secret.Name, m.Secret.Hosts[0])

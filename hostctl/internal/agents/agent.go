@@ -8,10 +8,10 @@ import (
 	"os"
 	"slices"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -52,7 +52,7 @@ func (a Agent) Key() string {
 // HasKey reports whether a VM with these settings has one of the agent's keys, as a secret or a variable.
 func (a Agent) HasKey(s secrets.Settings) bool {
 	return slices.ContainsFunc(a.Keys, func(key string) bool {
-		return s.Env[key] != "" || slices.ContainsFunc(s.Secrets, func(secret api.Secret) bool { return secret.Name == key })
+		return s.Env[key] != "" || slices.ContainsFunc(s.Secrets, func(secret control.Secret) bool { return secret.Name == key })
 	})
 }
 

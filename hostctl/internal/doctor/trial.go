@@ -15,7 +15,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/network"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // A trial checks the main promises on a running VM that has one writable mount,
@@ -28,7 +28,7 @@ type trial struct {
 
 const (
 	describeGuest = `. /etc/os-release
-echo "$PRETTY_NAME, $(uname -rm), $(findmnt -no FSTYPE ` + api.SharedDir + `), $(gh --version | head -n 1), Node $(node --version)"`
+echo "$PRETTY_NAME, $(uname -rm), $(findmnt -no FSTYPE ` + setup.SharedDir + `), $(gh --version | head -n 1), Node $(node --version)"`
 	fetch = `curl -fsS --noproxy '*' --max-time 20 "http://$1/"`
 )
 
@@ -96,7 +96,7 @@ func (t *trial) cannotReach(ctx context.Context, l *listener, prefix string) err
 func (t *trial) cannotChangePolicy(ctx context.Context) error {
 	before, beforeErr := os.ReadFile(t.vm.PolicyFile)
 	err := t.succeeds(ctx, `test -f "$1/$2"; echo '# changed' >>"$1/$2" || true
-		sudo -n sh -c 'mount -o remount,rw "$1"; echo "# changed" >>"$1/$2"; mount -o remount,ro "$1"' sh "$@" || true`, api.SharedDir, api.PolicyName)
+		sudo -n sh -c 'mount -o remount,rw "$1"; echo "# changed" >>"$1/$2"; mount -o remount,ro "$1"' sh "$@" || true`, setup.SharedDir, setup.PolicyName)
 	after, afterErr := os.ReadFile(t.vm.PolicyFile)
 	if err = cmp.Or(beforeErr, afterErr, err); err == nil && !bytes.Equal(before, after) {
 		return errors.New("the guest wrote to it")

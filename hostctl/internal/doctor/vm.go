@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
@@ -83,7 +84,7 @@ func onlySecretsFail(s api.Status) bool {
 
 func auditSecrets(s api.Status) (found []Result) {
 	for _, secret := range s.Secrets {
-		r := Result{Name: "secret " + secret.Name, OK: true, Detail: secret.Secret}
+		r := Result{Name: "secret " + secret.Name, OK: true, Detail: control.Secret{Name: secret.Name, Hosts: secret.Hosts, Source: secret.Source}}
 		if secret.Error != "" {
 			r.OK, r.Detail, r.Fix = false, secret.Error, secrets.MendSource
 		}

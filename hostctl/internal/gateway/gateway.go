@@ -16,10 +16,12 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/programs"
 	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -69,10 +71,10 @@ func (g Gateway) LogFile() string { return filepath.Join(g.StateDir, "gateway.lo
 // unfiltered network; but it refuses to start a VM whose certificate is missing.
 func (g Gateway) GuardFile() string { return filepath.Join(g.networkDir, "guard") }
 
-func (g Gateway) keeper(ctx context.Context) (api.Keeper, error) {
+func (g Gateway) keeper(ctx context.Context) (control.Keeper, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	return api.AskKeeper(ctx, g.runDir())
+	return control.AskKeeper(ctx, g.runDir())
 }
 
 // Attached reports whether the gateway is running and holds a VM's link.
@@ -84,7 +86,7 @@ func (g Gateway) Attached(ctx context.Context) bool {
 // Start runs a new gateway for a stopped VM, and returns once it is ready. It
 // outlives this process, and ends when the VM has started and stopped. For a
 // first boot the network is open until EndFirstBoot.
-func (g Gateway) Start(ctx context.Context, ports []api.Forward, firstBoot bool) error {
+func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot bool) error {
 	program, err := programs.Gateway()
 	if err != nil {
 		return err
@@ -130,7 +132,7 @@ func (g Gateway) policyFile(firstBoot bool) (string, error) {
 // EndFirstBoot makes a gateway that was started for a first boot follow the VM's
 // policy, and use its secrets.
 func (g Gateway) EndFirstBoot() error {
-	if err := renameio.Symlink(api.PolicyName, filepath.Join(g.store.SharedDir(g.vm), firstBootName)); err != nil {
+	if err := renameio.Symlink(setup.PolicyName, filepath.Join(g.store.SharedDir(g.vm), firstBootName)); err != nil {
 		return err
 	}
 	return g.pauseSecrets(false)
@@ -183,7 +185,7 @@ func (g Gateway) Register(ctx context.Context) error {
 	}
 	defer unlock()
 	// The state folder tells Remove that there is a network.
-	return errors.Join(os.MkdirAll(g.StateDir, 0o700), lima.AddNetwork(ctx, g.Network, api.Subnet))
+	return errors.Join(os.MkdirAll(g.StateDir, 0o700), lima.AddNetwork(ctx, g.Network, setup.Subnet))
 }
 
 // Remove stops the gateway and deletes its network, if it has one. Its VM must be gone.

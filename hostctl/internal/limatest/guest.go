@@ -20,6 +20,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // GuestBinary returns the smallest file that passes for the guest binary of
@@ -148,14 +149,14 @@ func (g guest) status() api.Status {
 }
 
 func (g guest) policy() (*policy.File, error) {
-	return policy.Read(filepath.Join(g.sharedDir(), api.PolicyName))
+	return policy.Read(filepath.Join(g.sharedDir(), setup.PolicyName))
 }
 
 // sharedDir returns the host's folder that the VM mounts for its policy.
 func (g guest) sharedDir() string {
 	if inst, err := inspect(string(g)); err == nil {
 		for _, m := range inst.Config.Mounts {
-			if m.MountPoint == api.SharedDir {
+			if m.MountPoint == setup.SharedDir {
 				return m.Location
 			}
 		}

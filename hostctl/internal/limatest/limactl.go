@@ -31,7 +31,7 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/lima"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Main runs the stand-in with the process's arguments, and exits.
@@ -137,11 +137,11 @@ func shell(name, dir string, argv []string) error {
 		return fmt.Errorf("instance `%s` is stopped", name)
 	}
 	switch line := strings.Join(argv, " "); {
-	case strings.HasSuffix(line, api.BootFile):
+	case strings.HasSuffix(line, setup.BootFile):
 		argv[len(argv)-1] = inHome("_fake", "boot.json")
-	case strings.Contains(line, api.RootDir+"/packages-"):
+	case strings.Contains(line, setup.RootDir+"/packages-"):
 		argv[len(argv)-1] = inHome("_fake", "packages.json")
-	case strings.Contains(line, api.Binary+" apply"):
+	case strings.Contains(line, setup.Binary+" apply"):
 		// What root would have found is kept for the test to see.
 		argv = []string{"cp", "-R", guest(name).sharedDir(), inHome(name, "applied")}
 	case strings.HasPrefix(line, "getent hosts"):

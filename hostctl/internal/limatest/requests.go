@@ -13,6 +13,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // ask keeps a request's body in NAME/asked, which has one for each line.
@@ -32,8 +33,8 @@ func (g guest) requests() []api.Request {
 	requests := []api.Request{}
 	asked, _ := os.ReadFile(inHome(string(g), "asked"))
 	f, err := g.policy()
-	data, _ := os.ReadFile(filepath.Join(g.sharedDir(), api.DeclinesName))
-	declines, _ := api.ParseDeclines(data)
+	data, _ := os.ReadFile(filepath.Join(g.sharedDir(), setup.DeclinesName))
+	declines, _ := setup.ParseDeclines(data)
 	for dec := json.NewDecoder(bytes.NewReader(asked)); err == nil; {
 		r := api.Request{State: api.RequestPending, Count: 1, Last: time.Now()}
 		if err = dec.Decode(&r); err != nil || slices.ContainsFunc(requests, func(o api.Request) bool { return o.Target == r.Target }) {
@@ -41,7 +42,7 @@ func (g guest) requests() []api.Request {
 		}
 		if t, _ := policy.ParseTarget(r.Target); rules.Decide(rules.Compile(f), t).Allowed {
 			r.State = api.RequestAllowed
-		} else if i := slices.IndexFunc(declines.Declined, func(d api.Decline) bool { return d.Target == r.Target }); i >= 0 {
+		} else if i := slices.IndexFunc(declines.Declined, func(d setup.Decline) bool { return d.Target == r.Target }); i >= 0 {
 			r.State, r.Message = api.RequestDeclined, declines.Declined[i].Message
 		}
 		requests = append(requests, r)

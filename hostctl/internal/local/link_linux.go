@@ -11,7 +11,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -63,10 +64,10 @@ func configureLinks() error {
 	}
 	return errors.Join(
 		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}),
-		netlink.LinkSetMTU(tap, api.TapMTU),
-		netlink.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: api.GuestAddr.AsSlice(), Mask: net.CIDRMask(32, 32)}}),
+		netlink.LinkSetMTU(tap, control.TapMTU),
+		netlink.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: setup.GuestAddr.AsSlice(), Mask: net.CIDRMask(32, 32)}}),
 		netlink.LinkSetUp(tap),
-		netlink.RouteAdd(&netlink.Route{LinkIndex: tap.Attrs().Index, Gw: api.HostAddr.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
+		netlink.RouteAdd(&netlink.Route{LinkIndex: tap.Attrs().Index, Gw: setup.HostAddr.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
 	)
 }
 

@@ -19,6 +19,7 @@ package local
 import (
 	"syscall"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/learn/api"
@@ -48,7 +49,7 @@ type Result struct {
 type Record struct {
 	Lookups []api.Entry
 	Learned []api.Learned
-	Uses    []api.SecretUse
+	Uses    []control.SecretUse
 }
 
 // StartError means that the limit was in place, but the command could not be executed.

@@ -8,17 +8,17 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/secrets"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // bundleFile is the command's file of trusted roots, in its own /run.
 const bundleFile = runDir + "/.limabean/roots.pem"
 
 // systemBundles are where Debian, Fedora, openSUSE and Alpine keep their roots.
-var systemBundles = []string{api.GuestBundle, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+var systemBundles = []string{setup.GuestBundle, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
 
 // commandEnviron returns this process's environment with no secret's value, and with all of env.
-func commandEnviron(s secrets.Settings, env api.Environment) []string {
+func commandEnviron(s secrets.Settings, env setup.Environment) []string {
 	variables := maps.Clone(env.Variables)
 	if len(env.Git) > 0 {
 		// This is how `git -c` reaches its children. Unlike GIT_CONFIG_KEY_0, its name
@@ -43,7 +43,7 @@ func commandEnviron(s secrets.Settings, env api.Environment) []string {
 
 // bundle returns the run's authority after the roots that clients trust outside:
 // the system's, and those that the variables being replaced have named.
-func bundle(env api.Environment) string {
+func bundle(env setup.Environment) string {
 	if env.Certificate == "" {
 		return ""
 	}
@@ -67,7 +67,7 @@ func bundle(env api.Environment) string {
 }
 
 // sourceFiles returns, by path, the placeholder that covers each file that is a source.
-func sourceFiles(s secrets.Settings, env api.Environment) map[string]string {
+func sourceFiles(s secrets.Settings, env setup.Environment) map[string]string {
 	covers := map[string]string{}
 	for _, secret := range s.Secrets {
 		if path, isFile := strings.CutPrefix(secret.Source, "file:"); isFile {

@@ -13,16 +13,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/programs"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
 	// folderFD is the service's descriptor for its folder.
-	folderFD = api.ControlFD + 1
+	folderFD = control.ControlFD + 1
 	// outputName is the file in that folder that takes the service's standard error.
 	outputName = "output"
 	// serviceLimit is how long the service may take to start or to answer.
@@ -36,7 +38,7 @@ type service struct {
 	ended   chan struct{}
 	folder  *os.File
 	policy  *policy.File
-	control *api.Control
+	control *control.Control
 	client  *api.Client
 }
 
@@ -66,15 +68,15 @@ func through(fd uintptr, name string) string { return fmt.Sprintf("/proc/self/fd
 func startService(binary string, folder *os.File, f *policy.File, secretsFile []byte) (*service, error) {
 	dir := through(folderFD, "")
 	s := &service{
-		cmd:    exec.Command(binary, "worker", "--no-vm", "--policy", dir+api.PolicyName, "--run-dir", dir, "--state-dir", dir),
+		cmd:    exec.Command(binary, "worker", "--no-vm", "--policy", dir+setup.PolicyName, "--run-dir", dir, "--state-dir", dir),
 		ended:  make(chan struct{}),
 		folder: folder,
 		policy: f,
 		client: api.NewClient(through(folder.Fd(), api.SocketName)),
 	}
-	err := os.WriteFile(s.path(api.PolicyName), f.Bytes(), 0o600)
+	err := os.WriteFile(s.path(setup.PolicyName), f.Bytes(), 0o600)
 	if err == nil && secretsFile != nil {
-		err = os.WriteFile(s.path(api.SecretsName), secretsFile, 0o600)
+		err = os.WriteFile(s.path(control.SecretsName), secretsFile, 0o600)
 	}
 	if err == nil {
 		err = s.launch()
@@ -95,7 +97,7 @@ func (s *service) launch() error {
 	}
 	defer output.Close()
 	var theirs *os.File
-	if s.control, theirs, err = api.NewControl(); err != nil {
+	if s.control, theirs, err = control.NewControl(); err != nil {
 		return err
 	}
 	defer theirs.Close()
@@ -112,7 +114,7 @@ func (s *service) launch() error {
 }
 
 // exchange sends a message and waits for the reply.
-func (s *service) exchange(m api.Message, link syscall.Conn, reply api.Message) error {
+func (s *service) exchange(m control.Message, link syscall.Conn, reply control.Message) error {
 	timeout := time.AfterFunc(serviceLimit, s.kill)
 	err := errors.Join(s.control.Send(m, link), s.control.Await(reply))
 	if err != nil {
@@ -128,7 +130,7 @@ func (s *service) exchange(m api.Message, link syscall.Conn, reply api.Message) 
 
 // attach gives the service the tap device, and returns once the policy is in force.
 func (s *service) attach(tap *os.File) error {
-	if err := s.exchange(api.AttachTap, tap, api.Ready); err != nil {
+	if err := s.exchange(control.AttachTap, tap, control.Ready); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), serviceLimit)
@@ -159,7 +161,7 @@ func (s *service) failure() error {
 
 // finish lets the service pass on what the command has sent, and returns what it saw.
 func (s *service) finish() (Record, error) {
-	if err := s.exchange(api.Drain, nil, api.Drained); err != nil {
+	if err := s.exchange(control.Drain, nil, control.Drained); err != nil {
 		return Record{}, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), serviceLimit)
@@ -169,7 +171,7 @@ func (s *service) finish() (Record, error) {
 		return Record{}, err
 	}
 	learned, err := s.client.Learned(ctx)
-	uses, usesErr := (&api.SecretsLog{Dir: s.path("")}).Read()
+	uses, usesErr := (&control.SecretsLog{Dir: s.path("")}).Read()
 	return Record{lookups, learned, uses}, errors.Join(err, usesErr)
 }
 

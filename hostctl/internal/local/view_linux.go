@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -111,7 +111,7 @@ func replaceFile(path, content string) error {
 
 // serviceResolvConf keeps the computer's search domains and options.
 func serviceResolvConf(conf string) string {
-	kept := "nameserver " + api.HostAddr.String() + "\n"
+	kept := "nameserver " + setup.HostAddr.String() + "\n"
 	for line := range strings.Lines(conf) {
 		if words := strings.Fields(line); len(words) > 0 && slices.Contains([]string{"search", "domain", "options"}, words[0]) {
 			kept += strings.Join(words, " ") + "\n"
@@ -125,7 +125,7 @@ func serviceResolvConf(conf string) string {
 // service answers from the real file.
 func localHosts(hosts, hostname string) string {
 	var kept strings.Builder
-	fmt.Fprintln(&kept, api.HostAddr, policy.Host)
+	fmt.Fprintln(&kept, setup.HostAddr, policy.Host)
 	for line := range strings.Lines(hosts) {
 		if words := strings.Fields(line); len(words) > 1 {
 			if a, err := netip.ParseAddr(words[0]); err == nil && (a.IsLoopback() || a.IsUnspecified()) {

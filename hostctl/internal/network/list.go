@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/vm"
@@ -33,8 +34,8 @@ type Network struct {
 	Rules      []Rule `json:"rules"`
 	PolicyFile string `json:"policy_file"`
 	// Secrets hold no value. OtherCredentials says whether their hosts take other tokens.
-	Secrets          []api.Secret `json:"secrets,omitempty"`
-	OtherCredentials bool         `json:"other_credentials,omitempty"`
+	Secrets          []control.Secret `json:"secrets,omitempty"`
+	OtherCredentials bool             `json:"other_credentials,omitempty"`
 	// Error says why the policy can't be read, or isn't in force in a running VM.
 	Error string `json:"error,omitempty"`
 	// GuestError is every fault that the guest reports, also while the policy is in force.

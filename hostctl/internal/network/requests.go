@@ -16,6 +16,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Notes and advice on requests.
@@ -168,11 +169,11 @@ func addDeclines(ctx context.Context, m *vm.Manager, name string, targets []poli
 		return err
 	}
 	defer unlock()
-	path := filepath.Join(m.Store.SharedDir(name), api.DeclinesName)
+	path := filepath.Join(m.Store.SharedDir(name), setup.DeclinesName)
 	data, err := os.ReadFile(path)
-	var declines api.Declines
+	var declines setup.Declines
 	if err == nil {
-		declines, err = api.ParseDeclines(data)
+		declines, err = setup.ParseDeclines(data)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return report.Fail(nil, DeleteDeclines.About(path), "%w", err)
@@ -183,7 +184,7 @@ func addDeclines(ctx context.Context, m *vm.Manager, name string, targets []poli
 	if data, err = json.Marshal(declines); err != nil {
 		return err
 	}
-	return m.Store.Share(name, api.DeclinesName, data, 0o644)
+	return m.Store.Share(name, setup.DeclinesName, data, 0o644)
 }
 
 // selectVMs returns the named VM, or all of them if name is empty.

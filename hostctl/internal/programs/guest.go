@@ -12,7 +12,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Reinstall is the advice for a program that is missing or damaged.
@@ -31,10 +31,10 @@ func GuestPlaces(arch string) []string {
 		return nil
 	}
 	self, _ = hostpath.Resolve(self)
-	dir, name := filepath.Dir(self), api.BinaryName+"-linux-"+arch
+	dir, name := filepath.Dir(self), setup.BinaryName+"-linux-"+arch
 	return []string{
 		filepath.Join(dir, name),
-		filepath.Join(dir, api.BinaryName),
+		filepath.Join(dir, setup.BinaryName),
 		filepath.Join(dir, "..", "libexec", "limabean", name),
 	}
 }
@@ -50,7 +50,7 @@ func GuestPath() (string, error) {
 
 // Guest finds and reads the guest binary for a Go architecture.
 func Guest(arch string) (path string, data []byte, err error) {
-	err = report.Fail(nil, Reinstall, "the guest binary, %s-linux-%s, is not installed with limabean", api.BinaryName, arch)
+	err = report.Fail(nil, Reinstall, "the guest binary, %s-linux-%s, is not installed with limabean", setup.BinaryName, arch)
 	for _, path := range GuestPlaces(arch) {
 		data, readErr := os.ReadFile(path)
 		if errors.Is(readErr, fs.ErrNotExist) {

@@ -12,10 +12,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
-	"github.com/limabean/limabean/policy"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/hostctl/internal/store"
+	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // maxErrors is how many of a file's errors are listed.
@@ -44,7 +46,7 @@ func parse(data []byte) (*Project, error) {
 		"cpus":      p.scalar(p.setCPUs),
 		"memory":    p.scalar(p.setMemory),
 		"template":  p.scalar(p.setTemplate),
-		"packages":  p.list(collect(&p.Packages, func(s string) (string, error) { return s, api.CheckPackage(s) })),
+		"packages":  p.list(collect(&p.Packages, func(s string) (string, error) { return s, setup.CheckPackage(s) })),
 		"ports":     p.list(collect(&p.Ports, forward)),
 		"secrets":   p.list(collect(&p.Secrets, secretName)),
 		"network":   p.network,
@@ -234,14 +236,14 @@ func isInside(path string) bool {
 }
 
 func forward(s string) (string, error) {
-	port, err := api.ParseForward(s)
+	port, err := control.ParseForward(s)
 	return port.String(), err
 }
 
 // secretName doesn't repeat what it refuses, which may be a token.
 func secretName(s string) (string, error) {
-	if !slices.Contains(api.KnownSecrets(), s) {
-		return "", fmt.Errorf("a secret here is one of %s; give any other, or a source or a host, to `limabean set . --secret`", strings.Join(api.KnownSecrets(), ", "))
+	if !slices.Contains(control.KnownSecrets(), s) {
+		return "", fmt.Errorf("a secret here is one of %s; give any other, or a source or a host, to `limabean set . --secret`", strings.Join(control.KnownSecrets(), ", "))
 	}
 	return s, nil
 }

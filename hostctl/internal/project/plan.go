@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/limabean/limabean/hostctl/internal/workspace"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -149,7 +149,7 @@ func (pl *Plan) planLists(old store.Machine, def *store.Definition) {
 		pl.reset(true, removal("port", port))
 	}
 	for _, text := range pl.set.Ports {
-		port, _ := api.ParseForward(text) // The parser has checked it.
+		port, _ := control.ParseForward(text) // The parser has checked it.
 		pl.reset(true, rules.Change{Key: "port", Value: text}, TakesPort.About(strconv.Itoa(int(port.Host))))
 	}
 }
@@ -168,7 +168,7 @@ func (pl *Plan) planSecrets(old store.Machine, def *store.Definition) error {
 	for _, s := range given.Secrets {
 		isIt := func(name string) bool { return name == s.Name }
 		added, removed = slices.DeleteFunc(added, isIt), slices.DeleteFunc(removed, isIt)
-		if !slices.ContainsFunc(def.Secrets, func(have api.Secret) bool { return have.Argument() == s.Argument() }) {
+		if !slices.ContainsFunc(def.Secrets, func(have control.Secret) bool { return have.Argument() == s.Argument() }) {
 			added = append(added, s.Argument())
 		}
 	}

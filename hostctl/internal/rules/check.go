@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Decision is a policy's verdict on one destination.
@@ -66,7 +66,7 @@ func Check(f *policy.File, targets []policy.Target, gateway bool) []Decision {
 
 // Compile returns the policy as a VM would enforce it now.
 func Compile(f *policy.File) *policy.Policy {
-	return f.At(time.Now(), netip.PrefixFrom(api.HostAddr, 32))
+	return f.At(time.Now(), netip.PrefixFrom(setup.HostAddr, 32))
 }
 
 // Decide asks about a TCP connection to t. A range is judged by its first

@@ -2,8 +2,8 @@ package rules
 
 import (
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // The warnings about a rule that a guest proposed.
@@ -24,7 +24,7 @@ func Warnings(f *policy.File, t policy.Target) (warnings []report.Message) {
 		}
 	}
 	addr := t.Prefix.Addr()
-	host := t.Name == policy.Host || t.Prefix.Contains(api.HostAddr)
+	host := t.Name == policy.Host || t.Prefix.Contains(setup.HostAddr)
 	add(f.Mode() == policy.Open, EndsOpenMode)
 	add(host, OpensHost)
 	add(!host && addr.IsValid() && (policy.IsPrivate(addr) || !addr.IsGlobalUnicast()), OpensPrivate)

@@ -14,10 +14,11 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/programs"
 	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // The notes and advice about secrets.
@@ -31,7 +32,7 @@ const (
 )
 
 // Unreachable says that the policy allows none of a secret's hosts.
-type Unreachable struct{ Secret api.Secret }
+type Unreachable struct{ Secret control.Secret }
 
 // Options are the flags, as they were typed.
 type Options struct {
@@ -41,7 +42,7 @@ type Options struct {
 
 // Settings are the parsed flags. They hold no secret's value.
 type Settings struct {
-	Secrets          []api.Secret      `json:"secrets,omitempty"`
+	Secrets          []control.Secret  `json:"secrets,omitempty"`
 	OtherCredentials bool              `json:"otherCredentials,omitempty"`
 	Env              map[string]string `json:"env,omitempty"`
 }
@@ -49,10 +50,10 @@ type Settings struct {
 // Parse checks each flag. [Settings.Validate] checks them together.
 func (o Options) Parse() (s Settings, err error) {
 	s.OtherCredentials = o.OtherCredentials
-	if s.Secrets, err = api.ParseSecrets(o.Secrets); err != nil {
+	if s.Secrets, err = control.ParseSecrets(o.Secrets); err != nil {
 		return Settings{}, report.Fail(report.ErrUsage, SourceExamples, "%w", err)
 	}
-	if s.Env, err = api.ParseVariables(o.Env); err != nil {
+	if s.Env, err = control.ParseVariables(o.Env); err != nil {
 		return Settings{}, report.Fail(report.ErrUsage, nil, "%w", err)
 	}
 	return s, nil
@@ -63,7 +64,7 @@ func (s Settings) Validate() error {
 	if s.OtherCredentials && len(s.Secrets) == 0 {
 		return report.Fail(report.ErrUsage, nil, "--other-credentials goes with --secret")
 	}
-	if err := api.CheckVariables(s.Env, s.Secrets); err != nil {
+	if err := control.CheckVariables(s.Env, s.Secrets); err != nil {
 		return report.Fail(report.ErrUsage, nil, "%w", err)
 	}
 	return nil
@@ -74,7 +75,7 @@ func (s Settings) With(given Settings) Settings {
 	s.OtherCredentials = s.OtherCredentials || given.OtherCredentials
 	s.Secrets = slices.Clone(s.Secrets)
 	for _, secret := range given.Secrets {
-		if i := slices.IndexFunc(s.Secrets, func(have api.Secret) bool { return have.Name == secret.Name }); i >= 0 {
+		if i := slices.IndexFunc(s.Secrets, func(have control.Secret) bool { return have.Name == secret.Name }); i >= 0 {
 			s.Secrets[i] = secret
 		} else {
 			s.Secrets = append(s.Secrets, secret)
@@ -123,16 +124,16 @@ func (s Settings) CheckSources(ctx context.Context) error {
 
 // Prepare returns the gateway's file, which is nil if there are no secrets, and
 // what a guest needs whose trusted roots are in bundle.
-func (s Settings) Prepare(earlier *api.SecretsFile, bundle string) (file []byte, env api.Environment, err error) {
+func (s Settings) Prepare(earlier *control.SecretsFile, bundle string) (file []byte, env setup.Environment, err error) {
 	if len(s.Secrets) == 0 {
-		return nil, api.NewEnvironment(s.Env, nil, bundle), nil
+		return nil, control.NewEnvironment(s.Env, nil, bundle), nil
 	}
-	f, err := api.NewSecretsFile(s.Secrets, s.OtherCredentials, earlier)
+	f, err := control.NewSecretsFile(s.Secrets, s.OtherCredentials, earlier)
 	if err != nil {
 		return nil, env, err
 	}
 	file, err = json.MarshalIndent(f, "", "  ")
-	return file, api.NewEnvironment(s.Env, f, bundle), err
+	return file, control.NewEnvironment(s.Env, f, bundle), err
 }
 
 // minCopy is the least length of a value whose presence in another variable can't be chance.
@@ -143,7 +144,7 @@ const minCopy = 12
 func (s Settings) Environ() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, value, _ := strings.Cut(variable, "=")
-		return slices.ContainsFunc(s.Secrets, func(secret api.Secret) bool {
+		return slices.ContainsFunc(s.Secrets, func(secret control.Secret) bool {
 			source, fromEnv := strings.CutPrefix(secret.Source, "env:")
 			token := strings.TrimSpace(os.Getenv(source))
 			return name == secret.Name || fromEnv && (name == source || len(token) >= minCopy && strings.Contains(value, token))

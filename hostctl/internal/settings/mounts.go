@@ -14,7 +14,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // ParseMounts reads DIR[:w] arguments. A folder is mounted where the host has it.
@@ -110,7 +110,7 @@ func checkMounts(s *store.Store, name string, def *store.Definition, c *lima.Con
 		return report.Fail(report.ErrUsage, WithLimaFiles(DropMountType), "mountType %s can't be used: %w", c.MountType, fault)
 	}
 	if !MountsPolicy(s, name, c) {
-		return report.Fail(report.ErrUsage, WithLimaFiles(DropMount.About(api.SharedDir)), "the policy folder would not be mounted")
+		return report.Fail(report.ErrUsage, WithLimaFiles(DropMount.About(setup.SharedDir)), "the policy folder would not be mounted")
 	}
 	for _, m := range def.Mounts {
 		if now, _ := hostpath.Resolve(m.Location); now != m.Location {
@@ -140,8 +140,8 @@ func checkMountNames(m lima.Mount) error {
 	if strings.ContainsAny(m.Location, ",\n") {
 		return report.Fail(report.ErrUsage, RenameOrMountParent, "Lima can't mount %q: its path has a comma or a line break", m.Location)
 	}
-	if m.MountPoint != api.SharedDir && (hostpath.Within(api.SharedDir, m.MountPoint) || hostpath.Within(m.MountPoint, api.SharedDir)) {
-		return report.Fail(report.ErrUsage, MountElsewhere, "a mount at %s would cover the policy at %s", m.MountPoint, api.SharedDir)
+	if m.MountPoint != setup.SharedDir && (hostpath.Within(setup.SharedDir, m.MountPoint) || hostpath.Within(m.MountPoint, setup.SharedDir)) {
+		return report.Fail(report.ErrUsage, MountElsewhere, "a mount at %s would cover the policy at %s", m.MountPoint, setup.SharedDir)
 	}
 	return nil
 }
@@ -149,6 +149,6 @@ func checkMountNames(m lima.Mount) error {
 // MountsPolicy reports whether the configuration mounts the named VM's policy folder.
 func MountsPolicy(s *store.Store, name string, c *lima.Config) bool {
 	return slices.ContainsFunc(c.Mounts, func(m lima.Mount) bool {
-		return m.MountPoint == api.SharedDir && hostpath.Same(m.Location, s.SharedDir(name))
+		return m.MountPoint == setup.SharedDir && hostpath.Same(m.Location, s.SharedDir(name))
 	})
 }

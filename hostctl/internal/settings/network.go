@@ -7,7 +7,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // UsesGateway reports whether c connects its VM to g.
@@ -31,11 +31,11 @@ func setGateway(t *lima.Template, g gateway.Gateway) {
 // those of the service's DNS and name check.
 func setPortForwards(t *lima.Template, def *store.Definition) {
 	theirs := t.Entries("portForwards")
-	if len(theirs) > 0 && theirs[0]["guestSocket"] == api.Socket {
+	if len(theirs) > 0 && theirs[0]["guestSocket"] == setup.Socket {
 		last := slices.IndexFunc(theirs, func(e lima.Entry) bool { return e["ignore"] != nil })
 		theirs = theirs[max(last, 0)+1:]
 	}
-	ours := []lima.Entry{{"guestSocket": api.Socket, "hostSocket": "{{.Dir}}/sock/limabean.sock"}}
+	ours := []lima.Entry{{"guestSocket": setup.Socket, "hostSocket": "{{.Dir}}/sock/limabean.sock"}}
 	ignored := []any{1, 65535}
 	if !def.Gateway {
 		ignored = []any{53, 54}

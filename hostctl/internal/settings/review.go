@@ -13,7 +13,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Check refuses a Lima configuration in which the sandbox can't hold.
@@ -81,7 +81,7 @@ func mountWeaknesses(def *store.Definition, c *lima.Config) (found Weaknesses) {
 	limaHome, _ := lima.Home()
 	key := guarded{path: filepath.Join(limaHome, "_config")}
 	for _, m := range c.Mounts {
-		if m.MountPoint != api.SharedDir && !slices.Contains(def.Mounts, store.Mount(m)) {
+		if m.MountPoint != setup.SharedDir && !slices.Contains(def.Mounts, store.Mount(m)) {
 			found = append(found, ExtraMount(m))
 		}
 		if key.exposedBy(m.Location) {
@@ -98,7 +98,7 @@ func forwardWeaknesses(c *lima.Config) (found Weaknesses) {
 		case p.Ignore:
 		case p.Reverse:
 			found = append(found, ReverseForward.About(p.HostSocket))
-		case p.GuestSocket != "" && p.GuestSocket != api.Socket:
+		case p.GuestSocket != "" && p.GuestSocket != setup.Socket:
 			found = append(found, SocketForward.About(p.GuestSocket))
 		case err == nil && !hostIP.IsLoopback():
 			found = append(found, PublicForward.About(p.HostIP))

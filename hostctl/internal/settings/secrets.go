@@ -6,10 +6,10 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
-	"github.com/limabean/limabean/learn/api"
 )
 
 // commandPath matches a path in a shell command that starts at the root or at home, quoted or not.
@@ -17,7 +17,7 @@ var commandPath = regexp.MustCompile(`(?:^|[\s=<(])(?:"((?:/|\$HOME/)[^"]*)"|'(/
 
 // CheckSecrets refuses a mount through which the guest could read a secret's
 // file or the authority's key, or change what the gateway runs on the host.
-func CheckSecrets(all []api.Secret, stateDir string, c *lima.Config) error {
+func CheckSecrets(all []control.Secret, stateDir string, c *lima.Config) error {
 	for _, m := range c.Mounts {
 		for _, s := range all {
 			kind, arg, _ := strings.Cut(s.Source, ":")

@@ -18,7 +18,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // defaultImages has Ubuntu's images and nothing else: template:ubuntu-24.04
@@ -40,8 +40,8 @@ find '{{.Home}}/.ssh' -maxdepth 1 -type l \( -name .ssh -o -name 'authorized_key
 systemd-run --unit=limabean-boot --no-block --service-type=oneshot -p DefaultDependencies=no \
   -p 'After=cloud-init.service cloud-init-network.service' -p 'Before=sysinit.target basic.target' \
   -p StandardError=journal+console --description='Hold back the boot for the limabean policy' \
-  /bin/sh -c 'findmnt -t 9p -no OPTIONS ` + api.SharedDir + ` | grep -qE "cache|loose|mmap" && umount ` + api.SharedDir + ` && mount ` + api.SharedDir + `
-    findmnt -t 9p,virtiofs ` + api.SharedDir + ` && ` + api.SharedDir + `/limabean-network boot {{.User}} || ` + api.Binary + ` boot {{.User}}'
+  /bin/sh -c 'findmnt -t 9p -no OPTIONS ` + setup.SharedDir + ` | grep -qE "cache|loose|mmap" && umount ` + setup.SharedDir + ` && mount ` + setup.SharedDir + `
+    findmnt -t 9p,virtiofs ` + setup.SharedDir + ` && ` + setup.SharedDir + `/limabean-network boot {{.User}} || ` + setup.Binary + ` boot {{.User}}'
 `
 
 var proxyVariables = []string{
@@ -100,7 +100,7 @@ func setIsolation(t *lima.Template) {
 	}
 	// Lima's boot scripts write dotfiles as root, following links. This sends
 	// them to a folder that the user can't plant a link in.
-	t.Set(api.DecoyHome, "env", "LIMA_CIDATA_HOME")
+	t.Set(setup.DecoyHome, "env", "LIMA_CIDATA_HOME")
 }
 
 // setMountType leaves the driver's default, virtiofs for vz and 9p for QEMU, in
@@ -120,7 +120,7 @@ func setMountType(r report.Reporter, t *lima.Template) {
 }
 
 func setMounts(t *lima.Template, sharedDir string, mounts []store.Mount) {
-	ours := append([]store.Mount{{Location: sharedDir, MountPoint: api.SharedDir}}, mounts...)
+	ours := append([]store.Mount{{Location: sharedDir, MountPoint: setup.SharedDir}}, mounts...)
 	entries := otherMounts(t, ours)
 	for _, m := range ours {
 		entries = append(entries, lima.Entry{
@@ -142,7 +142,7 @@ var limabeanStep = regexp.MustCompile(`limabean-network|zz-limabean-lock|/mnt/ho
 // dropEarlierSteps takes limabean's own steps out of the YAML of a VM that it
 // has set up before. Any other template's scripts may mention it freely.
 func dropEarlierSteps(t *lima.Template) {
-	if !slices.ContainsFunc(t.Entries("mounts"), func(e lima.Entry) bool { return e["mountPoint"] == api.SharedDir }) {
+	if !slices.ContainsFunc(t.Entries("mounts"), func(e lima.Entry) bool { return e["mountPoint"] == setup.SharedDir }) {
 		return
 	}
 	t.SetEntries("provision", slices.DeleteFunc(t.Entries("provision"), func(e lima.Entry) bool {
@@ -150,7 +150,7 @@ func dropEarlierSteps(t *lima.Template) {
 	}))
 }
 
-func inPrivateDir(guestPath string) bool { return strings.HasPrefix(guestPath, api.PrivateDir+"/") }
+func inPrivateDir(guestPath string) bool { return strings.HasPrefix(guestPath, setup.PrivateDir+"/") }
 
 func stringAt(e lima.Entry, key string) string {
 	s, _ := e[key].(string)
@@ -169,7 +169,7 @@ func setProvision(t *lima.Template) {
 		case mode == "" || mode == "system" || mode == "user":
 			scripts = append(scripts, e)
 		case mode == "data" && file != "" && !inPrivateDir(file):
-			e["path"] = api.FilesDir + "/" + strings.TrimPrefix(file, "/")
+			e["path"] = setup.FilesDir + "/" + strings.TrimPrefix(file, "/")
 			others = append(others, e)
 		default:
 			others = append(others, e)
@@ -179,7 +179,7 @@ func setProvision(t *lima.Template) {
 	entries := append([]lima.Entry{{"mode": "boot", "script": bootScript + paramComment(t)}}, others...)
 	// Scripts added with `limactl edit` follow those that are files already.
 	first := len(slices.DeleteFunc(slices.Clone(others), func(e lima.Entry) bool {
-		return !strings.HasPrefix(stringAt(e, "path"), api.ScriptsDir+"/")
+		return !strings.HasPrefix(stringAt(e, "path"), setup.ScriptsDir+"/")
 	}))
 	scripts = slices.DeleteFunc(append(dependencies, scripts...), func(e lima.Entry) bool { return stringAt(e, "script") == "" })
 	for i, e := range scripts {
@@ -197,7 +197,7 @@ func scriptFile(index int, asUser bool, script string) lima.Entry {
 		name = fmt.Sprintf("%03d.user", index)
 	}
 	return lima.Entry{
-		"mode": "data", "path": path.Join(api.ScriptsDir, name),
+		"mode": "data", "path": path.Join(setup.ScriptsDir, name),
 		"content": script, "owner": "root:root", "permissions": "600",
 	}
 }

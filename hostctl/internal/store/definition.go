@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
-	"github.com/limabean/limabean/learn/api"
 )
 
 // definitionVersion is raised when an older limabean would misread the format.
@@ -33,8 +33,8 @@ type Definition struct {
 	NoPush       bool    `json:"noPush,omitempty"`
 
 	// These need version 2.
-	Gateway bool          `json:"gateway,omitempty"`
-	Ports   []api.Forward `json:"ports,omitempty"`
+	Gateway bool              `json:"gateway,omitempty"`
+	Ports   []control.Forward `json:"ports,omitempty"`
 	secrets.Settings
 	// Clone is the repository on the host that the VM gets a clone of.
 	Clone    string   `json:"clone,omitempty"`

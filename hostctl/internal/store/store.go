@@ -22,7 +22,8 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
-	"github.com/limabean/limabean/learn/api"
+
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Store is limabean's configuration folder.
@@ -53,7 +54,7 @@ func (s *Store) SharedDir(name string) string { return filepath.Join(s.root, "ne
 
 // PolicyFile returns the path of the VM's policy.
 func (s *Store) PolicyFile(name string) string {
-	return filepath.Join(s.SharedDir(name), api.PolicyName)
+	return filepath.Join(s.SharedDir(name), setup.PolicyName)
 }
 
 // GatewayDir returns the state folder of the VM's gateway.
@@ -114,7 +115,7 @@ func (s *Store) Share(name, file string, data []byte, perm fs.FileMode) error {
 
 // WritePolicy replaces the VM's policy. The caller holds LockPolicy.
 func (s *Store) WritePolicy(name string, data []byte) error {
-	return s.Share(name, api.PolicyName, data, 0o644)
+	return s.Share(name, setup.PolicyName, data, 0o644)
 }
 
 // MakePolicyReadable undoes the umask of an editor that saved the policy.

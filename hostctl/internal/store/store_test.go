@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 func TestOpenFollowsXDG(t *testing.T) {
@@ -47,7 +47,7 @@ func TestLoad(t *testing.T) {
 	}
 
 	// The first release must refuse a gateway VM, and only such a one.
-	for version, def := range map[int]*Definition{1: want, 2: {Gateway: true, Ports: []api.Forward{{Host: 8080, Guest: 80}}}} {
+	for version, def := range map[int]*Definition{1: want, 2: {Gateway: true, Ports: []control.Forward{{Host: 8080, Guest: 80}}}} {
 		if err := s.Save("a", def); err != nil {
 			t.Fatal(err)
 		}

@@ -4,10 +4,10 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -85,7 +85,7 @@ func compareMachine(vm *VM, def, given *store.Definition) *MachineDifference {
 		Identity: given.GitName != "" && (given.GitName != def.GitName || given.GitEmail != def.GitEmail),
 		NoPush:   given.NoPush && !def.NoPush,
 		Gateway:  given.Gateway && !def.Gateway,
-		Ports:    slices.ContainsFunc(given.Ports, func(p api.Forward) bool { return !slices.Contains(def.Ports, p) }),
+		Ports:    slices.ContainsFunc(given.Ports, func(p control.Forward) bool { return !slices.Contains(def.Ports, p) }),
 		Secrets:  !reflect.DeepEqual(def.With(given.Settings), def.Settings),
 		Clone:    given.Clone != "" && given.Clone != def.Clone,
 		Packages: slices.ContainsFunc(given.Packages, func(p string) bool { return !slices.Contains(def.Packages, p) }),

@@ -15,8 +15,8 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // installLimit bounds an installation, and so the life of its rules if this process is killed.
@@ -30,30 +30,30 @@ var archives = []policy.Name{"archive.ubuntu.com", "security.ubuntu.com", "ports
 // names reach it through the read-only mount, so the user can start the step
 // but not choose what it does.
 func (m *Manager) installPackages(ctx context.Context, vm *VM, names []string) error {
-	request := api.Packages{Version: api.FormatVersion, ID: time.Now().UnixNano(), Names: names}
+	request := setup.Packages{Version: setup.FormatVersion, ID: time.Now().UnixNano(), Names: names}
 	data, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
 	m.Progress(Installing.About(strings.Join(names, ", ")))
 	return m.withHosts(ctx, vm, archives, func(ctx context.Context) error {
-		if err := m.Store.Share(vm.Name, api.PackagesName, data, 0o644); err != nil {
+		if err := m.Store.Share(vm.Name, setup.PackagesName, data, 0o644); err != nil {
 			return err
 		}
-		defer os.Remove(filepath.Join(m.Store.SharedDir(vm.Name), api.PackagesName))
-		if _, err := lima.Script(ctx, vm.Name, "sudo -n "+api.Binary+" apply"); err != nil {
+		defer os.Remove(filepath.Join(m.Store.SharedDir(vm.Name), setup.PackagesName))
+		if _, err := lima.Script(ctx, vm.Name, "sudo -n "+setup.Binary+" apply"); err != nil {
 			return report.Fail(nil, TryRestart.About(vm.Name), "%s did not start the installation: %w", vm.Name, err)
 		}
 		return m.awaitPackages(ctx, vm.Name, request)
 	})
 }
 
-func (m *Manager) awaitPackages(ctx context.Context, name string, request api.Packages) error {
+func (m *Manager) awaitPackages(ctx context.Context, name string, request setup.Packages) error {
 	for started := false; ; started = true {
 		switch r := readReport(ctx, name, request.ReportFile()); {
-		case r.State == api.BootDone:
+		case r.State == setup.BootDone:
 			return nil
-		case r.State == api.BootFailed:
+		case r.State == setup.BootFailed:
 			return report.Fail(nil, CheckPackages.About(name), "%s",
 				strings.TrimSpace(fmt.Sprintf("installing %s failed: %s\n%s", strings.Join(request.Names, ", "), r.Error, r.Output)))
 		case r.State == "" && !started:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
@@ -16,7 +17,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
 	"github.com/limabean/limabean/hostctl/internal/workspace"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // UpOptions describe a VM. A zero field is a flag that was not given: a new VM
@@ -97,13 +98,13 @@ func (m *Manager) parseOptions(ctx context.Context, o UpOptions) (*store.Definit
 	return d, nil
 }
 
-func parsePorts(args []string) (ports []api.Forward, err error) {
+func parsePorts(args []string) (ports []control.Forward, err error) {
 	for _, arg := range args {
-		port, err := api.ParseForward(strings.TrimSpace(arg))
+		port, err := control.ParseForward(strings.TrimSpace(arg))
 		if err != nil {
 			return nil, report.Fail(report.ErrUsage, nil, "--port: %w", err)
 		}
-		if i := slices.IndexFunc(ports, func(p api.Forward) bool { return p.Host == port.Host }); i < 0 {
+		if i := slices.IndexFunc(ports, func(p control.Forward) bool { return p.Host == port.Host }); i < 0 {
 			ports = append(ports, port)
 		} else if ports[i] != port {
 			return nil, report.Fail(report.ErrUsage, PortOnce, "--port %s and --port %s both need your port %d", ports[i], port, port.Host)
@@ -114,7 +115,7 @@ func parsePorts(args []string) (ports []api.Forward, err error) {
 
 func parsePackages(args []string) (names []string, err error) {
 	for _, name := range strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
-		if err := api.CheckPackage(name); err != nil {
+		if err := setup.CheckPackage(name); err != nil {
 			return nil, report.Fail(report.ErrUsage, PackageExample, "--package: %w", err)
 		}
 		if !slices.Contains(names, name) {

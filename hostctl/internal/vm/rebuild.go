@@ -12,8 +12,8 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // RebuildOptions choose what becomes of a VM's disk.
@@ -176,7 +176,7 @@ func (m *Manager) restartWith(ctx context.Context, inst *lima.Instance, def *sto
 func (m *Manager) policyToKeep(inst *lima.Instance) (f *policy.File, stored bool, err error) {
 	own := m.Store.PolicyFile(inst.Name)
 	path := own
-	if i := slices.IndexFunc(inst.Config.Mounts, func(mount lima.Mount) bool { return mount.MountPoint == api.SharedDir }); i >= 0 {
+	if i := slices.IndexFunc(inst.Config.Mounts, func(mount lima.Mount) bool { return mount.MountPoint == setup.SharedDir }); i >= 0 {
 		path = filepath.Join(inst.Config.Mounts[i].Location, filepath.Base(own))
 	} else if _, err := os.Lstat(own); errors.Is(err, os.ErrNotExist) {
 		return policy.New(), false, nil

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/secrets"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -41,9 +41,9 @@ func (m *Manager) startWithSecrets(ctx context.Context, vm *VM, def *store.Defin
 }
 
 // SecretUses returns the requests that have carried the VM's secrets, oldest first.
-func (m *Manager) SecretUses(ctx context.Context, name string) ([]api.SecretUse, error) {
+func (m *Manager) SecretUses(ctx context.Context, name string) ([]control.SecretUse, error) {
 	if _, err := m.Find(ctx, name); err != nil {
 		return nil, err
 	}
-	return (&api.SecretsLog{Dir: m.GatewayOf(name).StateDir}).Read()
+	return (&control.SecretsLog{Dir: m.GatewayOf(name).StateDir}).Read()
 }

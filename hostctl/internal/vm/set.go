@@ -9,12 +9,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/internal/lima"
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/rules"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
 )
 
 // SetOptions are changes to a VM's settings.
@@ -169,7 +169,7 @@ func changed(vm *VM, def, given *store.Definition, drop Drops) (*store.Definitio
 	if len(given.Mounts) > 0 {
 		d.Mounts = updated(kept.Mounts, d.Mounts, func(m store.Mount) string { return m.MountPoint })
 	}
-	d.Ports = updated(kept.Ports, given.Ports, func(p api.Forward) uint16 { return p.Host })
+	d.Ports = updated(kept.Ports, given.Ports, func(p control.Forward) uint16 { return p.Host })
 	d.Packages = updated(kept.Packages, given.Packages, func(name string) string { return name })
 	// Lima's YAML says what size the VM has, and a stored size may be out of date.
 	if def.CPUs != 0 {
@@ -205,11 +205,11 @@ func dropped(name string, d store.Definition, drop Drops) (_ *store.Definition, 
 		err = cmp.Or(err, report.Fail(report.ErrConflict, nil, "%s was given no %s %q", name, what, item))
 	}
 	d.Mounts = dropEach(d.Mounts, drop.Mounts, "mount", lacks, settings.NamesMount)
-	d.Ports = dropEach(d.Ports, drop.Ports, "port", lacks, func(p api.Forward, arg string) bool {
+	d.Ports = dropEach(d.Ports, drop.Ports, "port", lacks, func(p control.Forward, arg string) bool {
 		host, _, _ := strings.Cut(strings.TrimSpace(arg), ":")
 		return host == strconv.Itoa(int(p.Host))
 	})
-	d.Secrets = dropEach(d.Secrets, drop.Secrets, "secret", lacks, func(s api.Secret, arg string) bool { return s.Name == arg })
+	d.Secrets = dropEach(d.Secrets, drop.Secrets, "secret", lacks, func(s control.Secret, arg string) bool { return s.Name == arg })
 	d.Packages = dropEach(d.Packages, drop.Packages, "package", lacks, func(p, arg string) bool { return p == arg })
 	env := maps.Clone(d.Env)
 	for _, variable := range drop.Env {

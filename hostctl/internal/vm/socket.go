@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // statusSocket returns the path of the socket at which the VM's service answers,
@@ -14,7 +15,7 @@ func (m *Manager) statusSocket(vm *VM) string {
 	}
 	inst := vm.inst
 	for _, p := range inst.Config.PortForwards {
-		if p.GuestSocket != api.Socket || p.Reverse || p.Ignore || p.HostSocket == "" {
+		if p.GuestSocket != setup.Socket || p.Reverse || p.Ignore || p.HostSocket == "" {
 			continue
 		}
 		if !filepath.IsAbs(p.HostSocket) {
@@ -32,7 +33,7 @@ func (m *Manager) Client(vm *VM) (*api.Client, error) {
 	}
 	if vm.Status == Running && !vm.Gateway {
 		// If this fails, Lima's own forward stays, and the client reports what is wrong with that.
-		_ = vm.inst.ForwardOverSSH(m.statusSocket(vm), api.Socket)
+		_ = vm.inst.ForwardOverSSH(m.statusSocket(vm), setup.Socket)
 	}
 	return api.NewClient(m.statusSocket(vm)), nil
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // shutdownWait is how long a VM has to shut down before its power is cut.
@@ -82,16 +82,16 @@ func (m *Manager) prepare(vm *VM, def *store.Definition) error {
 	if err != nil {
 		return err
 	}
-	setup, err := json.Marshal(api.Setup{
-		Version: api.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision, Packages: def.Packages,
+	data, err := json.Marshal(setup.Setup{
+		Version: setup.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision, Packages: def.Packages,
 		Gateway: def.Gateway, Environment: env,
 	})
 	if err != nil {
 		return err
 	}
 	return errors.Join(
-		m.Store.Share(vm.Name, api.BinaryName, binary, 0o755),
-		m.Store.Share(vm.Name, api.SetupName, setup, 0o644),
+		m.Store.Share(vm.Name, setup.BinaryName, binary, 0o755),
+		m.Store.Share(vm.Name, setup.SetupName, data, 0o644),
 		m.Store.MakePolicyReadable(vm.Name))
 }
 
@@ -104,7 +104,7 @@ func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error
 			return err
 		}
 		if !def.Provisioned {
-			for text := range strings.Lines(fmt.Sprintf("%.1000s", readReport(ctx, vm.Name, api.BootFile).Warnings)) {
+			for text := range strings.Lines(fmt.Sprintf("%.1000s", readReport(ctx, vm.Name, setup.BootFile).Warnings)) {
 				m.Note("in " + vm.Name + ", " + strings.TrimSpace(text))
 			}
 		}
@@ -156,12 +156,12 @@ func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) erro
 		if err == nil && (!firstBoot || !vm.Gateway) {
 			return nil
 		}
-		switch r := readReport(ctx, vm.Name, api.BootFile); {
-		case r.State == api.BootDone && vm.Gateway && firstBoot:
+		switch r := readReport(ctx, vm.Name, setup.BootFile); {
+		case r.State == setup.BootDone && vm.Gateway && firstBoot:
 			return m.GatewayOf(vm.Name).EndFirstBoot()
-		case r.State == api.BootFailed:
+		case r.State == setup.BootFailed:
 			return errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", cmp.Or(r.Step, "the boot"), r.Error, r.Output)))
-		case r.State == api.BootRunning && firstBoot:
+		case r.State == setup.BootRunning && firstBoot:
 			m.Progress(Provisioning(r.Step))
 			deadline = time.Now().Add(m.Waits.Service)
 		case time.Now().After(deadline) && err == nil:
@@ -176,10 +176,10 @@ func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) erro
 }
 
 // readReport returns an empty report if the guest has none to give.
-func readReport(ctx context.Context, name, file string) api.Boot {
+func readReport(ctx context.Context, name, file string) setup.Boot {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	var r api.Boot
+	var r setup.Boot
 	if out, err := lima.Script(ctx, name, `cat "$1"`, file); err == nil {
 		// A login shell may print a greeting first.
 		_ = json.NewDecoder(strings.NewReader(out[max(0, strings.IndexByte(out, '{')):])).Decode(&r)

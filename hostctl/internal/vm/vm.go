@@ -10,8 +10,8 @@ import (
 	"github.com/limabean/limabean/hostctl/internal/report"
 	"github.com/limabean/limabean/hostctl/internal/settings"
 	"github.com/limabean/limabean/hostctl/internal/store"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // The values of VM.Status.
@@ -139,7 +139,7 @@ func (vm *VM) readInstance() {
 	vm.Running = vm.inst.Status == lima.Running
 	vm.CPUs, vm.Memory, vm.Disk = vm.inst.CPUs, vm.inst.Memory, vm.inst.Disk
 	for _, m := range vm.inst.Config.Mounts {
-		if m.MountPoint != api.SharedDir {
+		if m.MountPoint != setup.SharedDir {
 			vm.Mounts = append(vm.Mounts, Mount(m))
 		}
 	}

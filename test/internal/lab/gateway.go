@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // ComputerAddr is the address of the computer that a gateway runs on.
@@ -35,7 +36,7 @@ func NewBehindGateway(t T, link Link) *Lab {
 	l.Computer.Sysctl("net/ipv4/ping_group_range", "0 0") // Most systems let users ping.
 	l.Computer.SetNameservers(l.Upstream.Addr.Addr())
 
-	l.Guest.Addr4, l.Card = api.GuestAddr, newCard(l.Guest, link)
+	l.Guest.Addr4, l.Card = setup.GuestAddr, newCard(l.Guest, link)
 	l.Guest.addAddresses("eth0", "192.168.5.15/24")
 	l.Guest.routeVia(Gateway)
 	l.Guest.SetFile("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n192.168.5.2 host.lima.internal\n")
@@ -44,9 +45,9 @@ func NewBehindGateway(t T, link Link) *Lab {
 }
 
 // Keeper returns the state of a running gateway's keeper.
-func (s *Service) Keeper() api.Keeper {
+func (s *Service) Keeper() control.Keeper {
 	s.t.Helper()
-	k, err := api.AskKeeper(context.Background(), s.RunDir)
+	k, err := control.AskKeeper(context.Background(), s.RunDir)
 	check(s.t, err)
 	return k
 }

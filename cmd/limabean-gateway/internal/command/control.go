@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 const (
@@ -38,12 +38,12 @@ func (e *enforcer) obey(ctx context.Context) error {
 			return nil
 		case err != nil:
 			return errDismissed
-		case message == api.Drain:
+		case message == control.Drain:
 			draining, cancel := context.WithTimeout(ctx, drainTimeout)
 			e.gateway.Drain(draining)
 			cancel()
-			_ = e.control.Send(api.Drained, nil) // The next Receive fails too.
-		case link != nil && (message == api.AttachStream || message == api.AttachDatagram || message == api.AttachTap):
+			_ = e.control.Send(control.Drained, nil) // The next Receive fails too.
+		case link != nil && (message == control.AttachStream || message == control.AttachDatagram || message == control.AttachTap):
 			detach()
 			detach = e.attach(ctx, message, link)
 		default:
@@ -53,13 +53,13 @@ func (e *enforcer) obey(ctx context.Context) error {
 }
 
 // attach starts serving a link, and returns the function that stops that.
-func (e *enforcer) attach(ctx context.Context, kind api.Message, link *os.File) (detach func()) {
+func (e *enforcer) attach(ctx context.Context, kind control.Message, link *os.File) (detach func()) {
 	serve, mtu := e.gateway.ServePackets, datagramMTU
 	switch kind {
-	case api.AttachStream:
+	case control.AttachStream:
 		serve, mtu = e.gateway.ServeStream, streamMTU
-	case api.AttachTap:
-		serve, mtu = e.gateway.ServeTap, api.TapMTU
+	case control.AttachTap:
+		serve, mtu = e.gateway.ServeTap, control.TapMTU
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var serving sync.WaitGroup

@@ -13,9 +13,11 @@ import (
 	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-gateway/internal/lima"
 	"github.com/limabean/limabean/firewall/gateway"
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/resolver"
 )
 
@@ -30,7 +32,7 @@ type enforcer struct {
 	runDir    string
 	upstreams []netip.AddrPort
 
-	control  *api.Control
+	control  *control.Control
 	endpoint net.Listener                // nil without Lima
 	ports    map[*net.TCPListener]uint16 // the guest's port for each
 }
@@ -48,18 +50,18 @@ func (e *enforcer) open(cfg service.Config) error {
 		return err
 	}
 	e.gateway, err = gateway.New(gateway.Config{
-		Guest: netip.PrefixFrom(api.GuestAddr, api.Subnet.Bits()), Router: api.HostAddr,
+		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr,
 		StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
 		Refused: func(r gateway.Refusal) { e.service.RecordRefusal(service.Refusal(r)) },
 		Advice:  func(r gateway.Refusal) string { return e.service.Advice(service.Refusal(r)) },
 		Direct: func(dest netip.AddrPort) {
-			e.service.RecordConnection(learn.Record{Dest: dest, Client: api.GuestAddr, Allowed: true, Reason: policy.WhileLearning})
+			e.service.RecordConnection(learn.Record{Dest: dest, Client: setup.GuestAddr, Allowed: true, Reason: policy.WhileLearning})
 		},
 	})
 	return err
 }
 
-func (e *enforcer) Host() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(api.HostAddr, 32)} }
+func (e *enforcer) Host() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(setup.HostAddr, 32)} }
 func (e *enforcer) Sweep()               { e.gateway.Sweep() }
 
 func (e *enforcer) Renew(name policy.Name, addrs []netip.Addr) bool {
@@ -79,7 +81,7 @@ func (e *enforcer) State() service.State {
 	status := e.gateway.Status()
 	state := service.State{
 		Policy: status.Policy, Addresses: status.Addresses, Unsaved: status.Unsaved,
-		Listeners: []string{netip.AddrPortFrom(api.HostAddr, 53).String()},
+		Listeners: []string{netip.AddrPortFrom(setup.HostAddr, 53).String()},
 	}
 	for _, server := range e.upstreams {
 		state.Upstreams = append(state.Upstreams, server.String())

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 // options are the flags that serve passes on to its worker.
@@ -39,9 +39,9 @@ func (o *options) args() []string {
 	return args
 }
 
-func (o *options) forwards() (ports []api.Forward, err error) {
+func (o *options) forwards() (ports []control.Forward, err error) {
 	for _, text := range o.ports {
-		port, err := api.ParseForward(text)
+		port, err := control.ParseForward(text)
 		if err != nil {
 			return nil, fmt.Errorf("--port: %w", err)
 		}

@@ -14,8 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/cmd/internal/service"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/resolver"
 )
 
@@ -39,7 +40,7 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 		if e.upstreams, err = service.ParseUpstreams(opts.upstreams); err != nil {
 			return err
 		}
-		if e.control, err = api.OpenControl(os.NewFile(api.ControlFD, "control")); err != nil {
+		if e.control, err = control.OpenControl(os.NewFile(control.ControlFD, "control")); err != nil {
 			return fmt.Errorf("only serve and limabean run can start a worker: %w", err)
 		}
 		if *lima {
@@ -60,8 +61,8 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 		cfg := service.Config{
 			Version: version, PolicyFile: opts.policy, RunDir: opts.runDir, StateDir: opts.stateDir,
 			Gateway: true, SocketMode: 0o600, Clock: clock, Log: e.log,
-			DNS:   resolver.Config{IPv4Only: true, Hosts: map[policy.Name]netip.Addr{policy.Host: api.HostAddr}},
-			Ready: func() { _ = e.control.Send(api.Ready, nil) }, // Run notices if the parent has gone.
+			DNS:   resolver.Config{IPv4Only: true, Hosts: map[policy.Name]netip.Addr{policy.Host: setup.HostAddr}},
+			Ready: func() { _ = e.control.Send(control.Ready, nil) }, // Run notices if the parent has gone.
 		}
 		if !*noVM {
 			cfg.VM = func() string { return opts.name }
@@ -90,7 +91,7 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 
 // inherit takes over the listeners that the keeper holds.
 func (e *enforcer) inherit(opts *options) error {
-	fd := uintptr(api.ControlFD)
+	fd := uintptr(control.ControlFD)
 	next := func() (net.Listener, error) {
 		fd++
 		f := os.NewFile(fd, "listener")

@@ -18,13 +18,14 @@ import (
 
 	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-gateway/internal/lima"
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/learn/api"
 )
 
 // Config is what a keeper needs.
 type Config struct {
 	NetworkDir, RunDir string
-	Ports              []api.Forward
+	Ports              []control.Forward
 	// WorkerArgs are this program's arguments that make it a worker. After its
 	// control socket, a worker inherits Lima's endpoint and a listener for each port.
 	WorkerArgs []string
@@ -61,7 +62,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(filepath.Join(cfg.RunDir, api.KeeperSocket))
+	defer os.Remove(filepath.Join(cfg.RunDir, control.KeeperSocket))
 	defer state.Close()
 	defer k.closeInherited()
 	if err := k.openInherited(network.Endpoint); err != nil {
@@ -85,7 +86,7 @@ func (k *keeper) claimRunDir(ctx context.Context) (*net.UnixListener, error) {
 	dir := k.cfg.RunDir
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if other, err := api.AskKeeper(ctx, dir); err == nil {
+	if other, err := control.AskKeeper(ctx, dir); err == nil {
 		return nil, fmt.Errorf("another gateway (process %d) is using %s", other.PID, dir)
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -96,7 +97,7 @@ func (k *keeper) claimRunDir(ctx context.Context) (*net.UnixListener, error) {
 			return nil, err
 		}
 	}
-	return service.ListenUnix(filepath.Join(dir, api.KeeperSocket), 0o600)
+	return service.ListenUnix(filepath.Join(dir, control.KeeperSocket), 0o600)
 }
 
 // openInherited opens the listeners that outlast each worker, so that their
@@ -148,7 +149,7 @@ func (k *keeper) accept(ctx context.Context, l *net.UnixListener, serve func(*ne
 
 func (k *keeper) tellState(conn *net.UnixConn) {
 	k.mu.Lock()
-	state := api.Keeper{PID: os.Getpid(), Attached: k.link != nil, Restarts: k.restarts}
+	state := control.Keeper{PID: os.Getpid(), Attached: k.link != nil, Restarts: k.restarts}
 	if k.ready {
 		state.Worker = k.worker.cmd.Process.Pid
 	}

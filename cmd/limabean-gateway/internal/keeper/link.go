@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // A vmLink is a VM's card.
 type vmLink interface {
 	// giveTo makes a worker the one that serves the link.
-	giveTo(*api.Control) error
+	giveTo(*control.Control) error
 	// hold returns when the VM has stopped or ctx ends, and reports whether it was a VM at all.
 	hold(context.Context) (used bool)
 	close()
@@ -70,7 +70,7 @@ type datagramLink struct{ socket *os.File }
 
 // receiveDatagramLink reads the descriptor that Lima sends. The end of conn means nothing.
 func receiveDatagramLink(conn *net.UnixConn) (vmLink, error) {
-	_, fd, err := api.ReceiveFD(conn)
+	_, fd, err := control.ReceiveFD(conn)
 	if fd < 0 {
 		return nil, cmp.Or(err, errors.New("no descriptor was sent"))
 	}
@@ -81,8 +81,10 @@ func receiveDatagramLink(conn *net.UnixConn) (vmLink, error) {
 	return link, nil
 }
 
-func (l datagramLink) giveTo(c *api.Control) error { return c.Send(api.AttachDatagram, l.socket) }
-func (l datagramLink) close()                      { l.socket.Close() }
+func (l datagramLink) giveTo(c *control.Control) error {
+	return c.Send(control.AttachDatagram, l.socket)
+}
+func (l datagramLink) close() { l.socket.Close() }
 
 // hold sends a frame that the guest ignores, which fails once the VM has closed its end.
 func (l datagramLink) hold(ctx context.Context) bool {

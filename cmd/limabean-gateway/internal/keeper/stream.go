@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 const (
@@ -34,8 +34,8 @@ func newStreamLink(vm *net.UnixConn) *streamLink {
 	return &streamLink{vm: vm}
 }
 
-func (l *streamLink) giveTo(c *api.Control) error {
-	ours, theirs, err := api.SocketPair()
+func (l *streamLink) giveTo(c *control.Control) error {
+	ours, theirs, err := control.SocketPair()
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (l *streamLink) giveTo(c *api.Control) error {
 	}
 	// Go lets one Write at a time use a socket, so the last worker's frames can't mix with these.
 	l.copying.Go(func() { copyFrames(ours, func(frames []byte) { _, _ = l.vm.Write(frames) }) })
-	return c.Send(api.AttachStream, theirs)
+	return c.Send(control.AttachStream, theirs)
 }
 
 // hold drops the VM's frames while no worker takes them.

@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 const (
@@ -26,7 +26,7 @@ var ErrWorkerRefused = errors.New("the worker could not start")
 
 type worker struct {
 	cmd     *exec.Cmd
-	control *api.Control
+	control *control.Control
 }
 
 // keepWorker runs one worker after another until ctx ends.
@@ -59,22 +59,22 @@ func (k *keeper) keepWorker(ctx context.Context) error {
 
 // runWorker returns when the worker has ended.
 func (k *keeper) runWorker(ctx context.Context, program string) (wasReady bool, err error) {
-	control, theirs, err := api.NewControl()
+	conn, theirs, err := control.NewControl()
 	if err != nil {
 		return false, err
 	}
-	defer control.Close()
+	defer conn.Close()
 	cmd := exec.CommandContext(ctx, program, k.cfg.WorkerArgs...)
 	cmd.Stderr, cmd.ExtraFiles = os.Stderr, append([]*os.File{theirs}, k.inherited...)
-	cmd.Cancel, cmd.WaitDelay = control.Close, stopTimeout
+	cmd.Cancel, cmd.WaitDelay = conn.Close, stopTimeout
 	err = cmd.Start()
 	theirs.Close()
 	if err != nil {
 		return false, err
 	}
-	k.setWorker(&worker{cmd, control})
+	k.setWorker(&worker{cmd, conn})
 	defer k.setWorker(nil)
-	if wasReady = control.Await(api.Ready) == nil; wasReady {
+	if wasReady = conn.Await(control.Ready) == nil; wasReady {
 		k.mu.Lock()
 		k.ready = true
 		k.mu.Unlock()

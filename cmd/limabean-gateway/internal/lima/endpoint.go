@@ -18,7 +18,8 @@ import (
 	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // ExposedFile, in the run folder, keeps the ports that Lima has asked for until
@@ -84,7 +85,7 @@ func handler(call func(*http.Request) error) http.HandlerFunc {
 func (e *endpoint) leases(w http.ResponseWriter, _ *http.Request) {
 	leases := map[netip.Addr]string{}
 	if mac := e.guest.GuestMAC(); mac != nil {
-		leases[api.GuestAddr] = mac.String()
+		leases[setup.GuestAddr] = mac.String()
 	}
 	_ = json.NewEncoder(w).Encode(leases) // The caller has gone.
 }
@@ -100,8 +101,8 @@ func readForwardCall(r *http.Request) (call forwardCall, err error) {
 	if err := json.NewDecoder(r.Body).Decode(&call); err != nil {
 		return call, err
 	}
-	if call.Local.Addr() != api.ForwardAddr || call.Local.Port() == 0 || call.Protocol != "tcp" && call.Protocol != "" {
-		return call, fmt.Errorf("only a TCP port of %s can be forwarded", api.ForwardAddr)
+	if call.Local.Addr() != control.ForwardAddr || call.Local.Port() == 0 || call.Protocol != "tcp" && call.Protocol != "" {
+		return call, fmt.Errorf("only a TCP port of %s can be forwarded", control.ForwardAddr)
 	}
 	return call, nil
 }
@@ -111,8 +112,8 @@ func (e *endpoint) expose(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if call.Remote.Addr() != api.GuestAddr || call.Remote.Port() == 0 {
-		return fmt.Errorf("only a port of %s can be exposed", api.GuestAddr)
+	if call.Remote.Addr() != setup.GuestAddr || call.Remote.Port() == 0 {
+		return fmt.Errorf("only a port of %s can be exposed", setup.GuestAddr)
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -127,7 +128,7 @@ func (e *endpoint) listen(host, guest uint16) error {
 	if e.ports[host] == guest {
 		return nil
 	}
-	l, err := api.Forward{Host: host, Guest: guest}.Listen()
+	l, err := control.Forward{Host: host, Guest: guest}.Listen()
 	if err != nil {
 		return err
 	}
@@ -182,8 +183,8 @@ func (e *endpoint) restore() error {
 func (e *endpoint) waitPort(r *http.Request) error {
 	query := r.URL.Query()
 	port, err := strconv.ParseUint(query.Get("port"), 10, 16)
-	if err != nil || query.Get("ip") != api.GuestAddr.String() {
-		return fmt.Errorf("only a port of %s can be awaited", api.GuestAddr)
+	if err != nil || query.Get("ip") != setup.GuestAddr.String() {
+		return fmt.Errorf("only a port of %s can be awaited", setup.GuestAddr)
 	}
 	seconds, err := strconv.ParseUint(cmp.Or(query.Get("timeout"), "10"), 10, 16)
 	if err != nil {

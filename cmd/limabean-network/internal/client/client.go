@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // AgentCommands returns the commands that every guest has under the name limabean.
@@ -29,7 +30,7 @@ func Commands() []*cobra.Command {
 // withClient completes cmd, whose run talks to the service in --run-dir. A
 // guest without the service's folder has a gateway, and run talks to that.
 func withClient(cmd *cobra.Command, run func(*api.Client) error) *cobra.Command {
-	runDir := cmd.Flags().String("run-dir", api.RunDir, "the service's run folder")
+	runDir := cmd.Flags().String("run-dir", setup.RunDir, "the service's run folder")
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(*cobra.Command, []string) error {
 		cmd.SilenceUsage = true

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // LimaBootDone appears when Lima's boot scripts have ended.
@@ -29,8 +29,8 @@ var (
 
 func (l *Lock) auditBootScripts() error {
 	// Lima adds to .profile at every boot, so this shows where it worked.
-	if !l.m.Exists(api.DecoyHome + "/.profile") {
-		return errors.New("the Lima instance does not set LIMA_CIDATA_HOME to " + api.DecoyHome + ", so root writes to the user's dotfiles at boot")
+	if !l.m.Exists(setup.DecoyHome + "/.profile") {
+		return errors.New("the Lima instance does not set LIMA_CIDATA_HOME to " + setup.DecoyHome + ", so root writes to the user's dotfiles at boot")
 	}
 	if l.m.Exists(userScript) {
 		return errors.New("the Lima instance has a provision script of mode user, which the lock does not support")
@@ -48,7 +48,7 @@ func (l *Lock) auditLimaPaths(setting *regexp.Regexp, complaint string) error {
 	env, err := l.m.LimaEnv("lima.env")
 	for _, line := range env {
 		match := setting.FindStringSubmatch(line)
-		if match == nil || strings.HasPrefix(match[1], api.PrivateDir+"/") {
+		if match == nil || strings.HasPrefix(match[1], setup.PrivateDir+"/") {
 			continue
 		}
 		for dir := filepath.Dir(match[1]); len(dir) > 1; dir = filepath.Dir(dir) {

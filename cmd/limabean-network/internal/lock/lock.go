@@ -11,6 +11,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // StateFile exists from the start of Engage to the end of Release.
@@ -90,7 +91,7 @@ func check(name, good string, fault error) api.Check {
 }
 
 func (l *Lock) readState() (state, error) {
-	s := state{Version: api.FormatVersion}
+	s := state{Version: setup.FormatVersion}
 	if err := l.m.ReadJSON(StateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}

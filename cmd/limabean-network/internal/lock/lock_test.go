@@ -13,7 +13,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine/machinetest"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const dockerGID = 999
@@ -21,7 +21,7 @@ const dockerGID = 999
 // booted returns an unlocked guest that runs Docker.
 func booted(t *testing.T) (*machinetest.Guest, *Lock) {
 	g := machinetest.New(t)
-	g.FinishLimaBoot("LIMA_CIDATA_MOUNTS_0_MOUNTPOINT=/mnt/host/limabean", "LIMA_CIDATA_DATAFILE_00000001_PATH="+api.PrivateDir+"/files"+g.User.Home+"/x")
+	g.FinishLimaBoot("LIMA_CIDATA_MOUNTS_0_MOUNTPOINT=/mnt/host/limabean", "LIMA_CIDATA_DATAFILE_00000001_PATH="+setup.PrivateDir+"/files"+g.User.Home+"/x")
 	g.Put(dockerSocket, "")
 	g.Must(os.Chown(g.Path(dockerSocket), 0, dockerGID))
 	g.Must(os.Chmod(g.Path(dockerSocket), 0o660))
@@ -138,7 +138,7 @@ func TestAuditFindsLimaSettingsThatLeadToRoot(t *testing.T) {
 		fault  string
 		change func(guest)
 	}{
-		"real home used": {"boot scripts", func(g guest) { g.Must(os.RemoveAll(g.Path(api.DecoyHome))) }},
+		"real home used": {"boot scripts", func(g guest) { g.Must(os.RemoveAll(g.Path(setup.DecoyHome))) }},
 		"user script":    {"boot scripts", func(g guest) { g.Put(userScript+"/00000001", "true") }},
 		"data in home":   {"boot scripts", func(g guest) { g.FinishLimaBoot("LIMA_CIDATA_DATAFILE_00000002_PATH=/home/agent.guest/.config/x") }},
 		"yq in home":     {"boot scripts", func(g guest) { g.FinishLimaBoot("LIMA_CIDATA_YQ_PROVISION_00000002_PATH=/home/agent.guest/x.json") }},

@@ -13,12 +13,13 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
-	recordFile = api.RootDir + "/audit.json"
+	recordFile = setup.RootDir + "/audit.json"
 	// requestFile is in the service's own folder. systemd watches it for root.
-	requestFile = api.RunDir + "/audit.request"
+	requestFile = setup.RunDir + "/audit.request"
 
 	// refreshAfter is the age at which a Reporter asks for a new audit.
 	refreshAfter = 2 * time.Second
@@ -51,7 +52,7 @@ func LastRecord(m *machine.Machine) (r Record, err error) {
 
 // Publish audits the lock if r.Locked, and stores r with the result for a Reporter.
 func (l *Lock) Publish(r Record) error {
-	r.Version, r.Time, r.Uptime = api.FormatVersion, time.Now(), uptime()
+	r.Version, r.Time, r.Uptime = setup.FormatVersion, time.Now(), uptime()
 	r.Checks, r.Complete = nil, true
 	if r.Locked {
 		r.Checks, r.Complete = l.Audit()
@@ -64,7 +65,7 @@ func (l *Lock) Publish(r Record) error {
 // fresh, the function asks root for another without waiting. It needs no privilege.
 func Reporter(runDir string) func(*api.Status) {
 	return func(s *api.Status) {
-		if filepath.Clean(runDir) == api.RunDir {
+		if filepath.Clean(runDir) == setup.RunDir {
 			s.Lock, s.LockError, s.Audit, s.AuditTime = report(machine.Local(), s.Locked, uptime())
 		} else {
 			// Root audits only for the VM's own service, and no other may touch its folders.

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // The last matching rule wins in sudo, and /etc/sudoers includes every other
@@ -21,7 +21,7 @@ const sudoers = "/etc/sudoers"
 // in a rule, sudo accepts exactly those. NOPASSWD on the first rule makes it
 // refuse without asking for a password.
 func (l *Lock) sudoRules() string {
-	return fmt.Sprintf("#%[1]d ALL=(ALL:ALL) NOPASSWD: !ALL\n#%[1]d ALL=(root) NOPASSWD:NOSETENV: %[2]s apply\n", l.user.UID, api.Binary)
+	return fmt.Sprintf("#%[1]d ALL=(ALL:ALL) NOPASSWD: !ALL\n#%[1]d ALL=(root) NOPASSWD:NOSETENV: %[2]s apply\n", l.user.UID, setup.Binary)
 }
 
 func (l *Lock) denySudo() error { return l.m.SetBlock(sudoers, l.sudoRules(), 0o440) }

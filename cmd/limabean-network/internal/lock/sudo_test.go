@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine/machinetest"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 func TestRealSudo(t *testing.T) {
@@ -27,8 +27,8 @@ func askSudo(t *testing.T, program string) {
 	g.Put("/etc/sudoers.d/90-cloud-init-users", "agent ALL=(ALL) NOPASSWD:ALL\n")
 	g.Put("/etc/sudoers.d/zzzz-last", "ALL ALL=(ALL:ALL) NOPASSWD:ALL\n")
 	g.Put(sudoers, "Defaults !fqdn\n"+machinetest.Sudoers+"agent ALL=(ALL) NOPASSWD:/bin/sh")
-	g.Put(api.Binary, "")
-	g.Must(os.Chmod(g.Path(api.Binary), 0o755))
+	g.Put(setup.Binary, "")
+	g.Must(os.Chmod(g.Path(setup.Binary), 0o755))
 
 	allowed := func(command string) bool {
 		t.Helper()
@@ -50,14 +50,14 @@ exec "$sudo" --non-interactive --list --other-user agent "$@"`
 	}
 	g.Must(l.Engage(t.Context()))
 	for command, want := range map[string]bool{
-		api.Binary + " apply":                 true,
-		api.Binary + " apply --help":          false,
-		api.Binary + " boot agent":            false,
-		api.Binary:                            false,
-		"/bin/sh":                             false,
-		"--user agent /bin/sh":                false,
-		"--group docker /bin/sh":              false,
-		"--group sudo " + api.Binary + " run": false,
+		setup.Binary + " apply":                 true,
+		setup.Binary + " apply --help":          false,
+		setup.Binary + " boot agent":            false,
+		setup.Binary:                            false,
+		"/bin/sh":                               false,
+		"--user agent /bin/sh":                  false,
+		"--group docker /bin/sh":                false,
+		"--group sudo " + setup.Binary + " run": false,
 	} {
 		if got := allowed(command); got != want {
 			t.Errorf("locked, sudo %s: allowed = %v", command, got)

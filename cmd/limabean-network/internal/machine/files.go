@@ -14,7 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/limabean/limabean/cmd/internal/regular"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -124,7 +124,7 @@ func WithBlock(text, body string) string {
 	return text + "\n" + blockStart + body + blockEnd
 }
 
-// ReadJSON decodes a file of api.FormatVersion into v. The error for a missing
+// ReadJSON decodes a file of setup.FormatVersion into v. The error for a missing
 // file is fs.ErrNotExist.
 func (m *Machine) ReadJSON(path string, v any) error {
 	data, err := regular.Read(m.Path(path), MaxJSON)
@@ -135,8 +135,8 @@ func (m *Machine) ReadJSON(path string, v any) error {
 	if err := json.Unmarshal(data, &header); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if header.Version != api.FormatVersion {
-		return fmt.Errorf("%s: format %d, but this release reads format %d", path, header.Version, api.FormatVersion)
+	if header.Version != setup.FormatVersion {
+		return fmt.Errorf("%s: format %d, but this release reads format %d", path, header.Version, setup.FormatVersion)
 	}
 	if err := json.Unmarshal(data, v); err != nil {
 		return fmt.Errorf("%s: %w", path, err)

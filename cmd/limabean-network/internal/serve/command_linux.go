@@ -17,7 +17,7 @@ import (
 	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/firewall"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/resolver"
 )
 
@@ -37,9 +37,9 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 	}
 	cfg := service.Config{Version: version, Clock: clock, SocketMode: 0o666, DNS: resolver.Config{Control: firewall.MarkUpstream}}
 	flags := cmd.Flags()
-	flags.StringVar(&cfg.PolicyFile, "policy", api.SharedDir+"/"+api.PolicyName, "the policy `FILE`")
-	flags.StringVar(&cfg.RunDir, "run-dir", api.RunDir, "the `DIR` for the status socket and the log")
-	flags.StringVar(&cfg.StateDir, "state-dir", api.StateDir, "the `DIR` for what outlasts a restart")
+	flags.StringVar(&cfg.PolicyFile, "policy", setup.SharedDir+"/"+setup.PolicyName, "the policy `FILE`")
+	flags.StringVar(&cfg.RunDir, "run-dir", setup.RunDir, "the `DIR` for the status socket and the log")
+	flags.StringVar(&cfg.StateDir, "state-dir", setup.StateDir, "the `DIR` for what outlasts a restart")
 	upstreams := flags.StringSlice("upstream", nil, "a DNS server's `ADDR`, with an optional port; repeatable (default: the machine's own)")
 	noVM := flags.Bool("no-vm", false, "word refusals for limabean run, not for a VM")
 
@@ -58,7 +58,7 @@ The rules stay when it stops. It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.`,
 			_ = service.Poll(ctx, func() { debug.SetMemoryLimit(max(heapTarget, int64(runtime.NumGoroutine())*(12<<10))) })
 		})
 		cfg.Log, cfg.Lock = service.NewLogger(cmd.ErrOrStderr()), lock.Reporter(cfg.RunDir)
-		name := &vmName{setupFile: filepath.Join(filepath.Dir(cfg.PolicyFile), api.SetupName)}
+		name := &vmName{setupFile: filepath.Join(filepath.Dir(cfg.PolicyFile), setup.SetupName)}
 		if !*noVM {
 			cfg.VM = name.String
 		}

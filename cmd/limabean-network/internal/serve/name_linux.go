@@ -8,7 +8,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // A vmName is the host's name for this VM, from the set-up file beside the policy.
@@ -22,9 +22,9 @@ func (v *vmName) load() {
 	if v.name.Load() != nil {
 		return
 	}
-	var setup api.Setup
-	if data, err := regular.Read(v.setupFile, machine.MaxJSON); err == nil && json.Unmarshal(data, &setup) == nil {
-		v.name.Store(&setup.Name)
+	var given setup.Setup
+	if data, err := regular.Read(v.setupFile, machine.MaxJSON); err == nil && json.Unmarshal(data, &given) == nil {
+		v.name.Store(&given.Name)
 	}
 }
 

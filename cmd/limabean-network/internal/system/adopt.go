@@ -15,7 +15,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // What the dnsmasq-based limabean left in a guest. Some of these names are also
@@ -43,7 +43,7 @@ func (g *guest) retireOldService(ctx context.Context) error {
 	// A file with our name in it doesn't show that the old release is here:
 	// the person may have written it. The old script or unit does.
 	if !slices.ContainsFunc(slices.Concat(unitFiles, otherFiles), func(path string) bool {
-		return slices.Contains([]string{serviceUnit, filepath.Base(api.Binary)}, filepath.Base(path))
+		return slices.Contains([]string{serviceUnit, filepath.Base(setup.Binary)}, filepath.Base(path))
 	}) {
 		return nil
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // boot runs while systemd holds back sshd, cron, Docker and the user's own
@@ -42,7 +42,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err != nil {
 		return err
 	}
-	var want api.Setup
+	var want setup.Setup
 	setupErr := g.ReadJSON(setupFile, &want)
 	if setupErr == nil {
 		s.Gateway = want.Gateway
@@ -80,12 +80,12 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err := g.explainSandbox(ctx, user); err != nil {
 		g.log.Print(err)
 	}
-	return g.report(api.Boot{State: api.BootDone})
+	return g.report(setup.Boot{State: setup.BootDone})
 }
 
 // scheduleProvision has provision run once Lima's own boot scripts have. It is
 // not one of them, because Lima gives those only ten minutes.
-func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want api.Setup) error {
+func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want setup.Setup) error {
 	if _, err := g.installBinary(); err != nil {
 		return err
 	}
@@ -94,14 +94,14 @@ func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want a
 			return err
 		}
 	}
-	if err := g.report(api.Boot{State: api.BootRunning, Step: "Lima's boot scripts"}); err != nil {
+	if err := g.report(setup.Boot{State: setup.BootRunning, Step: "Lima's boot scripts"}); err != nil {
 		return err
 	}
 	return g.Run(ctx, "systemd-run", "--unit=limabean-provision", "--no-block",
 		"--property=After=cloud-final.service",
 		"--property=KillMode=process", // A script may leave a daemon behind.
 		"--property=TasksMax=infinity",
-		api.Binary, "provision")
+		setup.Binary, "provision")
 }
 
 // enforce installs and starts the service, and returns nil once the host's

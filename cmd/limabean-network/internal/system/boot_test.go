@@ -15,6 +15,7 @@ import (
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine/machinetest"
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -34,12 +35,12 @@ type testVM struct {
 	refusals int
 }
 
-func newTestVM(t *testing.T, setup, policy string) *testVM {
+func newTestVM(t *testing.T, setupJSON, policy string) *testVM {
 	vm := &testVM{Guest: machinetest.New(t)}
-	vm.root = &guest{Machine: vm.Machine, service: vm, log: log.New(t.Output(), "", 0), self: vm.Path(api.SharedDir + "/limabean-network"), retry: time.Millisecond}
+	vm.root = &guest{Machine: vm.Machine, service: vm, log: log.New(t.Output(), "", 0), self: vm.Path(setup.SharedDir + "/limabean-network"), retry: time.Millisecond}
 	vm.root.deleteTable = func() error { return vm.Run(t.Context(), "nft", "delete table") }
-	vm.Put(api.SharedDir+"/limabean-network", "\x7fELF one")
-	vm.Put(setupFile, setup)
+	vm.Put(setup.SharedDir+"/limabean-network", "\x7fELF one")
+	vm.Put(setupFile, setupJSON)
 	vm.Put(policyFile, policy)
 	vm.Put(resolvedServers, "nameserver 192.168.5.3\nsearch corp.example\n")
 	vm.Must(os.Symlink("../run/systemd/resolve/stub-resolv.conf", vm.Path(resolvConf)))
@@ -95,7 +96,7 @@ func (vm *testVM) lockHolds() bool {
 
 func TestAdoptedVMIsLimitedBeforeItsFirstJob(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, lockedPolicy)
-	vm.Put(api.ScriptsDir+"/000.system", "exit 1")
+	vm.Put(setup.ScriptsDir+"/000.system", "exit 1")
 	vm.boot(t)
 	if !vm.lockHolds() || vm.digest == "" || vm.Ran("systemd-run") {
 		t.Errorf("lock holds: %v, digest %q, after %q", vm.lockHolds(), vm.digest, vm.Calls)
@@ -122,10 +123,10 @@ func TestServiceRestartsOnlyForANewBinary(t *testing.T) {
 	if vm.Ran("systemctl restart") || vm.Ran("systemctl try-restart") || vm.Ran("systemctl daemon-reload") {
 		t.Errorf("with nothing changed, it ran %q", vm.Calls)
 	}
-	vm.Put(api.SharedDir+"/limabean-network", "\x7fELF two")
+	vm.Put(setup.SharedDir+"/limabean-network", "\x7fELF two")
 	vm.boot(t)
-	if vm.Text(api.Binary) != "\x7fELF two" || !vm.Ran("systemctl restart "+serviceUnit) {
-		t.Errorf("the binary is %q after %q", vm.Text(api.Binary), vm.Calls)
+	if vm.Text(setup.Binary) != "\x7fELF two" || !vm.Ran("systemctl restart "+serviceUnit) {
+		t.Errorf("the binary is %q after %q", vm.Text(setup.Binary), vm.Calls)
 	}
 }
 

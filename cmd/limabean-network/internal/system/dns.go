@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -44,7 +44,7 @@ func (g *guest) configureDNS(ctx context.Context) error {
 // its own settings back. Through that, each refused lookup would be made twice.
 func (g *guest) useGatewayDNS(ctx context.Context) error {
 	if g.Exists(resolvedServers) || g.isOurs(resolvConf) {
-		if err := g.writeResolvConf(api.HostAddr.String()); err != nil {
+		if err := g.writeResolvConf(setup.HostAddr.String()); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -35,7 +35,7 @@ var (
 
 // configureEnvironment makes the guest's variables, git settings and trusted
 // authority those of env, and removes any that env no longer has.
-func (g *guest) configureEnvironment(ctx context.Context, env api.Environment) error {
+func (g *guest) configureEnvironment(ctx context.Context, env setup.Environment) error {
 	return errors.Join(g.setVariables(env.Variables), g.setGit(env.Git), g.setCertificate(ctx, env.Certificate))
 }
 
@@ -58,7 +58,7 @@ func (g *guest) setVariables(variables map[string]string) (err error) {
 }
 
 // setGit keeps its settings apart from those in /etc/gitconfig, which the user may change.
-func (g *guest) setGit(settings []api.GitSetting) error {
+func (g *guest) setGit(settings []setup.GitSetting) error {
 	var text strings.Builder
 	for _, s := range settings {
 		key := gitKey.FindStringSubmatch(s.Key)
@@ -98,7 +98,7 @@ func (g *guest) setCertificate(ctx context.Context, pem string) (err error) {
 		changed, err = g.Write(certificateFile, pem, 0o644)
 	}
 	// Looking at the bundle also finishes an update that was interrupted.
-	if bundle, _ := g.Read(api.GuestBundle); err != nil || !changed && strings.Contains(bundle, strings.TrimSpace(pem)) {
+	if bundle, _ := g.Read(setup.GuestBundle); err != nil || !changed && strings.Contains(bundle, strings.TrimSpace(pem)) {
 		return err
 	}
 	err = g.Run(ctx, "update-ca-certificates", "--fresh")

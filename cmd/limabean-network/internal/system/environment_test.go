@@ -8,12 +8,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
-func (vm *testVM) bootWith(t *testing.T, env api.Environment) {
+func (vm *testVM) bootWith(t *testing.T, env setup.Environment) {
 	t.Helper()
-	vm.Must(vm.WriteJSON(setupFile, api.Setup{Version: api.FormatVersion, GitName: "A", GitEmail: "a@example.com", Environment: env}))
+	vm.Must(vm.WriteJSON(setupFile, setup.Setup{Version: setup.FormatVersion, GitName: "A", GitEmail: "a@example.com", Environment: env}))
 	vm.boot(t)
 }
 
@@ -21,7 +21,7 @@ func TestVariablesStayTextAndFollowTheHost(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, unlockedPolicy)
 	vm.Put(pamVariables, "# the system's\n")
 	for _, value := range []string{"plain/one two", "", `it's "$(id)" \ @{HOME} # é`, "a\n# END limabean\nb\n"} {
-		vm.bootWith(t, api.Environment{Variables: map[string]string{"X": value, "a;id": "bad name"}})
+		vm.bootWith(t, setup.Environment{Variables: map[string]string{"X": value, "a;id": "bad name"}})
 		for _, shell := range []string{"sh", "bash"} {
 			out, err := exec.Command(shell, "-c", `. "$0"; printenv X`, vm.Path(variablesFile)).CombinedOutput()
 			if string(out) != value+"\n" || err != nil {
@@ -32,7 +32,7 @@ func TestVariablesStayTextAndFollowTheHost(t *testing.T) {
 			t.Errorf("for %q, PAM has %q", value, pam)
 		}
 	}
-	vm.bootWith(t, api.Environment{})
+	vm.bootWith(t, setup.Environment{})
 	if vm.Exists(variablesFile) || vm.Text(pamVariables) != "# the system's\n" {
 		t.Error("a variable outlived its setting")
 	}
@@ -41,7 +41,7 @@ func TestVariablesStayTextAndFollowTheHost(t *testing.T) {
 func TestGitAnswersWithThePlaceholder(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, unlockedPolicy)
 	const key = "credential.https://git.example.com.helper"
-	env := api.Environment{Git: []api.GitSetting{{Key: key}, {Key: key, Value: `!f() { echo username=x; echo "password=made-up"; }; f`}}}
+	env := setup.Environment{Git: []setup.GitSetting{{Key: key}, {Key: key, Value: `!f() { echo username=x; echo "password=made-up"; }; f`}}}
 	vm.bootWith(t, env)
 	vm.bootWith(t, env)
 	system := vm.Text("/etc/gitconfig")
@@ -55,7 +55,7 @@ func TestGitAnswersWithThePlaceholder(t *testing.T) {
 	if out, err := fill.CombinedOutput(); !strings.Contains(string(out), "password=made-up\n") {
 		t.Errorf("git said %q (%v)", out, err)
 	}
-	vm.bootWith(t, api.Environment{})
+	vm.bootWith(t, setup.Environment{})
 	if out, err := vm.git("config", "--list"); err != nil || strings.Contains(out, "made-up") {
 		t.Errorf("without the secret, git has %q (%v)", out, err)
 	}
@@ -66,15 +66,15 @@ func TestTheBundleIsUpdatedOnlyWhenTheAuthorityChanges(t *testing.T) {
 	vm.Put("/lib/systemd/system/docker.service", "")
 	vm.Before = func(line string) error {
 		if strings.HasPrefix(line, "update-ca-certificates") {
-			vm.Put(api.GuestBundle, "usual\n"+vm.Text(certificateFile))
+			vm.Put(setup.GuestBundle, "usual\n"+vm.Text(certificateFile))
 		}
 		return nil
 	}
 	last := ""
 	for _, pem := range []string{"", "one\n", "one\n", "two\n", "", ""} {
-		vm.bootWith(t, api.Environment{Certificate: pem})
+		vm.bootWith(t, setup.Environment{Certificate: pem})
 		restarted := vm.Ran("systemctl try-restart --no-block docker.service")
-		if got := strings.TrimPrefix(vm.Text(api.GuestBundle), "usual\n"); got != pem || restarted != (pem != last) {
+		if got := strings.TrimPrefix(vm.Text(setup.GuestBundle), "usual\n"); got != pem || restarted != (pem != last) {
 			t.Errorf("from %q to %q: the bundle has %q after %q", last, pem, got, vm.Calls)
 		}
 		last = pem

@@ -12,7 +12,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 var errGateway = errors.New("this VM's policy is enforced by its gateway, on the host: there is nothing to apply")
@@ -39,7 +39,7 @@ func (g *guest) leaveToGateway(ctx context.Context) error {
 		}
 	}
 	// Releasing also gives the user Docker in the sessions that are already open.
-	err := errors.Join(g.deleteTable(), g.useGatewayDNS(ctx), g.retireOldLock(), os.RemoveAll(g.Path(api.RunDir)),
+	err := errors.Join(g.deleteTable(), g.useGatewayDNS(ctx), g.retireOldLock(), os.RemoveAll(g.Path(setup.RunDir)),
 		g.withLock(func(l *lock.Lock) error { return l.Release(ctx) }))
 	if err != nil || len(installed) == 0 {
 		return err

@@ -9,21 +9,21 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine/machinetest"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const gatewayVM = `{"version":1,"provision":true,"gateway":true}`
 
 func (vm *testVM) wantNoEnforcer(t *testing.T) {
 	t.Helper()
-	left := vm.Glob(machine.UnitDir+"/limabean*", machine.UnitDir+"/*/limabean*", resolvedDropIn, api.RunDir, machine.UnitDir+"/lima-guestagent*/*")
+	left := vm.Glob(machine.UnitDir+"/limabean*", machine.UnitDir+"/*/limabean*", resolvedDropIn, setup.RunDir, machine.UnitDir+"/lima-guestagent*/*")
 	if text := vm.Text(resolvConf); len(left) > 0 || !strings.Contains(text, "nameserver 192.168.5.2\n") || vm.serviceStarted() {
 		t.Errorf("%q are left, and resolv.conf is %q, after %q", left, text, vm.Calls)
 	}
 	if vm.Text("/etc/sudoers") != machinetest.Sudoers || !strings.Contains(vm.Text("/etc/group"), "docker:x:999:other,agent") {
 		t.Error("the user lacks sudo or Docker")
 	}
-	if vm.progress().State != api.BootDone || vm.Text(shortName) != "\x7fELF one" {
+	if vm.progress().State != setup.BootDone || vm.Text(shortName) != "\x7fELF one" {
 		t.Errorf("progress is %+v, and limabean is %q", vm.progress(), vm.Text(shortName))
 	}
 }
@@ -44,7 +44,7 @@ func TestALockedVMConvertsToAGatewayAndBack(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, lockedPolicy)
 	vm.boot(t)
 	vm.Put(machine.UnitDir+"/multi-user.target.wants/"+serviceUnit, "")
-	vm.Put(api.Socket, "")
+	vm.Put(setup.Socket, "")
 	vm.Put(setupFile, gatewayVM)
 	vm.Before = func(line string) error {
 		if strings.HasPrefix(line, "nft") && !vm.Ran("systemctl stop "+serviceUnit) {

@@ -9,7 +9,7 @@ import (
 	"os"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -64,8 +64,8 @@ func (g *guest) installBinary() (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	changed, err = g.Write(api.Binary, string(data), 0o755)
-	if err != nil && g.isOurs(api.Binary) {
+	changed, err = g.Write(setup.Binary, string(data), 0o755)
+	if err != nil && g.isOurs(setup.Binary) {
 		// A full disk must not keep the person from logging in to free it.
 		g.log.Printf("keeping the installed binary: %v", err)
 		return false, nil

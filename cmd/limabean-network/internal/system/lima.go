@@ -10,14 +10,14 @@ import (
 	"regexp"
 	"syscall"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
 	// virtioConsole is the only console that Lima logs on vz, and not the kernel's.
 	virtioConsole = "/dev/hvc0"
 	// earlyLimaData is where boot reads Lima's settings, which Lima has yet to mount.
-	earlyLimaData = api.PrivateDir + "/cidata"
+	earlyLimaData = setup.PrivateDir + "/cidata"
 )
 
 var limaVariables = regexp.MustCompile(`(?ms)^#LIMA-START.*?^#LIMA-END\n?`)

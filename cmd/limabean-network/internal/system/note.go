@@ -11,7 +11,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -37,7 +37,7 @@ done`
 func (g *guest) explainSandbox(ctx context.Context, u machine.User) error {
 	err := g.setOwnFile(loginFile, embedded("login.sh"))
 	if !g.Exists(shortName) {
-		err = errors.Join(err, os.Symlink(api.BinaryName, g.Path(shortName)))
+		err = errors.Join(err, os.Symlink(setup.BinaryName, g.Path(shortName)))
 	}
 	note := embedded("sandbox.md")
 	last, readErr := g.Read(noteFile)

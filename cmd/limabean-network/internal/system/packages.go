@@ -8,34 +8,34 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
-	packagesFile = api.SharedDir + "/" + api.PackagesName
+	packagesFile = setup.SharedDir + "/" + setup.PackagesName
 	packagesLog  = "/var/log/limabean-packages.log"
 )
 
 // schedulePackages has systemd install the packages that the host is waiting
 // for, if there are any that nothing has started on.
 func (g *guest) schedulePackages(ctx context.Context) (scheduled bool, err error) {
-	var request api.Packages
+	var request setup.Packages
 	if err := g.ReadJSON(packagesFile, &request); errors.Is(err, fs.ErrNotExist) || err == nil && g.Exists(request.ReportFile()) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	if err := g.WriteJSON(request.ReportFile(), api.Boot{Version: api.FormatVersion, State: api.BootRunning}); err != nil {
+	if err := g.WriteJSON(request.ReportFile(), setup.Boot{Version: setup.FormatVersion, State: setup.BootRunning}); err != nil {
 		return false, err
 	}
-	return true, g.Run(ctx, "systemd-run", "--no-block", "--collect", "--property=KillMode=process", api.Binary, "packages")
+	return true, g.Run(ctx, "systemd-run", "--no-block", "--collect", "--property=KillMode=process", setup.Binary, "packages")
 }
 
 // addPackages installs the packages that the host is waiting for, and reports
 // the outcome. A package can bring a way to root, so the lock is then repaired
 // and audited, even after a failure.
 func (g *guest) addPackages(ctx context.Context) error {
-	var request api.Packages
+	var request setup.Packages
 	err := g.ReadJSON(packagesFile, &request)
 	if err != nil {
 		return err
@@ -48,9 +48,9 @@ func (g *guest) addPackages(ctx context.Context) error {
 	if !g.behindGateway() {
 		err = errors.Join(err, g.apply(ctx))
 	}
-	outcome := api.Boot{Version: api.FormatVersion, State: api.BootDone}
+	outcome := setup.Boot{Version: setup.FormatVersion, State: setup.BootDone}
 	if err != nil {
-		outcome.State, outcome.Error, outcome.Output = api.BootFailed, err.Error(), p.tail()
+		outcome.State, outcome.Error, outcome.Output = setup.BootFailed, err.Error(), p.tail()
 	}
 	return errors.Join(err, g.WriteJSON(request.ReportFile(), outcome))
 }

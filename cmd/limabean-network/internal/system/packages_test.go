@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 func TestPackagesAreInstalledOnceAndTheLockRepaired(t *testing.T) {
@@ -23,17 +23,17 @@ func TestPackagesAreInstalledOnceAndTheLockRepaired(t *testing.T) {
 	schedules(false)
 
 	for _, tc := range []struct {
-		request api.Packages
-		want    api.BootState
+		request setup.Packages
+		want    setup.BootState
 	}{
-		{api.Packages{Version: api.FormatVersion, ID: 1, Names: []string{"g++", "tree"}}, api.BootDone},
-		{api.Packages{Version: api.FormatVersion, ID: 2, Names: []string{"sudo-"}}, api.BootFailed},
+		{setup.Packages{Version: setup.FormatVersion, ID: 1, Names: []string{"g++", "tree"}}, setup.BootDone},
+		{setup.Packages{Version: setup.FormatVersion, ID: 2, Names: []string{"sudo-"}}, setup.BootFailed},
 	} {
 		vm.Must(vm.WriteJSON(packagesFile, tc.request))
 		schedules(true)
 		schedules(false)
 		err := vm.root.addPackages(t.Context())
-		var outcome api.Boot
+		var outcome setup.Boot
 		vm.Must(vm.ReadJSON(tc.request.ReportFile(), &outcome))
 		if outcome.State != tc.want || !strings.HasSuffix(vm.Text("/apt"), " -- g++ tree\n") {
 			t.Errorf("%v gave %+v (%v), after apt-get %s", tc.request, outcome, err, vm.Text("/apt"))

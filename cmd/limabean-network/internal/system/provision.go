@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
@@ -22,9 +22,9 @@ const (
 
 // report tells the host how the boot is going. The host learns of success from
 // the service, which starts only when every step has succeeded.
-func (g *guest) report(p api.Boot) error {
-	p.Version = api.FormatVersion
-	return g.WriteJSON(api.BootFile, p)
+func (g *guest) report(p setup.Boot) error {
+	p.Version = setup.FormatVersion
+	return g.WriteJSON(setup.BootFile, p)
 }
 
 // A step is a part of the first boot. Its name is shown to the person, and
@@ -58,14 +58,14 @@ func (g *guest) provision(ctx context.Context) error {
 		err = p.runSteps(ctx)
 	}
 	if err != nil {
-		failure := api.Boot{State: api.BootFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
+		failure := setup.Boot{State: setup.BootFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
 		return errors.Join(fmt.Errorf("%s: %w", p.current, err), g.report(failure))
 	}
-	return g.report(api.Boot{State: api.BootDone, Warnings: p.warnings})
+	return g.report(setup.Boot{State: setup.BootDone, Warnings: p.warnings})
 }
 
 func (p *provisioner) runSteps(ctx context.Context) error {
-	var want api.Setup
+	var want setup.Setup
 	s, stateErr := p.readState()
 	user, userErr := p.guest.user()
 	if err := errors.Join(stateErr, userErr, p.ReadJSON(setupFile, &want)); err != nil {
@@ -99,7 +99,7 @@ func (p *provisioner) runSteps(ctx context.Context) error {
 
 // steps puts the toolchain after the template's system scripts, so that what
 // those install, such as a newer Node, is neither shadowed nor in conflict.
-func (p *provisioner) steps(want api.Setup) []step {
+func (p *provisioner) steps(want setup.Setup) []step {
 	return slices.Concat(
 		[]step{{"files", p.prepareFiles}},
 		p.scripts("system"),
@@ -118,7 +118,7 @@ func (p *provisioner) runStep(ctx context.Context, s step) error {
 	if err == nil {
 		p.start, err = p.output.Seek(0, io.SeekEnd)
 	}
-	if err := errors.Join(err, p.report(api.Boot{State: api.BootRunning, Step: s.name, Warnings: p.warnings})); err != nil {
+	if err := errors.Join(err, p.report(setup.Boot{State: setup.BootRunning, Step: s.name, Warnings: p.warnings})); err != nil {
 		return err
 	}
 	return s.run(ctx)

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // standIns makes PATH a folder with the given shell scripts, and a few of the
@@ -32,8 +32,8 @@ func wholeToolchain() map[string]string {
 	return scripts
 }
 
-func (vm *testVM) progress() (p api.Boot) {
-	vm.Must(vm.ReadJSON(api.BootFile, &p))
+func (vm *testVM) progress() (p setup.Boot) {
+	vm.Must(vm.ReadJSON(setup.BootFile, &p))
 	return p
 }
 
@@ -47,17 +47,17 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 	vm := newTestVM(t, newVM, lockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	trace := " >>" + vm.Path("/trace") + "\n"
-	vm.Put(api.ScriptsDir+"/000.system", `echo "one $PARAM_colour $LIMA_CIDATA_HOME"`+trace+"echo earlier output")
-	vm.Put(api.ScriptsDir+"/001.system", "echo no such package >&2\nfalse\necho carried on"+trace)
+	vm.Put(setup.ScriptsDir+"/000.system", `echo "one $PARAM_colour $LIMA_CIDATA_HOME"`+trace+"echo earlier output")
+	vm.Put(setup.ScriptsDir+"/001.system", "echo no such package >&2\nfalse\necho carried on"+trace)
 
 	vm.boot(t)
-	if !vm.Ran("systemd-run --unit=limabean-provision") || vm.progress().State != api.BootRunning {
+	if !vm.Ran("systemd-run --unit=limabean-provision") || vm.progress().State != setup.BootRunning {
 		t.Fatalf("progress is %+v after %q", vm.progress(), vm.Calls)
 	}
 	if err := vm.root.provision(t.Context()); err == nil {
 		t.Fatal("a failed script was not an error")
 	}
-	want := api.Boot{Version: 1, State: api.BootFailed, Step: "system script 2", Error: "exit status 1", Output: "no such package\n"}
+	want := setup.Boot{Version: 1, State: setup.BootFailed, Step: "system script 2", Error: "exit status 1", Output: "no such package\n"}
 	if got := vm.progress(); got != want {
 		t.Errorf("progress is %+v, want %+v", got, want)
 	}
@@ -65,13 +65,13 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 		t.Error("the policy was applied to an unfinished VM")
 	}
 
-	vm.Put(api.ScriptsDir+"/001.system", "#!/bin/sh\nfalse\necho two"+trace)
+	vm.Put(setup.ScriptsDir+"/001.system", "#!/bin/sh\nfalse\necho two"+trace)
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
 	if got := vm.Text("/trace"); got != "one deep blue /home/agent.guest\ntwo\n" {
 		t.Errorf("the scripts wrote %q", got)
 	}
-	if !vm.lockHolds() || vm.digest == "" || vm.progress().State != api.BootDone {
+	if !vm.lockHolds() || vm.digest == "" || vm.progress().State != setup.BootDone {
 		t.Errorf("lock holds: %v, digest %q, progress %+v", vm.lockHolds(), vm.digest, vm.progress())
 	}
 	if npmrc := vm.User.Home + "/.npmrc"; !strings.Contains(vm.Text(npmrc), "prefix=${HOME}/.local\n") || vm.owner(npmrc) != vm.User.UID {
@@ -87,7 +87,7 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 func TestOnlyTheEndOfLongOutputIsReported(t *testing.T) {
 	vm := newTestVM(t, newVM, lockedPolicy)
 	vm.standIns(t, wholeToolchain())
-	vm.Put(api.ScriptsDir+"/000.system", "seq 100000; exit 3")
+	vm.Put(setup.ScriptsDir+"/000.system", "seq 100000; exit 3")
 	vm.boot(t)
 	err := vm.root.provision(t.Context())
 	if out := vm.progress().Output; err == nil || len(out) != outputLimit || !strings.HasSuffix(out, "\n100000\n") {
@@ -118,8 +118,8 @@ func TestTemplateFilesReachTheirOwner(t *testing.T) {
 	vm := newTestVM(t, newVM, unlockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	file := vm.User.Home + "/.config/my tool/settings"
-	vm.Put(api.FilesDir+file, "text")
-	vm.Must(os.Chown(vm.Path(api.FilesDir+file), vm.User.UID, vm.User.GID))
+	vm.Put(setup.FilesDir+file, "text")
+	vm.Must(os.Chown(vm.Path(setup.FilesDir+file), vm.User.UID, vm.User.GID))
 	vm.Must(os.Chown(vm.Path(vm.User.Home), 0, 0))
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))

@@ -26,11 +26,12 @@ import (
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const (
-	policyFile = api.SharedDir + "/" + api.PolicyName
-	setupFile  = api.SharedDir + "/" + api.SetupName
+	policyFile = setup.SharedDir + "/" + setup.PolicyName
+	setupFile  = setup.SharedDir + "/" + setup.SetupName
 	stateFile  = machine.StateDir + "/system.json"
 )
 
@@ -82,7 +83,7 @@ type guest struct {
 func localGuest(stderr io.Writer) *guest {
 	return &guest{
 		Machine:     machine.Local(),
-		service:     api.NewClient(api.Socket),
+		service:     api.NewClient(setup.Socket),
 		log:         log.New(stderr, "limabean: ", 0),
 		deleteTable: deleteTable,
 		self:        "/proc/self/exe",
@@ -91,7 +92,7 @@ func localGuest(stderr io.Writer) *guest {
 }
 
 func (g *guest) readState() (state, error) {
-	s := state{Version: api.FormatVersion}
+	s := state{Version: setup.FormatVersion}
 	if err := g.ReadJSON(stateFile, &s); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
@@ -113,9 +114,9 @@ func (g *guest) user() (machine.User, error) {
 // makeDirs creates root's folders for this boot.
 func (g *guest) makeDirs() error {
 	return errors.Join(
-		os.MkdirAll(g.Path(api.RootDir), 0o755),
-		os.MkdirAll(g.Path(api.DecoyHome), 0o700),
-		os.Chmod(g.Path(api.PrivateDir), 0o700),
+		os.MkdirAll(g.Path(setup.RootDir), 0o755),
+		os.MkdirAll(g.Path(setup.DecoyHome), 0o700),
+		os.Chmod(g.Path(setup.PrivateDir), 0o700),
 	)
 }
 
@@ -125,7 +126,7 @@ func (g *guest) exclusively(f func() error) error {
 	if err := g.makeDirs(); err != nil {
 		return err
 	}
-	file := flock.New(g.Path(api.PrivateDir + "/apply.lock"))
+	file := flock.New(g.Path(setup.PrivateDir + "/apply.lock"))
 	if err := file.Lock(); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // runningScript is a script's place while it runs: /run is mounted noexec.
@@ -23,7 +23,7 @@ const runningScript = machine.StateDir + "/script"
 // scripts returns the template's scripts of one mode, "system" or "user".
 func (p *provisioner) scripts(mode string) []step {
 	var steps []step
-	for i, path := range p.Glob(api.ScriptsDir + "/*." + mode) {
+	for i, path := range p.Glob(setup.ScriptsDir + "/*." + mode) {
 		steps = append(steps, step{
 			name: fmt.Sprintf("%s script %d", mode, i+1),
 			run:  func(ctx context.Context) error { return p.runScript(ctx, path, mode == "user") },
@@ -76,10 +76,10 @@ func (p *provisioner) runLogged(ctx context.Context, env []string, name string, 
 // prepareFiles readies the home folder and puts the template's files in place.
 // Nothing of the user's has run yet, so root can trust the paths.
 func (p *provisioner) prepareFiles(context.Context) error {
-	if err := errors.Join(p.configurePath(), p.ownHome()); err != nil || !p.Exists(api.FilesDir) {
+	if err := errors.Join(p.configurePath(), p.ownHome()); err != nil || !p.Exists(setup.FilesDir) {
 		return err
 	}
-	return fs.WalkDir(os.DirFS(p.Path(api.FilesDir)), ".", func(path string, entry fs.DirEntry, err error) error {
+	return fs.WalkDir(os.DirFS(p.Path(setup.FilesDir)), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -106,11 +106,11 @@ func (p *provisioner) ownHome() error {
 	})
 }
 
-// placeFile copies a file from api.FilesDir to path, with its owner and mode.
+// placeFile copies a file from setup.FilesDir to path, with its owner and mode.
 func (p *provisioner) placeFile(path string) error {
 	var stat syscall.Stat_t
-	text, err := p.Read(api.FilesDir + path)
-	if err := errors.Join(err, syscall.Stat(p.Path(api.FilesDir+path), &stat)); err != nil {
+	text, err := p.Read(setup.FilesDir + path)
+	if err := errors.Join(err, syscall.Stat(p.Path(setup.FilesDir+path), &stat)); err != nil {
 		return err
 	}
 	if err := mkdirLikeParent(filepath.Dir(p.Path(path))); err != nil {

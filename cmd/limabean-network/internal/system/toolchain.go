@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // toolchain lists the programs that a new VM has, with the Debian and Ubuntu
@@ -64,7 +64,7 @@ func (p *provisioner) installPackages(ctx context.Context, packages []string) er
 		return nil
 	}
 	for _, name := range packages {
-		if err := api.CheckPackage(name); err != nil {
+		if err := setup.CheckPackage(name); err != nil {
 			return err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Where Node and GitHub publish their releases, and the keys that sign them. The
@@ -48,7 +48,7 @@ func (p *provisioner) installUpstream(ctx context.Context) error {
 }
 
 func (p *provisioner) installGh(ctx context.Context) error {
-	file := p.Path(api.PrivateDir + "/gh.deb")
+	file := p.Path(setup.PrivateDir + "/gh.deb")
 	defer os.Remove(file)
 	if err := p.runEmbedded(ctx, "fetch-gh.sh", ghRepository, ghSigners, file); err != nil {
 		return err

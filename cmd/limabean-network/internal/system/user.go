@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 const noPushHelper = "/usr/local/bin/git-remote-nopush"
 
 // configureUser sets up what the user works with. It runs again only when the
 // host changes the git settings, so the user may change any of it.
-func (g *guest) configureUser(ctx context.Context, u machine.User, want api.Setup) error {
+func (g *guest) configureUser(ctx context.Context, u machine.User, want setup.Setup) error {
 	err := errors.Join(g.configurePath(), g.SetBlock("/etc/gitconfig", gitConfig(want), 0o644))
 	rules := g.Path(u.Home + "/.codex/rules")
 	if err != nil || !want.NoPush && !g.Exists(noPushHelper) {
@@ -49,7 +49,7 @@ var gitEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 // gitConfig returns the settings for /etc/gitconfig. Every URL starts with the
 // empty string, so each push goes to noPushHelper, and fetches are untouched.
-func gitConfig(want api.Setup) string {
+func gitConfig(want setup.Setup) string {
 	var text string
 	if want.GitName != "" {
 		text += "[user]\n\tname = \"" + gitEscaper.Replace(want.GitName) + "\"\n"

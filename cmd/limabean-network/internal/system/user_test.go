@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // git runs the real git with the guest's settings, and no others.
@@ -24,7 +24,7 @@ func (vm *testVM) git(args ...string) (string, error) {
 func TestGitIdentityStaysText(t *testing.T) {
 	for _, name := range []string{"AI Agent", `Zoë "Z" O'Neil \ #1; $(id)`, "a\n[core]\npager = b", "a\n# END limabean\nb"} {
 		vm := newTestVM(t, newVM, unlockedPolicy)
-		vm.Must(vm.root.configureUser(t.Context(), vm.User, api.Setup{GitName: name, GitEmail: "a@example.com"}))
+		vm.Must(vm.root.configureUser(t.Context(), vm.User, setup.Setup{GitName: name, GitEmail: "a@example.com"}))
 		if got, err := vm.git("config", "--list"); err != nil || got != "user.name="+name+"\nuser.email=a@example.com" {
 			t.Errorf("for %q, git has %q (%v)", name, got, err)
 		}
@@ -33,7 +33,7 @@ func TestGitIdentityStaysText(t *testing.T) {
 
 func TestNoPushRefusesOnlyPushes(t *testing.T) {
 	vm := newTestVM(t, newVM, unlockedPolicy)
-	vm.Must(vm.root.configureUser(t.Context(), vm.User, api.Setup{GitName: "A", GitEmail: "a@example.com", NoPush: true}))
+	vm.Must(vm.root.configureUser(t.Context(), vm.User, setup.Setup{GitName: "A", GitEmail: "a@example.com", NoPush: true}))
 	for _, command := range []string{"init --bare far", "clone far near", "-C near commit --allow-empty -m one", "-C near fetch"} {
 		if out, err := vm.git(strings.Fields(command)...); err != nil {
 			t.Fatalf("git %s: %v: %s", command, err, out)
@@ -57,7 +57,7 @@ func TestRootDoesNotWriteThroughTheUsersSymlinks(t *testing.T) {
 	vm.Put("/etc/precious", "root's")
 	vm.Must(os.Symlink(vm.Path("/etc/precious"), vm.Path(vm.User.Home+"/.npmrc")))
 	vm.Must(os.Symlink(vm.Path("/etc"), vm.Path(vm.User.Home+"/.codex")))
-	if vm.root.configureNpm(t.Context(), vm.User) == nil || vm.root.configureUser(t.Context(), vm.User, api.Setup{NoPush: true}) == nil {
+	if vm.root.configureNpm(t.Context(), vm.User) == nil || vm.root.configureUser(t.Context(), vm.User, setup.Setup{NoPush: true}) == nil {
 		t.Error("a write into /etc succeeded")
 	}
 	if vm.Text("/etc/precious") != "root's" || vm.Exists("/etc/rules") {

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // Sudoers is a new Guest's /etc/sudoers.
@@ -58,8 +58,8 @@ func New(t *testing.T) *Guest {
 func (g *Guest) FinishLimaBoot(settings ...string) {
 	g.Put(machine.LimaData+"/lima.env", strings.Join(append(settings, "LIMA_CIDATA_HOME="+g.User.Home), "\n"))
 	g.Put(machine.LimaData+"/param.env", "PARAM_colour=deep blue\n")
-	g.Put(machine.LimaData+"/etc_environment", "#LIMA-START\nLIMA_CIDATA_HOME="+api.DecoyHome+"\n#LIMA-END\n")
-	g.Put(api.DecoyHome+"/.profile", "# Lima BEGIN\n")
+	g.Put(machine.LimaData+"/etc_environment", "#LIMA-START\nLIMA_CIDATA_HOME="+setup.DecoyHome+"\n#LIMA-END\n")
+	g.Put(setup.DecoyHome+"/.profile", "# Lima BEGIN\n")
 	g.Put("/run/lima-boot-done", "iid-1\n")
 }
 

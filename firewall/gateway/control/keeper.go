@@ -1,4 +1,6 @@
-package api
+// Package control is what the host's CLI and the gateway agree on: secrets,
+// forwarded ports, and how to talk to the keeper and the worker.
+package control
 
 import (
 	"context"

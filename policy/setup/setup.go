@@ -1,6 +1,12 @@
-package api
+// Package setup is what the host and the guest agree on beside the policy: paths,
+// addresses, and the files that one writes for the other.
+package setup
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/limabean/limabean/learn/api"
+)
 
 // The files of the folder that the host shares with a VM, which the guest
 // mounts read-only at SharedDir.
@@ -18,9 +24,7 @@ const (
 	// RunDir and StateDir are the service's folders for one boot and for all boots.
 	RunDir   = "/run/limabean-network"
 	StateDir = "/var/lib/limabean-network"
-	// SocketName is the status socket's name in a service's run folder.
-	SocketName = "status.sock"
-	Socket     = RunDir + "/" + SocketName
+	Socket   = RunDir + "/" + api.SocketName
 
 	// RootDir is root's folder for one boot. Everyone may read it.
 	RootDir = "/run/limabean"
@@ -43,8 +47,6 @@ var (
 	HostAddr  = netip.MustParseAddr("192.168.5.2")
 	GuestAddr = netip.MustParseAddr("192.168.5.15")
 	Subnet    = netip.MustParsePrefix("192.168.5.0/24")
-	// GuestAPI is where a gateway serves its guest.
-	GuestAPI = netip.MustParseAddrPort("192.168.5.4:80")
 )
 
 // FormatVersion is the Version of a Setup and of a Boot.

@@ -1,4 +1,4 @@
-package api
+package control
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // trustVariables name the file of trusted roots, each for some family of clients.
@@ -19,8 +21,8 @@ var trustVariables = []string{
 // NewEnvironment returns the plain variables, together with all that makes
 // clients use the secrets of f, which may be nil. The caller sees to it that
 // the file named bundle holds the usual roots and the result's Certificate.
-func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) Environment {
-	env := Environment{Variables: map[string]string{}}
+func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) setup.Environment {
+	env := setup.Environment{Variables: map[string]string{}}
 	if f != nil && len(f.Secrets) > 0 {
 		env.Certificate, env.Git = f.Certificate, f.gitSettings()
 		for _, name := range trustVariables {
@@ -37,8 +39,8 @@ func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) Envi
 }
 
 // gitSettings makes git answer each host with its first secret's placeholder.
-func (f *SecretsFile) gitSettings() []GitSetting {
-	var settings []GitSetting
+func (f *SecretsFile) gitSettings() []setup.GitSetting {
+	var settings []setup.GitSetting
 	done := map[string]bool{}
 	for _, s := range f.Secrets {
 		for _, host := range s.Hosts {
@@ -49,11 +51,11 @@ func (f *SecretsFile) gitSettings() []GitSetting {
 			done[site] = true
 			// An empty helper removes the earlier ones, which would offer or save another token.
 			key := "credential." + site + ".helper"
-			settings = append(settings, GitSetting{key, ""},
-				GitSetting{key, "!f() { echo username=x-access-token; echo password=" + f.Placeholders[s.Name] + "; }; f"})
+			settings = append(settings, setup.GitSetting{Key: key, Value: ""},
+				setup.GitSetting{Key: key, Value: "!f() { echo username=x-access-token; echo password=" + f.Placeholders[s.Name] + "; }; f"})
 			if host == "github.com" {
 				key := "url." + site + "/.insteadOf"
-				settings = append(settings, GitSetting{key, "git@github.com:"}, GitSetting{key, "ssh://git@github.com/"})
+				settings = append(settings, setup.GitSetting{Key: key, Value: "git@github.com:"}, setup.GitSetting{Key: key, Value: "ssh://git@github.com/"})
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-package api
+package control
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -62,7 +63,7 @@ func (l *SecretsLog) Read() ([]SecretUse, error) {
 		for line := range bytes.Lines(data) {
 			var use SecretUse
 			if json.Unmarshal(line, &use) == nil {
-				use.Method, use.Path = clean(use.Method, maxMessage), clean(use.Path, maxMessage)
+				use.Method, use.Path = api.CleanText(use.Method), api.CleanText(use.Path)
 				uses = append(uses, use)
 			}
 		}

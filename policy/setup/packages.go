@@ -1,4 +1,4 @@
-package api
+package setup
 
 import (
 	"fmt"

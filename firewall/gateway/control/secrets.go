@@ -1,4 +1,4 @@
-package api
+package control
 
 import (
 	"crypto/rand"
@@ -13,13 +13,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
-)
-
-// The limits on secrets.
-const (
-	maxSecrets     = 64
-	maxSecretHosts = 64
 )
 
 // A Secret says where a token comes from and where it may go. It never holds the value.
@@ -27,12 +22,6 @@ type Secret struct {
 	Name   string        `json:"name"`
 	Hosts  []policy.Name `json:"hosts"`
 	Source string        `json:"source"` // env:VAR, file:PATH or cmd:COMMAND
-}
-
-// SecretStatus is what the gateway knows of a secret.
-type SecretStatus struct {
-	Secret
-	Error string `json:"error,omitempty"` // names the secret and its source, if the last reading failed
 }
 
 // A tokenShape is the form of a service's tokens, which some clients check.
@@ -71,8 +60,8 @@ var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 // file's path absolute. Its errors leave out whatever may be a token that was
 // typed in the wrong place.
 func ParseSecrets(args []string) ([]Secret, error) {
-	if len(args) > maxSecrets {
-		return nil, fmt.Errorf("there can be at most %d secrets", maxSecrets)
+	if len(args) > api.MaxSecrets {
+		return nil, fmt.Errorf("there can be at most %d secrets", api.MaxSecrets)
 	}
 	var secrets []Secret
 	for _, arg := range args {
@@ -137,8 +126,8 @@ func parseSecretHosts(list string) ([]policy.Name, error) {
 		if !slices.Contains(hosts, host) {
 			hosts = append(hosts, host)
 		}
-		if len(hosts) > maxSecretHosts {
-			return nil, fmt.Errorf("it can have at most %d hosts", maxSecretHosts)
+		if len(hosts) > api.MaxSecretHosts {
+			return nil, fmt.Errorf("it can have at most %d hosts", api.MaxSecretHosts)
 		}
 	}
 	return hosts, nil
@@ -190,17 +179,4 @@ func newPlaceholder(name string) string {
 		text += rand.Text()
 	}
 	return text[:shape.length]
-}
-
-func cleanSecrets(list []SecretStatus) []SecretStatus {
-	list = list[:min(len(list), maxSecrets)]
-	for i := range list {
-		s := &list[i]
-		s.Name, s.Source, s.Error = clean(s.Name, maxWord), clean(s.Source, maxMessage), clean(s.Error, maxMessage)
-		s.Hosts = s.Hosts[:min(len(s.Hosts), maxSecretHosts)]
-		for j, host := range s.Hosts {
-			s.Hosts[j] = clean(host, maxName)
-		}
-	}
-	return list
 }
