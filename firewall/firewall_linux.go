@@ -45,9 +45,11 @@ type Config struct {
 	StateDir string
 	// Uptime is a clock that can't be set, and that all processes of a boot share.
 	Uptime func() time.Duration
-	// Report is told of refused connections and, while learning, of those to addresses that no lookup gave.
-	Report func(Connection)
-	Log    *zap.Logger
+	// Refused is told of each refusal, and Learned of each connection that passes
+	// because the policy is learning. Both are called concurrently, and must not block.
+	Refused func(policy.Refusal)
+	Learned func(policy.Connection)
+	Log     *zap.Logger
 }
 
 // Network is what the rules need to know of the guest's interfaces.
@@ -64,7 +66,8 @@ type Network struct {
 // A Firewall is safe for concurrent use once Enforce has been called.
 type Firewall struct {
 	ledger  *ledger.Ledger
-	report  func(Connection)
+	refused func(policy.Refusal)
+	learned func(policy.Connection)
 	log     *zap.Logger
 	packets *nft.PacketLog
 	repairs atomic.Uint64
@@ -98,7 +101,7 @@ func Open(cfg Config) (*Firewall, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Firewall{report: cfg.Report, log: cfg.Log}
+	f := &Firewall{refused: cfg.Refused, learned: cfg.Learned, log: cfg.Log}
 	if f.packets, err = nft.OpenPacketLog(); errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("%w: this takes CAP_NET_ADMIN, and no other limabean-network serving in this network namespace", err)
 	} else if err != nil {

@@ -33,16 +33,6 @@ func keepAlive(fd int) error {
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1))
 }
 
-// A Refusal describes a connection that the name check refused.
-type Refusal struct {
-	Name   policy.Name // "" unless the policy refused a name
-	Port   uint16      // the port that Name was refused for
-	Dest   netip.AddrPort
-	Client netip.Addr
-	Reason policy.Reason
-	Rule   *policy.Rule // the deciding rule, if any
-}
-
 // A NameCheck relays the connections that the rules redirect to CheckPort, and
 // checks their TLS and HTTP names. It refuses all of them until it has a policy.
 type NameCheck struct {
@@ -51,17 +41,17 @@ type NameCheck struct {
 	policy   atomic.Pointer[policy.Policy]
 }
 
-// NameCheck returns a name check for the addresses that f admits. It tells
-// refused of each refusal, and advice gives the text of a 403 after its first
-// line. Both are called concurrently, and must not block.
-func (f *Firewall) NameCheck(refused func(Refusal), advice func(Refusal) string) *NameCheck {
+// NameCheck returns a name check for the addresses that f admits. Its refusals go
+// to Config.Refused, and advice gives the text of a 403 after its first line.
+// That function is called concurrently, and must not block.
+func (f *Firewall) NameCheck(advice func(policy.Refusal) string) *NameCheck {
 	c := &NameCheck{firewall: f}
 	config := relay.Config{
 		Flow:    func(dest netip.AddrPort) policy.Flow { return f.flow(c.policy.Load(), policy.TCP, dest) },
 		Dial:    c.dial,
 		Ledger:  f.ledger,
-		Refused: func(r relay.Refusal) { refused(Refusal(r)) },
-		Advice:  func(r relay.Refusal) string { return advice(Refusal(r)) },
+		Refused: f.refused,
+		Advice:  advice,
 	}
 	// A connection takes two descriptors. Over a third are left for the rest of the service.
 	var files unix.Rlimit

@@ -12,10 +12,6 @@ import (
 	"github.com/limabean/limabean/policy/setup"
 )
 
-// namelessReasons are the name check's refusals of a client that gives no name
-// that it can read. Only an address rule lets such a client through.
-var namelessReasons = []policy.Reason{"no server name", "malformed TLS", "malformed HTTP", "upgrade that hides names", "opening too large", policy.NotWeb}
-
 // An Advisor says which recorded blocks still hold under one policy, and which
 // rule would lift each. All advice comes from here: the log's, the 403 page's,
 // run's and MCP's. Its methods may be called concurrently.
@@ -61,7 +57,7 @@ func (a *Advisor) Advise(e api.Entry) api.Advice {
 	}
 	advice := api.Advice{Now: api.Blocked, Reason: v.Reason}
 	// An offline VM refuses even what needs no rule once it is online.
-	if online, _ := a.verdict(a.policy.AsAllowlist(), e, flow); e.Blocked == 0 || e.Reason == SearchSuffix || online.Allowed {
+	if online, _ := a.verdict(a.policy.AsAllowlist(), e, flow); e.Blocked == 0 || e.Reason == policy.SearchSuffix || online.Allowed {
 		return advice
 	}
 	if v.Rule != nil && v.Rule.Deny {
@@ -111,7 +107,7 @@ func (a *Advisor) verdict(p *policy.Policy, e api.Entry, f policy.Flow) (policy.
 	v := p.Decide(f).Verdict
 	switch {
 	case !v.Allowed && f.Addr.IsValid() && v.Rule == nil && !p.IsHost(f.Addr):
-		if slices.Contains(namelessReasons, e.Reason) {
+		if e.Reason.Nameless() {
 			return policy.Verdict{Reason: e.Reason}, a.gateway || p.Locked()
 		}
 		// With any other reason, a name had admitted the address: its rule is the one to change.
@@ -125,7 +121,7 @@ func (a *Advisor) verdict(p *policy.Policy, e api.Entry, f policy.Flow) (policy.
 		return v, true
 	}
 	switch e.Reason {
-	case policy.NotListed, SearchSuffix, policy.PortNotAllowed, policy.PrivateAddress, policy.NotTCP, policy.NotWeb:
+	case policy.NotListed, policy.SearchSuffix, policy.PortNotAllowed, policy.PrivateAddress, policy.NotTCP, policy.NotWeb:
 		return v, true
 	case policy.Denied:
 		return v, !a.deniesAddresses()

@@ -41,7 +41,7 @@ func TestAdvice(t *testing.T) {
 		{refused("x.no.corp.com"), "blocked,,,no.corp.com"},
 		{because(policy.Denied, refused("was.corp.com")), "allowed,,,"},
 		{answered("removed.org"), "blocked,,,"},
-		{because(SearchSuffix, refused("a.org.corp.example")), "blocked,,,"},
+		{because(policy.SearchSuffix, refused("a.org.corp.example")), "blocked,,,"},
 		{because(policy.PrivateAddress, refused("nas.corp.com")), "blocked,nas.corp.com,,"},
 		{because(policy.PrivateAddress, refused("db.corp.com")), "allowed,,,"},
 		{because(policy.ReservedAddress, refused("x.corp.com")), ",,,"},

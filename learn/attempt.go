@@ -8,6 +8,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
 )
 
 // attemptGap is the longest pause within one attempt, in milliseconds.
@@ -53,7 +54,7 @@ func Fold(entries []api.Entry) []api.Entry {
 	// made holds each name that a search domain may have been added to.
 	own, made := map[string]bool{}, map[string]bool{}
 	for _, e := range entries {
-		if label, _, _ := strings.Cut(e.Name, "."); e.Reason == SearchSuffix {
+		if label, _, _ := strings.Cut(e.Name, "."); e.Reason == policy.SearchSuffix {
 			made[label] = true
 		} else if e.Kind != Connection {
 			own[e.Name] = true
@@ -62,7 +63,7 @@ func Fold(entries []api.Entry) []api.Entry {
 	folded := make([]api.Entry, 0, len(entries))
 	for _, e := range entries {
 		// Of "wiki" and "wiki.corp.example", the second is the name to allow.
-		if e.Reason == SearchSuffix && hasStem(e.Name, own) || made[e.Name] && !e.Allowed {
+		if e.Reason == policy.SearchSuffix && hasStem(e.Name, own) || made[e.Name] && !e.Allowed {
 			continue
 		}
 		if e.Attempts > 0 {

@@ -102,7 +102,7 @@ func entryVerdict(e api.Entry) string {
 		return "allowed now"
 	case now.Now == api.Blocked && verdict != api.Blocked:
 		return fmt.Sprintf("blocked now: %s", now.Reason)
-	case now.Now == api.Blocked && e.Reason != SearchSuffix:
+	case now.Now == api.Blocked && e.Reason != policy.SearchSuffix:
 		e.Reason = now.Reason
 	}
 	if e.Reason == "" || e.Reason == policy.Listed {

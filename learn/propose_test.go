@@ -89,7 +89,7 @@ func TestPropose(t *testing.T) {
 func TestSuggest(t *testing.T) {
 	entries := []api.Entry{
 		{Name: "x.a.com", Blocked: 1}, {Name: "y.a.com", Blocked: 1}, {Name: "never-blocked.com"},
-		{Name: "a.com.lan", Blocked: 1, Reason: SearchSuffix},
+		{Name: "a.com.lan", Blocked: 1, Reason: policy.SearchSuffix},
 		{Name: "nas.listed.com", Blocked: 1, Private: true, Allowed: true},
 		{Name: "cdn.b.com", Kind: Connection, Port: 443, Blocked: 1},
 		{Name: "db.org", Kind: Connection, Port: 443, Blocked: 1},

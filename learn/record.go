@@ -23,9 +23,8 @@ const (
 	Connection = api.Connection
 )
 
-// SearchSuffix replaces [policy.NotListed] for a name under one of the guest's
-// search domains, which a stub resolver makes up after every refusal.
-const SearchSuffix policy.Reason = "search suffix"
+// SearchSuffix is [policy.SearchSuffix].
+const SearchSuffix = policy.SearchSuffix
 
 // Record is one lookup or one attempt to connect.
 type Record struct {

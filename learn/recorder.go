@@ -96,7 +96,7 @@ func (r *Recorder) Record(rec Record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if rec.Reason == policy.NotListed && rec.Kind != Connection && r.withoutSearchDomain(rec.Name) != "" {
-		rec.Reason = SearchSuffix
+		rec.Reason = policy.SearchSuffix
 	}
 	switch rec.verdict() {
 	case api.Allowed:
@@ -116,7 +116,7 @@ func (r *Recorder) Record(rec Record) {
 	if r.learned != nil && r.shouldLearn(&rec) {
 		r.learned.count(k, &rec, now)
 	}
-	if !r.batch.add(w, k, &rec, now, w.repeat || rec.Reason == SearchSuffix && r.triedJustNow(r.withoutSearchDomain(rec.Name), now)) {
+	if !r.batch.add(w, k, &rec, now, w.repeat || rec.Reason == policy.SearchSuffix && r.triedJustNow(r.withoutSearchDomain(rec.Name), now)) {
 		r.counters.LogDropped++
 	}
 	if r.batch.cost > maxBatch/2 {
@@ -167,7 +167,7 @@ func (r *Recorder) withoutSearchDomain(n policy.Name) (stem policy.Name) {
 }
 
 // SetSearch gives the guest's search domains. A refused name under one of them
-// gets the reason [SearchSuffix] and is never suggested, and a full name that
+// gets the reason [policy.SearchSuffix] and is never suggested, and a full name that
 // only resolves with one added is not learned.
 func (r *Recorder) SetSearch(domains []policy.Name) {
 	domains = slices.Clone(domains)

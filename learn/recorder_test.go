@@ -42,7 +42,7 @@ func TestCounts(t *testing.T) {
 		{Name: "a.com", Kind: Lookup, Lookups: 2, Blocked: 1, Allowed: true, Resolved: true, Reason: policy.Listed},
 		{Name: "db.a.com", Kind: Lookup, Lookups: 2, Blocked: 1, Private: true, Reason: policy.PrivateAddress},
 		{Name: "down.a.com", Kind: Lookup, Lookups: 1, Failed: 1, Allowed: true, Reason: "no answer"},
-		{Name: "a.com.lan", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: SearchSuffix},
+		{Name: "a.com.lan", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: policy.SearchSuffix},
 		{Name: ".", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: policy.NotListed},
 		{Name: "203.0.113.9:443", Kind: Connection, Port: 443, Lookups: 1, Blocked: 1, Reason: policy.NotListed},
 		{Name: "a.com", Kind: Connection, Port: 443, Lookups: 1, Blocked: 1, Reason: policy.NotListed},

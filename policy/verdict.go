@@ -7,28 +7,6 @@ import (
 	"unsafe"
 )
 
-// Reason explains a verdict in a few fixed words.
-type Reason string
-
-// The reasons that a Policy gives.
-const (
-	Listed          Reason = "listed"
-	Clock           Reason = "clock"
-	Loopback        Reason = "loopback"
-	WhileOpen       Reason = "open"
-	WhileLearning   Reason = "learning"
-	NotListed       Reason = "not listed"
-	Denied          Reason = "denied"
-	PortNotAllowed  Reason = "port not allowed"
-	PrivateAddress  Reason = "private address"
-	ReservedAddress Reason = "reserved address"
-	HostAddress     Reason = "host address"
-	NoLookup        Reason = "no allowed lookup gave this address"
-	NotTCP          Reason = "only TCP can be checked while locked"
-	NotWeb          Reason = "not TLS or HTTP"
-	ServiceDNS      Reason = "the service answers port 53"
-)
-
 // Verdict is a decision and its cause. A deny rule that matches beats every
 // allow rule of its kind, however specific.
 type Verdict struct {

@@ -11,15 +11,6 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// Reasons for outcomes that are not the policy's doing.
-const (
-	reasonLocal    policy.Reason = "answered locally"
-	reasonUpstream policy.Reason = "no upstream answer"
-	reasonFirewall policy.Reason = "firewall error"
-	reasonBusy     policy.Reason = "too many lookups"
-	reasonChanged  policy.Reason = "policy changed"
-)
-
 // maxClientTTL keeps clients from holding an answer for long. What they cache
 // is neither logged nor admitted again after a change of policy.
 const maxClientTTL = 5
@@ -47,7 +38,7 @@ func (r *Resolver) begin(req *request, now time.Time) (Answer, *pending) {
 	p := r.policy.Load()
 	verdict := p.Lookup(req.name)
 	if a, ok := specialUse(req.question); ok {
-		r.record(req, Lookup{Allowed: verdict.Allowed || a.Rcode == dns.RcodeSuccess, Reason: reasonLocal})
+		r.record(req, Lookup{Allowed: verdict.Allowed || a.Rcode == dns.RcodeSuccess, Reason: policy.AnsweredLocally})
 		return a, nil
 	}
 	if !verdict.Allowed {
@@ -70,7 +61,7 @@ func (r *Resolver) begin(req *request, now time.Time) (Answer, *pending) {
 	}
 	slot, ok := limit.acquire(req.name)
 	if !ok {
-		return r.fail(req, reasonBusy), nil
+		return r.fail(req, policy.TooManyLookups), nil
 	}
 	return Answer{}, &pending{request: req.detach(), cached: cached, slot: slot}
 }
@@ -95,7 +86,7 @@ func (r *Resolver) finish(ctx context.Context, l *pending) Answer {
 		var err error
 		if a, err = r.upstream.Load().lookup(ctx, l.question, r.now); err != nil {
 			r.warn(l.name, err)
-			return r.fail(&l.request, reasonUpstream)
+			return r.fail(&l.request, policy.NoUpstream)
 		}
 	}
 	return r.admit(&l.request, a)
@@ -116,7 +107,7 @@ func (r *Resolver) admit(req *request, found Answer) Answer {
 			var err error
 			if ok, err = r.admitter.Admit(req.name, a.Addrs); err != nil {
 				r.warn(req.name, err)
-				return r.fail(req, reasonFirewall)
+				return r.fail(req, policy.FirewallError)
 			}
 		}
 		if ok {
@@ -125,7 +116,7 @@ func (r *Resolver) admit(req *request, found Answer) Answer {
 		}
 		if r.policy.Load() == p {
 			// The Admitter has a newer policy than we do.
-			return r.refuse(req, reasonChanged)
+			return r.refuse(req, policy.PolicyChanged)
 		}
 	}
 }

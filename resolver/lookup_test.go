@@ -256,7 +256,7 @@ func TestFailedAdmission(t *testing.T) {
 	r := newRig(t, allowA, newServer(t, says(address, "@ A 203.0.113.1")))
 	r.with(func() { r.onAdmit = func() (bool, error) { return false, errors.New("netlink") } })
 	r.want("a.test", dns.TypeA, "SERVFAIL")
-	if l := r.last(); !l.Failed || l.Reason != reasonFirewall || l.Addrs != nil {
+	if l := r.last(); !l.Failed || l.Reason != policy.FirewallError || l.Addrs != nil {
 		t.Errorf("recorded %+v", l)
 	}
 

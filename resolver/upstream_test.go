@@ -135,7 +135,7 @@ func TestDeadUpstreamDelaysNothingElse(t *testing.T) {
 			t.Errorf("got %q, want SERVFAIL last", got)
 		}
 	}
-	if l := r.last(); !l.Allowed || !l.Failed || l.Reason != reasonUpstream {
+	if l := r.last(); !l.Allowed || !l.Failed || l.Reason != policy.NoUpstream {
 		t.Errorf("recorded %+v", l)
 	}
 }
@@ -286,7 +286,7 @@ func TestFloodOfOneDomainLeavesRoom(t *testing.T) {
 		t.Errorf("%d lookups of one domain are waiting, want %d", len(waiting), maxWaiting/2)
 	}
 	r.want("new.a.test", dns.TypeA, "SERVFAIL")
-	if l := r.last(); !l.Failed || l.Reason != reasonBusy {
+	if l := r.last(); !l.Failed || l.Reason != policy.TooManyLookups {
 		t.Errorf("recorded %+v", l)
 	}
 

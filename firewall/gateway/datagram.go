@@ -89,7 +89,7 @@ func (g *Gateway) openDatagramFlow(key datagramKey) *datagramFlow {
 	f.raw, _ = conn.SyscallConn() // This fails only for a nil file.
 	if !g.addDatagramFlow(key, f, own) {
 		conn.Close()
-		g.refuse(key.dest, "", policy.Verdict{Reason: reasonBusy})
+		g.refuse(key.protocol, key.dest, "", policy.Verdict{Reason: policy.TooManyConnections})
 		return nil
 	}
 	// A policy that came before the flow was listed has not seen it.

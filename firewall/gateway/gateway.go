@@ -20,15 +20,6 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// Reasons for a refusal that aren't the policy's.
-const (
-	reasonBusy        policy.Reason = "too many connections"
-	reasonUnsupported policy.Reason = "only TCP, UDP and ping pass the gateway"
-)
-
-// A Refusal describes a refused connection or datagram.
-type Refusal = relay.Refusal
-
 // Config is what a Gateway needs. Its functions are called concurrently, and must not block.
 type Config struct {
 	// Guest is the guest's address, with the length of its subnet. Router is its
@@ -40,11 +31,11 @@ type Config struct {
 	// Uptime is a clock that can't be set, and that all processes of a boot share.
 	Uptime func() time.Duration
 	// Refused is told of each refusal before the guest is.
-	Refused func(Refusal)
+	Refused func(policy.Refusal)
 	// Advice returns the text of a 403 that follows its first line.
-	Advice func(Refusal) string
-	// Direct is told, while learning, of each connection to an address that no lookup gave.
-	Direct func(dest netip.AddrPort)
+	Advice func(policy.Refusal) string
+	// Learned is told of each connection that passes because the policy is learning.
+	Learned func(policy.Connection)
 	// Secrets, if set, is given the connections to its hosts once the policy has allowed them.
 	Secrets *Secrets
 }

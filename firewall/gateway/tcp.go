@@ -46,7 +46,7 @@ func (g *Gateway) connect(r *netstack.Request) {
 	local := g.listenerFor(s.dest)
 	own := local == nil && g.isOwn(s.dest.Addr())
 	if !g.addStream(s, own) {
-		g.refuse(s.dest, "", policy.Verdict{Reason: reasonBusy})
+		g.refuse(policy.TCP, s.dest, "", policy.Verdict{Reason: policy.TooManyConnections})
 		r.Refuse()
 		return
 	}

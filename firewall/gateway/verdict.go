@@ -41,20 +41,20 @@ func (g *Gateway) permit(protocol policy.Protocol, dest netip.AddrPort, own bool
 	d := g.decide(protocol, dest, own)
 	switch {
 	case !d.Allowed:
-		g.refuse(dest, g.ledger.NameFor(dest.Addr(), d.Verdict), d.Verdict)
-	case d.Reason == policy.WhileLearning && g.ledger.Admission(dest) == policy.NotAdmitted:
-		g.cfg.Direct(dest)
+		g.refuse(protocol, dest, g.ledger.NameFor(dest.Addr(), d.Verdict), d.Verdict)
+	case d.Reason == policy.WhileLearning:
+		g.cfg.Learned(policy.Connection{Client: g.cfg.Guest.Addr(), Dest: dest, Protocol: protocol, Names: g.ledger.Names(dest.Addr())})
 	}
 	return d.Allowed
 }
 
-func (g *Gateway) refuse(dest netip.AddrPort, name policy.Name, v policy.Verdict) {
-	g.cfg.Refused(Refusal{Name: name, Dest: dest, Port: dest.Port(), Client: g.cfg.Guest.Addr(), Reason: v.Reason, Rule: v.Rule})
+func (g *Gateway) refuse(protocol policy.Protocol, dest netip.AddrPort, name policy.Name, v policy.Verdict) {
+	g.cfg.Refused(policy.Refusal{Name: name, Dest: dest, Protocol: protocol, Client: g.cfg.Guest.Addr(), Reason: v.Reason, Rule: v.Rule})
 }
 
 // unsupported records a packet of another protocol, which no rule lets through.
 func (g *Gateway) unsupported(dest netip.Addr) {
-	g.refuse(netip.AddrPortFrom(dest, 0), "", policy.Verdict{Reason: reasonUnsupported})
+	g.refuse(policy.OtherProtocol, netip.AddrPortFrom(dest, 0), "", policy.Verdict{Reason: policy.UnsupportedProtocol})
 }
 
 // addPeer counts a flow to addr. The caller holds g.mu.

@@ -9,29 +9,19 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// A Refusal describes a connection that the name check refused.
-type Refusal struct {
-	Name   policy.Name // "" unless the policy refused a name
-	Port   uint16      // the port that Name was refused for
-	Dest   netip.AddrPort
-	Client netip.Addr
-	Reason policy.Reason
-	Rule   *policy.Rule // the deciding rule, if any
-}
-
-// record has the port that the name was refused for, which behind a proxy is not the connection's.
-func (r Refusal) record() learn.Record {
+// recordOf has the port that the name was refused for, which behind a proxy is not the connection's.
+func recordOf(r policy.Refusal) learn.Record {
 	dest := netip.AddrPortFrom(r.Dest.Addr(), cmp.Or(r.Port, r.Dest.Port()))
 	return learn.Record{Kind: learn.Connection, Name: r.Name, Dest: dest, Client: r.Client, Reason: r.Reason}
 }
 
 // RecordRefusal logs a refusal.
-func (s *Service) RecordRefusal(r Refusal) { s.recorder.Record(r.record()) }
+func (s *Service) RecordRefusal(r policy.Refusal) { s.recorder.Record(recordOf(r)) }
 
 // Advice returns the part of a 403 page that says how to allow what was
 // refused. Nothing of the client's goes into it but a validated name.
-func (s *Service) Advice(r Refusal) string {
-	inForce, record := s.policyInForce(), r.record()
+func (s *Service) Advice(r policy.Refusal) string {
+	inForce, record := s.policyInForce(), recordOf(r)
 	if inForce == nil {
 		return "" // The first policy is still on its way to the resolver.
 	}

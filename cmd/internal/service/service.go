@@ -206,10 +206,12 @@ func (s *Service) expire() {
 	s.save()
 }
 
-// RecordConnection logs a connection. An Enforcer may call it once it has been given a policy.
-func (s *Service) RecordConnection(r learn.Record) {
-	r.Kind = learn.Connection
-	s.recorder.Record(r)
+// RecordConnection logs a connection that passed while learning. An Enforcer may
+// call it once it has been given a policy.
+func (s *Service) RecordConnection(c policy.Connection) {
+	if len(c.Names) == 0 {
+		s.recorder.Record(learn.Record{Kind: learn.Connection, Dest: c.Dest, Client: c.Client, Allowed: true, Reason: policy.WhileLearning})
+	}
 }
 
 // SetSearch tells the recorder the guest's DNS search domains.

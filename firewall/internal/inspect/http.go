@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"net/http"
 	"strings"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // maxPipeline is how many requests may await a response before the next waits.
@@ -35,7 +37,7 @@ type httpPhase struct {
 }
 
 func badHTTP(detail string) *Refusal {
-	return &Refusal{Reason: BadHTTP, Detail: detail, Reply: Forbidden}
+	return &Refusal{Reason: policy.MalformedHTTP, Detail: detail, Reply: Forbidden}
 }
 
 func (h *httpPhase) fromClient(s *Stream, b []byte, _ bool) (int64, error) {
@@ -77,7 +79,7 @@ func (h *httpPhase) requestBody(b []byte) (int64, error) {
 		b = b[:min(int64(len(b)), h.request.left)]
 		switch h.unexpected.read(b) {
 		case yes:
-			return 0, &Refusal{Reason: BadHTTP, Detail: "a request inside a body"}
+			return 0, &Refusal{Reason: policy.MalformedHTTP, Detail: "a request inside a body"}
 		case maybe:
 			h.request.left -= int64(len(b))
 			return int64(len(b)), nil
@@ -85,7 +87,7 @@ func (h *httpPhase) requestBody(b []byte) (int64, error) {
 	}
 	n, ok := h.request.next(b)
 	if !ok {
-		return 0, &Refusal{Reason: BadHTTP, Detail: "invalid chunked encoding"}
+		return 0, &Refusal{Reason: policy.MalformedHTTP, Detail: "invalid chunked encoding"}
 	}
 	return n, nil
 }
@@ -143,7 +145,7 @@ func (h *httpPhase) responseHead(s *Stream, head []byte) (bool, error) {
 		}
 		if asked.hidesNames || carriesHosts(resp.Header) {
 			h.pending = nil
-			return true, &Refusal{Reason: BadUpgrade, Detail: "use HTTPS", Reply: Forbidden}
+			return true, &Refusal{Reason: policy.OpaqueUpgrade, Detail: "use HTTPS", Reply: Forbidden}
 		}
 		s.phase = opaque{}
 		return true, nil

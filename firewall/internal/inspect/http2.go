@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/limabean/limabean/policy"
 )
 
 const (
@@ -67,7 +69,7 @@ func (h *http2Phase) fromServer(_ *Stream, b []byte, eof bool) (int64, error) {
 }
 
 // badFrame refuses with a reset, since there may be no request to answer.
-func badFrame(detail string) *Refusal { return &Refusal{Reason: BadHTTP, Detail: detail} }
+func badFrame(detail string) *Refusal { return &Refusal{Reason: policy.MalformedHTTP, Detail: detail} }
 
 func (h *http2Phase) fromClient(s *Stream, b []byte, _ bool) (int64, error) {
 	switch {
@@ -135,7 +137,7 @@ func (h *http2Phase) headerBlock(s *Stream, b []byte) (int64, error) {
 	case err != nil || !ok:
 		return 0, badFrame("an invalid header block")
 	case block.Truncated:
-		return 0, &Refusal{Reason: TooLarge}
+		return 0, &Refusal{Reason: policy.OpeningTooLarge}
 	}
 	if refusal := h.checkBlock(s, block); refusal != nil {
 		refusal.Reply, refusal.StreamID = Forbidden2, block.StreamID

@@ -77,18 +77,18 @@ func http2Cases() (first string, cases map[string]struct {
 		"unlisted Host":    {next().headers(3, get("good.test", "host", "evil.test")...), policy.NotListed},
 		"Host as trailer":  {next().headers(1, "host", "evil.test"), policy.NotListed},
 		"an old stream":    {next().headers(1, get("evil.test")...), policy.NotListed},
-		"no authority":     {next().headers(3, get("")[:6]...), NoName},
-		"no pseudo-fields": {next().headers(3, "a", "b"), NoName},
-		"two authorities":  {next().headers(3, get("good.test", ":authority", "evil.test")...), BadHTTP},
-		"upper case":       {next().headers(3, get("good.test", "Host", "evil.test")...), BadHTTP},
-		"line break":       {next().headers(3, get("good.test", "a", "b\r\nHost: evil.test")...), BadHTTP},
-		"URL as path":      {next().headers(3, ":method", "GET", ":scheme", "http", ":path", "http://evil.test/", ":authority", "good.test"), BadHTTP},
-		"URL as scheme":    {next().headers(3, ":method", "GET", ":scheme", "http://evil.test/?", ":path", "/", ":authority", "good.test"), BadHTTP},
-		"tunnel":           {next().headers(3, ":method", "CONNECT", ":authority", "good.test:443"), BadHTTP},
-		"stray block":      {frame(http2.FrameContinuation, http2.FlagContinuationEndHeaders, 1, ""), BadHTTP},
-		"interrupted":      {frame(http2.FrameHeaders, 0, 3, "") + settings, BadHTTP},
-		"huge table":       {frame(http2.FrameHeaders, http2.FlagHeadersEndHeaders, 3, "\x3f\xff\xff\x7f"), BadHTTP},
-		"huge list":        {frame(http2.FrameHeaders, http2.FlagHeadersEndHeaders, 3, strings.Repeat("\xbe", 4000)), TooLarge},
+		"no authority":     {next().headers(3, get("")[:6]...), policy.NoServerName},
+		"no pseudo-fields": {next().headers(3, "a", "b"), policy.NoServerName},
+		"two authorities":  {next().headers(3, get("good.test", ":authority", "evil.test")...), policy.MalformedHTTP},
+		"upper case":       {next().headers(3, get("good.test", "Host", "evil.test")...), policy.MalformedHTTP},
+		"line break":       {next().headers(3, get("good.test", "a", "b\r\nHost: evil.test")...), policy.MalformedHTTP},
+		"URL as path":      {next().headers(3, ":method", "GET", ":scheme", "http", ":path", "http://evil.test/", ":authority", "good.test"), policy.MalformedHTTP},
+		"URL as scheme":    {next().headers(3, ":method", "GET", ":scheme", "http://evil.test/?", ":path", "/", ":authority", "good.test"), policy.MalformedHTTP},
+		"tunnel":           {next().headers(3, ":method", "CONNECT", ":authority", "good.test:443"), policy.MalformedHTTP},
+		"stray block":      {frame(http2.FrameContinuation, http2.FlagContinuationEndHeaders, 1, ""), policy.MalformedHTTP},
+		"interrupted":      {frame(http2.FrameHeaders, 0, 3, "") + settings, policy.MalformedHTTP},
+		"huge table":       {frame(http2.FrameHeaders, http2.FlagHeadersEndHeaders, 3, "\x3f\xff\xff\x7f"), policy.MalformedHTTP},
+		"huge list":        {frame(http2.FrameHeaders, http2.FlagHeadersEndHeaders, 3, strings.Repeat("\xbe", 4000)), policy.OpeningTooLarge},
 	}
 	return first, cases
 }
@@ -109,13 +109,13 @@ func TestEveryHTTP2RequestIsChecked(t *testing.T) {
 
 func TestHTTP2FramesGoOnlyToAnHTTP2Server(t *testing.T) {
 	first, _ := http2Cases()
-	everyWay(t, "HTTP/1 server", func(r *relay) { r.client(preface+first).server(okReply).want(preface, BadHTTP) })
+	everyWay(t, "HTTP/1 server", func(r *relay) { r.client(preface+first).server(okReply).want(preface, policy.MalformedHTTP) })
 	everyWay(t, "data first", func(r *relay) {
-		r.client(preface+frame(http2.FrameData, 0, 1, "x")).server(settings).want(preface, BadHTTP)
+		r.client(preface+frame(http2.FrameData, 0, 1, "x")).server(settings).want(preface, policy.MalformedHTTP)
 	})
 	for _, kind := range []http2.FrameType{http2.FrameData, http2.FrameSettings} {
 		everyWay(t, "request in the preface", func(r *relay) {
-			r.client(http2.ClientPreface+frame(kind, 0, 0, "\n"+evilGet)).want("", BadHTTP)
+			r.client(http2.ClientPreface+frame(kind, 0, 0, "\n"+evilGet)).want("", policy.MalformedHTTP)
 		})
 	}
 }
@@ -127,7 +127,9 @@ func TestUpgradeToHTTP2IsCheckedOn(t *testing.T) {
 		good := preface + e.headers(3, get("good.test")...)
 		r.client(offer).server(taken+settings).client(good+e.headers(5, get("evil.test")...)).want(offer+good, policy.NotListed)
 	})
-	everyWay(t, "HTTP/1 goes on", func(r *relay) { r.client(offer).server(taken+settings).client(evilGet).want(offer, BadHTTP) })
+	everyWay(t, "HTTP/1 goes on", func(r *relay) {
+		r.client(offer).server(taken+settings).client(evilGet).want(offer, policy.MalformedHTTP)
+	})
 }
 
 // FuzzHTTP2 reads whatever passes as a server would, which must find no other host in it.

@@ -51,39 +51,39 @@ var requests = map[string]struct {
 	"unlisted beside URL": {"", "GET http://good.test/ HTTP/1.1\r\nHost: evil.test\r\n\r\n", policy.NotListed},
 	"unlisted CONNECT":    {"", "CONNECT evil.test:443 HTTP/1.1\r\nHost: good.test\r\n\r\n", policy.NotListed},
 	"CONNECT to a port":   {"", "CONNECT good.test:25 HTTP/1.1\r\n\r\n", policy.PortNotAllowed},
-	"CONNECT to a path":   {"", "CONNECT /x HTTP/1.1\r\nHost: good.test\r\n\r\n", BadHTTP},
-	"user in URL":         {"", "GET http://evil.test:1@good.test/ HTTP/1.1\r\nHost: good.test\r\n\r\n", NoName},
-	"user in Host":        {"", "GET / HTTP/1.1\r\nHost: good.test:1@evil.test\r\n\r\n", NoName},
-	"list in Host":        {"", "GET / HTTP/1.1\r\nHost: evil.test,a.good.test\r\n\r\n", NoName},
-	"address in Host":     {"", "GET / HTTP/1.1\r\nHost: [2001:db8::1]:80\r\n\r\n", NoName},
-	"no Host":             {"", "GET / HTTP/1.0\r\n\r\n", NoName},
-	"opaque target":       {"", "GET http:evil.test HTTP/1.1\r\nHost: good.test\r\n\r\n", BadHTTP},
-	"two Hosts":           {"", post + "Host: evil.test\r\n\r\n", BadHTTP},
-	"space before colon":  {"", post + "Host : evil.test\r\n\r\n", BadHTTP},
-	"folded":              {"", post + "A: b\r\n Host: evil.test\r\n\r\n", BadHTTP},
-	"bare CR":             {"", post + "A: b\rHost: evil.test\r\n\r\n", BadHTTP},
-	"bare LF":             {"", post + "A: b\n\n", BadHTTP},
-	"bare LF, first line": {"", "GET / HTTP/1.1\nHost: good.test\r\n\r\n", BadHTTP},
-	"HTTP/0.9":            {"", "GET /\r\n", BadHTTP},
+	"CONNECT to a path":   {"", "CONNECT /x HTTP/1.1\r\nHost: good.test\r\n\r\n", policy.MalformedHTTP},
+	"user in URL":         {"", "GET http://evil.test:1@good.test/ HTTP/1.1\r\nHost: good.test\r\n\r\n", policy.NoServerName},
+	"user in Host":        {"", "GET / HTTP/1.1\r\nHost: good.test:1@evil.test\r\n\r\n", policy.NoServerName},
+	"list in Host":        {"", "GET / HTTP/1.1\r\nHost: evil.test,a.good.test\r\n\r\n", policy.NoServerName},
+	"address in Host":     {"", "GET / HTTP/1.1\r\nHost: [2001:db8::1]:80\r\n\r\n", policy.NoServerName},
+	"no Host":             {"", "GET / HTTP/1.0\r\n\r\n", policy.NoServerName},
+	"opaque target":       {"", "GET http:evil.test HTTP/1.1\r\nHost: good.test\r\n\r\n", policy.MalformedHTTP},
+	"two Hosts":           {"", post + "Host: evil.test\r\n\r\n", policy.MalformedHTTP},
+	"space before colon":  {"", post + "Host : evil.test\r\n\r\n", policy.MalformedHTTP},
+	"folded":              {"", post + "A: b\r\n Host: evil.test\r\n\r\n", policy.MalformedHTTP},
+	"bare CR":             {"", post + "A: b\rHost: evil.test\r\n\r\n", policy.MalformedHTTP},
+	"bare LF":             {"", post + "A: b\n\n", policy.MalformedHTTP},
+	"bare LF, first line": {"", "GET / HTTP/1.1\nHost: good.test\r\n\r\n", policy.MalformedHTTP},
+	"HTTP/0.9":            {"", "GET /\r\n", policy.MalformedHTTP},
 	"URL to a port":       {"", "GET http://good.test:25/ HTTP/1.1\r\nHost: good.test\r\n\r\n", policy.PortNotAllowed},
 	"Host beside CONNECT": {"", "CONNECT good.test:443 HTTP/1.1\r\nHost: evil.test\r\n\r\n", policy.NotListed},
-	"HTTP/2 later":        {goodGet, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", BadHTTP},
-	"another protocol":    {goodGet, "SSH-2.0-x\r\n", BadHTTP},
-	"length and coding":   {"", post + "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n", BadHTTP},
-	"two lengths":         {"", post + "Content-Length: 5\r\nContent-Length: 5\r\n\r\n", BadHTTP},
-	"signed length":       {"", post + "Content-Length: +5\r\n\r\n", BadHTTP},
-	"octal length":        {"", post + "Content-Length: 010\r\n\r\n", BadHTTP},
-	"underscore":          {"", post + "Content-Length: 5\r\nTransfer_Encoding: chunked\r\n\r\n", BadHTTP},
-	"odd coding":          {"", post + "Transfer-Encoding: identity, chunked\r\n\r\n", BadHTTP},
-	"coding in 1.0":       {"", "POST / HTTP/1.0\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n", BadHTTP},
-	"chunk size 0x":       {chunked, "0x1\r\n", BadHTTP},
-	"chunk size overflow": {chunked, "10000000000000001\r\n", BadHTTP},
-	"chunk with bare LF":  {chunked, "1;a\n", BadHTTP},
-	"chunk with a quote":  {chunked, "1;a=\"\r\n", BadHTTP},
-	"chunk as a request":  {chunked, "a; / HTTP/1.1\r\n", BadHTTP},
-	"chunk too long":      {chunked + "1\r\na", "bc\r\n", BadHTTP},
-	"Host as trailer":     {chunked + "0\r\n", "Host: evil.test\r\n\r\n", BadHTTP},
-	"request as trailer":  {chunked + "0\r\n", evilGet, BadHTTP},
+	"HTTP/2 later":        {goodGet, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", policy.MalformedHTTP},
+	"another protocol":    {goodGet, "SSH-2.0-x\r\n", policy.MalformedHTTP},
+	"length and coding":   {"", post + "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n", policy.MalformedHTTP},
+	"two lengths":         {"", post + "Content-Length: 5\r\nContent-Length: 5\r\n\r\n", policy.MalformedHTTP},
+	"signed length":       {"", post + "Content-Length: +5\r\n\r\n", policy.MalformedHTTP},
+	"octal length":        {"", post + "Content-Length: 010\r\n\r\n", policy.MalformedHTTP},
+	"underscore":          {"", post + "Content-Length: 5\r\nTransfer_Encoding: chunked\r\n\r\n", policy.MalformedHTTP},
+	"odd coding":          {"", post + "Transfer-Encoding: identity, chunked\r\n\r\n", policy.MalformedHTTP},
+	"coding in 1.0":       {"", "POST / HTTP/1.0\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n", policy.MalformedHTTP},
+	"chunk size 0x":       {chunked, "0x1\r\n", policy.MalformedHTTP},
+	"chunk size overflow": {chunked, "10000000000000001\r\n", policy.MalformedHTTP},
+	"chunk with bare LF":  {chunked, "1;a\n", policy.MalformedHTTP},
+	"chunk with a quote":  {chunked, "1;a=\"\r\n", policy.MalformedHTTP},
+	"chunk as a request":  {chunked, "a; / HTTP/1.1\r\n", policy.MalformedHTTP},
+	"chunk too long":      {chunked + "1\r\na", "bc\r\n", policy.MalformedHTTP},
+	"Host as trailer":     {chunked + "0\r\n", "Host: evil.test\r\n\r\n", policy.MalformedHTTP},
+	"request as trailer":  {chunked + "0\r\n", evilGet, policy.MalformedHTTP},
 }
 
 func TestEveryRequestIsChecked(t *testing.T) {
@@ -95,8 +95,8 @@ func TestEveryRequestIsChecked(t *testing.T) {
 func TestRequestLimits(t *testing.T) {
 	big := post + "Cookie: " + strings.Repeat("a", MaxHeld-100) + "\r\n\r\n"
 	newRelay(t, 80, 0).client(big).want(big, "")
-	newRelay(t, 80, 0).client(post+"Cookie: "+strings.Repeat("a", MaxHeld)).want("", TooLarge)
-	newRelay(t, 80, 0).client(post).clientCloses().want("", NoName)
+	newRelay(t, 80, 0).client(post+"Cookie: "+strings.Repeat("a", MaxHeld)).want("", policy.OpeningTooLarge)
+	newRelay(t, 80, 0).client(post).clientCloses().want("", policy.NoServerName)
 
 	r := newRelay(t, 80, 0).client(strings.Repeat(goodGet, maxPipeline+1))
 	r.want(strings.Repeat(goodGet, maxPipeline), "")
@@ -106,7 +106,7 @@ func TestRequestLimits(t *testing.T) {
 	for i := 0; i < maxNameBytes && r.refusal == nil; i++ {
 		r.client(fmt.Sprintf("GET / HTTP/1.1\r\nHost: n%d.good.test\r\n\r\n", i)).server(okReply)
 	}
-	if r.reason() != TooLarge {
+	if r.reason() != policy.OpeningTooLarge {
 		t.Errorf("%d names on one connection, refused as %q", len(r.stream.Uses()), r.reason())
 	}
 }
@@ -114,9 +114,9 @@ func TestRequestLimits(t *testing.T) {
 func TestBodyThatTheServerMayIgnore(t *testing.T) {
 	expect := strings.TrimSuffix(sized(post+"Expect: 100-continue\r\n", evilGet), evilGet)
 	get := strings.TrimSuffix(sized("GET / HTTP/1.1\r\nHost: good.test\r\n", evilGet), evilGet)
-	newRelay(t, 80, 0).client(get+evilGet).want(get, BadHTTP)
-	newRelay(t, 80, 0).client(expect+evilGet).want(expect, BadHTTP)
-	newRelay(t, 80, 0).client(expect).server(okReply).client(evilGet).want(expect, BadHTTP)
+	newRelay(t, 80, 0).client(get+evilGet).want(get, policy.MalformedHTTP)
+	newRelay(t, 80, 0).client(expect+evilGet).want(expect, policy.MalformedHTTP)
+	newRelay(t, 80, 0).client(expect).server(okReply).client(evilGet).want(expect, policy.MalformedHTTP)
 	everyWay(t, "asked for", func(r *relay) {
 		r.client(expect).server("HTTP/1.1 100 Continue\r\n\r\n").client(evilGet).server(okReply).client(evilGet).
 			want(expect+evilGet, policy.NotListed)
@@ -147,7 +147,7 @@ func TestUpgrade(t *testing.T) {
 		r.client(goodGet+upgrade+evilGet).server("HTTP/1.1 200 OK\r\n\r\n"+switching).want(goodGet+upgrade, "")
 	})
 	t.Run("a 101 inside the body that a miscased HEAD might have", func(t *testing.T) {
-		newRelay(t, 80, 0).client("head"+goodGet[3:]+upgrade).want("", BadHTTP)
+		newRelay(t, 80, 0).client("head"+goodGet[3:]+upgrade).want("", policy.MalformedHTTP)
 	})
 	everyWay(t, "a 101 unasked", func(r *relay) {
 		r.client(goodGet).server(switching).client(evilGet).want(goodGet, policy.NotListed)
@@ -160,7 +160,7 @@ func TestUpgrade(t *testing.T) {
 	h2c := strings.Replace(upgrade, "websocket", "websocket, H2C", 1)
 	everyWay(t, "h2c declined", func(r *relay) { r.client(h2c).server(okReply).client(goodGet).want(h2c+goodGet, "") })
 	everyWay(t, "h2c granted under another name", func(r *relay) {
-		r.client(h2c+"PRI * HTTP/2.0\r\n").server(switching).want(h2c, BadUpgrade)
+		r.client(h2c+"PRI * HTTP/2.0\r\n").server(switching).want(h2c, policy.OpaqueUpgrade)
 		if len(r.down.passed) > 0 {
 			r.t.Errorf("the client got %q", r.down.passed)
 		}
@@ -171,7 +171,7 @@ func TestTunnelIsCheckedAgain(t *testing.T) {
 	const connect, made = "CONNECT good.test:443 HTTP/1.1\r\nHost: good.test:443\r\n\r\n", "HTTP/1.1 200 OK\r\n\r\n"
 	everyWay(t, "allowed", func(r *relay) { r.client(connect+goodHello).server(made).want(connect+goodHello, "") })
 	everyWay(t, "unlisted", func(r *relay) { r.client(connect+evilHello).server(made).want(connect, policy.NotListed) })
-	everyWay(t, "not a proxy", func(r *relay) { r.client(connect+evilGet).server(okReply).want(connect, NoName) })
+	everyWay(t, "not a proxy", func(r *relay) { r.client(connect+evilGet).server(okReply).want(connect, policy.NoServerName) })
 }
 
 func TestTunnelCarriesWhatADirectConnectionWould(t *testing.T) {
@@ -185,9 +185,9 @@ func TestTunnelCarriesWhatADirectConnectionWould(t *testing.T) {
 		{3128, "good.test:80", goodGet, ""},
 		{3128, "good.test:80", evilGet, policy.NotListed},
 		{3128, "ssh.good.test:443", ssh, ""},
-		{3128, "good.test:443", ssh, NotWeb},
+		{3128, "good.test:443", ssh, policy.NotWeb},
 		{3128, "good.test:5432", otherProtocols["postgres"], ""},
-		{80, "good.test:5672", otherProtocols["amqp"], NotWeb},
+		{80, "good.test:5672", otherProtocols["amqp"], policy.NotWeb},
 		{25, "good.test:443", goodHello, ""}, // The target is not allowed on the proxy's port.
 	} {
 		passed := "CONNECT " + c.target + " HTTP/1.1\r\nHost: " + c.target + "\r\n\r\n"

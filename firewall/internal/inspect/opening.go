@@ -34,7 +34,7 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 			s.phase = &tlsPhase{}
 			return s.phase.fromClient(s, b, eof)
 		case v2 == yes:
-			return 0, &Refusal{Reason: NoName, Detail: "an SSLv2-style hello", Reply: Alert}
+			return 0, &Refusal{Reason: policy.NoServerName, Detail: "an SSLv2-style hello", Reply: Alert}
 		case (tls == maybe || v2 == maybe) && !eof:
 			return 0, nil
 		}
@@ -51,7 +51,7 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 	web := text.read(b)
 	switch {
 	case o.onlyTLS:
-		return 0, &Refusal{Reason: NoName, Detail: "only TLS may follow this answer to CONNECT"}
+		return 0, &Refusal{Reason: policy.NoServerName, Detail: "only TLS may follow this answer to CONNECT"}
 	case web == yes && o.text.words > 0:
 		return 0, badHTTP("the request began as another protocol")
 	case !o.begun && bytes.HasPrefix(b, []byte(http2.ClientPreface)):
@@ -63,7 +63,7 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 		s.phase = &httpPhase{webOnly: o.webOnly}
 		return s.phase.fromClient(s, b, eof)
 	case o.webOnly && (web == no || text.lines > 0):
-		return 0, &Refusal{Reason: NotWeb}
+		return 0, &Refusal{Reason: policy.NotWeb}
 	case web == no:
 		s.phase = opaque{}
 		return All, nil

@@ -3,6 +3,8 @@ package inspect
 import (
 	"strings"
 	"testing"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // otherProtocols are what clients send before they wait for an answer.
@@ -50,7 +52,7 @@ func TestOtherProtocolsStayOffWebPorts(t *testing.T) {
 			}
 		}
 	}
-	newRelay(t, 443, 0).client(otherProtocols["ssh"]).want("", NotWeb)
+	newRelay(t, 443, 0).client(otherProtocols["ssh"]).want("", policy.NotWeb)
 }
 
 // disguises are requests for evil.test that some web server would take.

@@ -29,16 +29,6 @@ const (
 	maxNameBytes = 512
 )
 
-// Reasons for a refusal that is not the policy's verdict on a name.
-const (
-	NoName     policy.Reason = "no server name"
-	NotWeb                   = policy.NotWeb
-	BadTLS     policy.Reason = "malformed TLS"
-	BadHTTP    policy.Reason = "malformed HTTP"
-	BadUpgrade policy.Reason = "upgrade that hides names"
-	TooLarge   policy.Reason = "opening too large"
-)
-
 // ErrWait means that the client's next bytes can't be judged until the server
 // has sent more.
 var ErrWait = errors.New("waiting for the server")
@@ -128,9 +118,9 @@ func (s *Stream) FromClient(b []byte, eof bool) (int64, error) {
 	case n > 0 || err != nil:
 		return n, err
 	case len(b) >= MaxHeld:
-		return 0, &Refusal{Reason: TooLarge}
+		return 0, &Refusal{Reason: policy.OpeningTooLarge}
 	case eof:
-		return 0, &Refusal{Reason: NoName, Detail: "the client stopped in mid-message"}
+		return 0, &Refusal{Reason: policy.NoServerName, Detail: "the client stopped in mid-message"}
 	}
 	return 0, nil
 }
@@ -166,7 +156,7 @@ func (s *Stream) Answered() bool {
 func (s *Stream) check(host string, port uint16) *Refusal {
 	name, ok := hostName(host)
 	if !ok {
-		return &Refusal{Reason: NoName, Detail: "the client did not name a host"}
+		return &Refusal{Reason: policy.NoServerName, Detail: "the client did not name a host"}
 	}
 	return s.use(Use{Name: name, Port: port})
 }
@@ -183,7 +173,7 @@ func (s *Stream) use(u Use) *Refusal {
 		size += len(earlier.Name)
 	}
 	if size > maxNameBytes {
-		return &Refusal{Reason: TooLarge, Detail: "too many names on one connection"}
+		return &Refusal{Reason: policy.OpeningTooLarge, Detail: "too many names on one connection"}
 	}
 	u.Name = policy.Name(strings.Clone(string(u.Name)))
 	s.uses = append(s.uses, u)

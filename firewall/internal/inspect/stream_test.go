@@ -12,7 +12,7 @@ func judge(u Use) policy.Verdict {
 	name, port := u.Name, u.Port
 	switch {
 	case u.SSH && name != "ssh.good.test":
-		return policy.Verdict{Reason: NotWeb}
+		return policy.Verdict{Reason: policy.NotWeb}
 	case !name.Under("good.test"):
 		return policy.Verdict{Reason: policy.NotListed}
 	case port == 25:

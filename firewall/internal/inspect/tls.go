@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"golang.org/x/crypto/cryptobyte"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // Numbers from RFC 8446, and RFC 6520 for the heartbeat.
@@ -109,7 +111,7 @@ func checkHello(s *Stream, b []byte) (int, *Refusal) {
 	}
 	host, ok := serverName(hello[messageHeaderLen:])
 	if !ok {
-		return 0, &Refusal{Reason: BadTLS, Detail: "the hello is invalid or ambiguous"}
+		return 0, &Refusal{Reason: policy.MalformedTLS, Detail: "the hello is invalid or ambiguous"}
 	}
 	return n, s.check(string(host), s.port)
 }
@@ -120,14 +122,14 @@ func joinRecords(b []byte) (hello []byte, n int, refusal *Refusal) {
 	for n < len(b) {
 		rest := b[n:]
 		if rest[0] != recordHandshake {
-			return nil, 0, &Refusal{Reason: BadTLS, Detail: "another record before the hello's end"}
+			return nil, 0, &Refusal{Reason: policy.MalformedTLS, Detail: "another record before the hello's end"}
 		}
 		if len(rest) < recordHeaderLen {
 			break
 		}
 		end := recordLen(rest)
 		if rest[1] != 3 || end == recordHeaderLen || end > recordHeaderLen+maxRecordLen {
-			return nil, 0, &Refusal{Reason: BadTLS, Detail: "a record of impossible version or size"}
+			return nil, 0, &Refusal{Reason: policy.MalformedTLS, Detail: "a record of impossible version or size"}
 		}
 		if len(rest) < end {
 			break
@@ -143,9 +145,9 @@ func joinRecords(b []byte) (hello []byte, n int, refusal *Refusal) {
 		}
 		switch size := messageHeaderLen + int(binary.BigEndian.Uint32(hello)&0xffffff); {
 		case hello[0] != typeClientHello || len(hello) > size:
-			return nil, 0, &Refusal{Reason: BadTLS, Detail: "a message other than the hello"}
+			return nil, 0, &Refusal{Reason: policy.MalformedTLS, Detail: "a message other than the hello"}
 		case size > MaxHeld:
-			return nil, 0, &Refusal{Reason: TooLarge}
+			return nil, 0, &Refusal{Reason: policy.OpeningTooLarge}
 		case len(hello) == size:
 			return hello, n, nil
 		}

@@ -88,38 +88,38 @@ func hellos() map[string]struct {
 	}{
 		"real":                   {realHello("www.good.test"), ""},
 		"real, unlisted":         {realHello("evil.test"), policy.NotListed},
-		"real, to an address":    {realHello("198.51.100.1"), NoName},
+		"real, to an address":    {realHello("198.51.100.1"), policy.NoServerName},
 		"capitals and a dot":     {hello(nameExtension("GOOD.test.")), ""},
 		"a byte a record":        {records(good, 1), ""},
 		"unlisted, split":        {records(helloMessage(nameExtension("evil.test")), 3), policy.NotListed},
 		"name after a record":    {hello(padding(17000), nameExtension("good.test")), ""},
 		"allowed name as prefix": {hello(nameExtension("good.test.evil.test")), policy.NotListed},
 		"allowed name as suffix": {hello(nameExtension("notgood.test")), policy.NotListed},
-		"no extensions":          {record(recordHandshake, "\x01"+vector(3, helloStart)), NoName},
-		"no name":                {hello(padding(4)), NoName},
-		"empty name":             {hello(nameExtension("")), NoName},
-		"address as name":        {hello(nameExtension("198.51.100.1")), NoName},
-		"NUL in name":            {hello(nameExtension("evil.test\x00.good.test")), NoName},
-		"space in name":          {hello(nameExtension("evil.test .good.test")), NoName},
-		"port in name":           {hello(nameExtension("evil.test:443.good.test")), NoName},
-		"slash in name":          {hello(nameExtension("evil.test/.good.test")), NoName},
-		"wildcard":               {hello(nameExtension("*.good.test")), NoName},
-		"not ASCII":              {hello(nameExtension("ｇood.test")), NoName},
-		"two names":              {hello(nameExtension("good.test", "evil.test")), BadTLS},
-		"two extensions":         {hello(nameExtension("good.test"), nameExtension("evil.test")), BadTLS},
-		"other name type":        {hello("\x00\x00" + vector(2, vector(2, "\x01"+vector(2, "good.test")))), BadTLS},
-		"bytes after extensions": {records("\x01"+vector(3, good[4:]+nameExtension("evil.test")), 999), BadTLS},
-		"two in one record":      {record(recordHandshake, good+helloMessage(nameExtension("evil.test"))), BadTLS},
-		"warning first":          {record(recordAlert, "\x01\x5a") + evilHello, BadTLS},
-		"warning of version 0":   {"\x15\x00\x00\x00\x02\x01\x5a" + evilHello, BadTLS},
-		"warning inside":         {records(good[:9], 9) + record(recordAlert, "\x01\x5a") + records(good[9:], 999), BadTLS},
-		"cipher change first":    {cipherChange + evilHello, BadTLS},
-		"empty record first":     {record(recordHandshake, "") + evilHello, BadTLS},
-		"empty, of version 0":    {"\x17\x00\x00\x00\x00" + evilHello, BadTLS},
-		"record of version 2":    {"\x16\x02" + evilHello[2:], BadTLS},
-		"oversized record":       {record(recordHandshake, helloMessage(padding(17000))), BadTLS},
-		"oversized hello":        {record(recordHandshake, "\x01\x10\x00\x00"), TooLarge},
-		"SSLv2":                  {"\x80\x2e\x01\x03\x03\x00\x15\x00\x00\x00\x10", NoName},
+		"no extensions":          {record(recordHandshake, "\x01"+vector(3, helloStart)), policy.NoServerName},
+		"no name":                {hello(padding(4)), policy.NoServerName},
+		"empty name":             {hello(nameExtension("")), policy.NoServerName},
+		"address as name":        {hello(nameExtension("198.51.100.1")), policy.NoServerName},
+		"NUL in name":            {hello(nameExtension("evil.test\x00.good.test")), policy.NoServerName},
+		"space in name":          {hello(nameExtension("evil.test .good.test")), policy.NoServerName},
+		"port in name":           {hello(nameExtension("evil.test:443.good.test")), policy.NoServerName},
+		"slash in name":          {hello(nameExtension("evil.test/.good.test")), policy.NoServerName},
+		"wildcard":               {hello(nameExtension("*.good.test")), policy.NoServerName},
+		"not ASCII":              {hello(nameExtension("ｇood.test")), policy.NoServerName},
+		"two names":              {hello(nameExtension("good.test", "evil.test")), policy.MalformedTLS},
+		"two extensions":         {hello(nameExtension("good.test"), nameExtension("evil.test")), policy.MalformedTLS},
+		"other name type":        {hello("\x00\x00" + vector(2, vector(2, "\x01"+vector(2, "good.test")))), policy.MalformedTLS},
+		"bytes after extensions": {records("\x01"+vector(3, good[4:]+nameExtension("evil.test")), 999), policy.MalformedTLS},
+		"two in one record":      {record(recordHandshake, good+helloMessage(nameExtension("evil.test"))), policy.MalformedTLS},
+		"warning first":          {record(recordAlert, "\x01\x5a") + evilHello, policy.MalformedTLS},
+		"warning of version 0":   {"\x15\x00\x00\x00\x02\x01\x5a" + evilHello, policy.MalformedTLS},
+		"warning inside":         {records(good[:9], 9) + record(recordAlert, "\x01\x5a") + records(good[9:], 999), policy.MalformedTLS},
+		"cipher change first":    {cipherChange + evilHello, policy.MalformedTLS},
+		"empty record first":     {record(recordHandshake, "") + evilHello, policy.MalformedTLS},
+		"empty, of version 0":    {"\x17\x00\x00\x00\x00" + evilHello, policy.MalformedTLS},
+		"record of version 2":    {"\x16\x02" + evilHello[2:], policy.MalformedTLS},
+		"oversized record":       {record(recordHandshake, helloMessage(padding(17000))), policy.MalformedTLS},
+		"oversized hello":        {record(recordHandshake, "\x01\x10\x00\x00"), policy.OpeningTooLarge},
+		"SSLv2":                  {"\x80\x2e\x01\x03\x03\x00\x15\x00\x00\x00\x10", policy.NoServerName},
 	}
 }
 
@@ -137,8 +137,8 @@ func TestHelloPassesWholeOrNotAtAll(t *testing.T) {
 
 func TestHelloLimits(t *testing.T) {
 	newRelay(t, 25, 0).client(goodHello).want("", policy.PortNotAllowed)
-	newRelay(t, 8443, 0).client(goodHello[:20]).clientCloses().want("", NoName)
-	newRelay(t, 8443, 0).client(records(helloMessage(padding(11000)), 1)).want("", TooLarge)
+	newRelay(t, 8443, 0).client(goodHello[:20]).clientCloses().want("", policy.NoServerName)
+	newRelay(t, 8443, 0).client(records(helloMessage(padding(11000)), 1)).want("", policy.OpeningTooLarge)
 }
 
 func TestSecondHello(t *testing.T) {

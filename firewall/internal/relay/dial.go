@@ -67,7 +67,7 @@ func (l *link) connect(ready bool) bool {
 	case err == nil && !wanted:
 		server.Reset()
 	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-		l.abandon(reasonBusy)
+		l.abandon(policy.TooManyConnections)
 	case err != nil && wanted:
 		l.reset()
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/limabean/limabean/firewall/internal/inspect"
+	"github.com/limabean/limabean/policy"
 )
 
 const (
@@ -86,7 +87,7 @@ func (l *link) copy(f *flow) error {
 	f.bulk = n >= smallRead
 	rest, err := l.forward(f, buf[:have+n], end != nil)
 	if err == nil && len(rest) != have && !l.relay.hold(l, len(rest)-have) {
-		l.abandon(reasonBusy)
+		l.abandon(policy.TooManyConnections)
 		return errStopped
 	}
 	if f.held = nil; err == nil || errors.Is(err, errIntercepted) {

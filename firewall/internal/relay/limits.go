@@ -63,7 +63,7 @@ func (r *Relay) makeRoom(evictable func(*link) bool, take func() bool) bool {
 		if oldest == nil {
 			return taken
 		}
-		oldest.abandon(reasonBusy)
+		oldest.abandon(policy.TooManyConnections)
 	}
 }
 
@@ -117,7 +117,7 @@ func (l *link) tick() {
 	}
 	l.mu.Unlock()
 	if next <= 0 {
-		l.abandon(reasonSlow)
+		l.abandon(policy.NameTimeout)
 	}
 }
 
@@ -127,7 +127,7 @@ func (l *link) tick() {
 func (l *link) abandon(reason policy.Reason) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.closed && l.refusal == nil && (l.up.incomplete || reason == reasonBusy) {
+	if !l.closed && l.refusal == nil && (l.up.incomplete || reason == policy.TooManyConnections) {
 		l.report(&inspect.Refusal{Reason: reason})
 	}
 	l.closeLocked(!l.explained)

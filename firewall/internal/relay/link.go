@@ -69,14 +69,14 @@ func (l *link) run() {
 // reason if it is refused.
 func (l *link) open() policy.Reason {
 	if !l.relay.add(l) {
-		return reasonBusy
+		return policy.TooManyConnections
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	d := l.relay.decide(l.Dest, inspect.Use{})
 	switch l.checked = d.Inspect; {
 	case !d.Allowed:
-		return reasonNotAdmitted
+		return policy.AddressNotAdmitted
 	case l.checked:
 		l.stream = inspect.NewStream(l.Dest.Port(), l.judge)
 	default:
@@ -95,7 +95,7 @@ func (l *link) judge(u inspect.Use) policy.Verdict {
 	}
 	if intercepts := l.relay.config.Intercepts; intercepts != nil && name != l.intercepted && intercepts(name) {
 		if l.stream.Begun() {
-			return policy.Verdict{Reason: reasonShared}
+			return policy.Verdict{Reason: policy.NeedsOwnConnection}
 		}
 		l.intercepted = name
 	}

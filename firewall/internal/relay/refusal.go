@@ -9,12 +9,13 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/limabean/limabean/firewall/internal/inspect"
+	"github.com/limabean/limabean/policy"
 )
 
 // accessDenied is a fatal TLS alert (RFC 8446, 6).
 var accessDenied = []byte{21, 3, 3, 0, 2, 2, 49}
 
-func (l *link) describe(r *inspect.Refusal) Refusal {
+func (l *link) describe(r *inspect.Refusal) policy.Refusal {
 	name := r.Name
 	if ledger := l.relay.config.Ledger; ledger != nil && name == "" && r.Port != 0 {
 		// ssh gave no name, but a rule for the one that it looked up would let it pass.
@@ -22,7 +23,7 @@ func (l *link) describe(r *inspect.Refusal) Refusal {
 			name = names[0]
 		}
 	}
-	return Refusal{Name: name, Port: r.Port, Dest: l.Dest, Client: l.From, Reason: r.Reason, Rule: r.Rule}
+	return policy.Refusal{Name: name, Port: r.Port, Dest: l.Dest, Client: l.From, Reason: r.Reason, Rule: r.Rule}
 }
 
 func (l *link) report(r *inspect.Refusal) {

@@ -20,14 +20,6 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// Reasons for a refusal that don't come from a connection's bytes.
-const (
-	reasonNotAdmitted policy.Reason = "not admitted"
-	reasonBusy        policy.Reason = "too many connections"
-	reasonSlow        policy.Reason = "no server name in time"
-	reasonShared      policy.Reason = "a secret's host needs its own connection"
-)
-
 // Config is what a Relay needs of its enforcer. The functions are called
 // concurrently. All but Intercept must neither block nor call the Relay.
 type Config struct {
@@ -35,9 +27,9 @@ type Config struct {
 	// admission. The relay adds the address, port and name for Policy.Decide.
 	Flow func(dest netip.AddrPort) policy.Flow
 	// Refused, if set, is told of each refusal before the client is.
-	Refused func(Refusal)
+	Refused func(policy.Refusal)
 	// Advice, if set, returns the text of a 403 that follows its first line.
-	Advice func(Refusal) string
+	Advice func(policy.Refusal) string
 	// MaxConns, if set, replaces the default limit.
 	MaxConns int
 
@@ -60,16 +52,6 @@ type Config struct {
 type Ledger interface {
 	Names(netip.Addr) []policy.Name
 	Addrs(policy.Name) []netip.Addr
-}
-
-// A Refusal describes a refused connection.
-type Refusal struct {
-	Name   policy.Name // "" unless the policy refused a name
-	Port   uint16      // the port that Name was refused for
-	Dest   netip.AddrPort
-	Client netip.Addr
-	Reason policy.Reason
-	Rule   *policy.Rule // the deciding rule, if any
 }
 
 // A Request is a connection to relay.

@@ -40,7 +40,7 @@ type rig struct {
 	admitted, locked atomic.Bool
 	dials            atomic.Int32
 	from             atomic.Pointer[netip.Addr]
-	refused          chan Refusal
+	refused          chan policy.Refusal
 	stop             func()
 }
 
@@ -56,7 +56,7 @@ func listen(t testing.TB) *net.TCPListener {
 }
 
 func newRig(t testing.TB, adjust ...func(*rig)) *rig {
-	r := &rig{t: t, server: listen(t), dest: netip.MustParseAddrPort("198.51.100.10:8080"), refused: make(chan Refusal, 100)}
+	r := &rig{t: t, server: listen(t), dest: netip.MustParseAddrPort("198.51.100.10:8080"), refused: make(chan policy.Refusal, 100)}
 	r.admitted.Store(true)
 	r.from.Store(&clientAddr)
 	r.Relay = New(Config{
@@ -68,8 +68,8 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 			return f
 		},
 		Dial:    r.dial,
-		Refused: func(c Refusal) { r.refused <- c },
-		Advice:  func(c Refusal) string { return "limabean network allow agent " + string(c.Name) + "\n" },
+		Refused: func(c policy.Refusal) { r.refused <- c },
+		Advice:  func(c policy.Refusal) string { return "limabean network allow agent " + string(c.Name) + "\n" },
 	})
 	r.setPolicy("locked\nallow good.test\nallow also.test\n")
 	for _, f := range adjust {
@@ -177,7 +177,7 @@ func (r *rig) wantTurnedAway() {
 
 func (r *rig) wantRefusal(name policy.Name, reason policy.Reason) {
 	r.t.Helper()
-	want := Refusal{Name: name, Dest: r.dest, Client: clientAddr, Reason: reason}
+	want := policy.Refusal{Name: name, Dest: r.dest, Client: clientAddr, Reason: reason}
 	if name != "" {
 		want.Port = r.dest.Port()
 	}
@@ -274,7 +274,7 @@ func TestDialsOnlyWhatIsAdmitted(t *testing.T) {
 	r := newRig(t)
 	r.admitted.Store(false)
 	r.wantTurnedAway()
-	r.wantRefusal("", reasonNotAdmitted)
+	r.wantRefusal("", policy.AddressNotAdmitted)
 
 	r.admitted.Store(true)
 	r.policy.Store(nil)
@@ -365,7 +365,7 @@ func TestIntercept(t *testing.T) {
 	client.say(alsoGet)
 	server.say(okReply)
 	server.wantReset()
-	r.wantRefusal("also.test", reasonShared)
+	r.wantRefusal("also.test", policy.NeedsOwnConnection)
 }
 
 func TestStoppingResetsConnections(t *testing.T) {
@@ -384,7 +384,7 @@ func TestOnlyUnfinishedOpeningsTimeOut(t *testing.T) {
 	slow.say("GET / HTTP/1.1\r\nHo")
 	slow.wantReset()
 	slowServer.wantReset()
-	r.wantRefusal("", reasonSlow)
+	r.wantRefusal("", policy.NameTimeout)
 
 	idle.say(goodGet)
 	idleServer.hear(goodGet)
@@ -408,7 +408,7 @@ func TestStalledClientsMakeWay(t *testing.T) {
 			client, server := r.connect()
 			client.say(partial)
 			stalled.wantReset()
-			r.wantRefusal("", reasonBusy)
+			r.wantRefusal("", policy.TooManyConnections)
 			client.say(".test\r\n\r\n")
 			server.hear(goodGet)
 		})
@@ -419,7 +419,7 @@ func TestWorkingConnectionsDoNotMakeWay(t *testing.T) {
 	r := newRig(t, func(c *rig) { c.config.MaxConns = 1 })
 	client, server := r.exchange(banner)
 	r.wantTurnedAway()
-	r.wantRefusal("", reasonBusy)
+	r.wantRefusal("", policy.TooManyConnections)
 	client.say("still here")
 	server.hear("still here")
 
@@ -453,7 +453,7 @@ func TestRunningOutOfDescriptorsIsARefusal(t *testing.T) {
 		r.config.Dial = func(context.Context, netip.AddrPort, bool) (Conn, error) { return nil, syscall.EMFILE }
 	})
 	r.wantTurnedAway()
-	r.wantRefusal("", reasonBusy)
+	r.wantRefusal("", policy.TooManyConnections)
 }
 
 func TestProxyTargetIsJudgedOnItsOwnPort(t *testing.T) {

@@ -14,7 +14,6 @@ import (
 	"github.com/limabean/limabean/cmd/limabean-gateway/internal/lima"
 	"github.com/limabean/limabean/firewall/gateway"
 	"github.com/limabean/limabean/firewall/gateway/control"
-	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 	"github.com/limabean/limabean/policy/setup"
@@ -52,11 +51,7 @@ func (e *enforcer) open(cfg service.Config) error {
 	e.gateway, err = gateway.New(gateway.Config{
 		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr,
 		StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
-		Refused: func(r gateway.Refusal) { e.service.RecordRefusal(service.Refusal(r)) },
-		Advice:  func(r gateway.Refusal) string { return e.service.Advice(service.Refusal(r)) },
-		Direct: func(dest netip.AddrPort) {
-			e.service.RecordConnection(learn.Record{Dest: dest, Client: setup.GuestAddr, Allowed: true, Reason: policy.WhileLearning})
-		},
+		Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
 	})
 	return err
 }

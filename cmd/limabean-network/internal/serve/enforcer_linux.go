@@ -15,7 +15,6 @@ import (
 	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/netwatch"
 	"github.com/limabean/limabean/firewall"
-	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/policy"
 	"github.com/limabean/limabean/resolver"
 )
@@ -57,16 +56,12 @@ func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.Addr
 	e.links.Store(&links)
 	e.Firewall, err = firewall.Open(firewall.Config{
 		StateDir: cfg.StateDir, Uptime: cfg.Clock.Uptime, Log: cfg.Log,
-		Report: func(c firewall.Connection) {
-			s.RecordConnection(learn.Record{Name: c.Name, Dest: c.Dest, Client: c.Client, Allowed: c.Allowed, Reason: c.Reason})
-		},
+		Refused: s.RecordRefusal, Learned: s.RecordConnection,
 	})
 	if err != nil {
 		return nil, err
 	}
-	e.checker = e.NameCheck(
-		func(r firewall.Refusal) { s.RecordRefusal(service.Refusal(r)) },
-		func(r firewall.Refusal) string { return s.Advice(service.Refusal(r)) })
+	e.checker = e.NameCheck(s.Advice)
 	return e, nil
 }
 
