@@ -28,6 +28,8 @@ type Config struct {
 	Router netip.Addr
 	// StateDir keeps the admitted addresses for a later Gateway with the same Boot.
 	StateDir, Boot string
+	// RunDir keeps the list of open connections, which a later Gateway resets.
+	RunDir string
 	// Uptime is a clock that can't be set, and that all processes of a boot share.
 	Uptime func() time.Duration
 	// Refused is told of each refusal before the guest is.
@@ -48,6 +50,7 @@ type Gateway struct {
 	outbound *relay.Relay
 	inbound  *relay.Relay
 	queries  *queryConn
+	journal  *os.File
 	policy   atomic.Pointer[policy.Policy]
 	foreign  atomic.Pointer[foreignAddr] // the last that isOwn found
 
@@ -71,12 +74,19 @@ func New(cfg Config) (*Gateway, error) {
 		cfg: cfg, streams: map[*stream]struct{}{}, datagrams: map[datagramKey]*datagramFlow{},
 		peers: map[netip.Addr]*peer{}, dialling: map[netip.AddrPort]int{}, listeners: map[netip.AddrPort]*listener{},
 	}
-	var err error
+	err := os.MkdirAll(cfg.RunDir, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	if g.journal, err = os.OpenFile(filepath.Join(cfg.RunDir, "connections"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return nil, err
+	}
 	g.stack, err = netstack.New(netstack.Config{
 		Guest: cfg.Guest, Router: cfg.Router, Screen: g.screen, Connect: g.connect, Datagram: g.datagram,
-		Ping: g.ping, Unsupported: g.unsupported,
+		Ping: g.ping, Unsupported: g.unsupported, Journal: g.journal,
 	})
 	if err != nil {
+		g.journal.Close()
 		return nil, err
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
@@ -158,5 +168,6 @@ func (g *Gateway) Close() error {
 	g.mu.Unlock()
 	g.serving.Wait()
 	g.stack.Close()
+	g.journal.Close()
 	return g.ledger.Close()
 }

@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"slices"
@@ -50,6 +51,36 @@ func TestKilledWorkerComesBack(t *testing.T) {
 		}
 		if k := w.gateway.Keeper(); k.Restarts != len(times) || !k.Attached {
 			t.Errorf("the keeper says %+v", k)
+		}
+	})
+}
+
+func TestKilledWorkerResetsThoseThatOnlyRead(t *testing.T) {
+	eachLink(t, allowOne, func(t *testing.T, w *world) {
+		container := w.Docker().Container()
+		w.Guest.Resolve("allowed.test")
+		l := w.Internet.Listen(at(allowedAddr, 9000))
+		ends := map[string]net.Conn{}
+		for name, host := range map[string]*lab.Host{"the guest": w.Guest, "a container": container} {
+			client, err := host.Dial("tcp", at(allowedAddr, 9000))
+			must(t, err)
+			defer client.Close()
+			server, err := l.Accept()
+			must(t, err)
+			defer server.Close()
+			_, err = server.Write([]byte{0})
+			must(t, err)
+			_, err = client.Read(make([]byte, 1))
+			must(t, err)
+			ends[name], ends["the server of "+name] = client, server
+		}
+		time.Sleep(300 * time.Millisecond) // A delayed ACK would find out by itself.
+		w.gateway.KillWorker()
+		for name, conn := range ends {
+			must(t, conn.SetDeadline(time.Now().Add(lab.Patience)))
+			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, unix.ECONNRESET) {
+				t.Errorf("%s read: %v", name, err)
+			}
 		}
 	})
 }

@@ -31,6 +31,8 @@ func TCP(c *net.TCPConn) Conn {
 		// Without this option, reads would skip urgent bytes.
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_OOBINLINE, 1)
 	})
+	// If the process is killed, the peer must not take what it got for all that was sent.
+	_ = c.SetLinger(0) // This fails only if the connection has ended.
 	return &tcpConn{c, raw}
 }
 
@@ -39,10 +41,12 @@ type tcpConn struct {
 	raw syscall.RawConn
 }
 
-func (c *tcpConn) Reset() {
-	_ = c.SetLinger(0) // This fails only if the connection has ended.
-	c.Close()
+func (c *tcpConn) Close() error {
+	_ = c.SetLinger(-1) // This fails only if the connection has ended.
+	return c.TCPConn.Close()
 }
+
+func (c *tcpConn) Reset() { c.TCPConn.Close() }
 
 func (c *tcpConn) WaitRead() error {
 	var peekErr error

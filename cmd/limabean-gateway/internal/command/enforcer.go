@@ -50,7 +50,7 @@ func (e *enforcer) open(cfg service.Config) error {
 	}
 	e.gateway, err = gateway.New(gateway.Config{
 		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr,
-		StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
+		RunDir: cfg.RunDir, StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
 		Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
 	})
 	return err

@@ -39,6 +39,16 @@ func (l *Link) RefuseUDP(dest netip.AddrPort, port uint16) {
 	l.sendUnreachable(header.ICMPv4PortUnreachable, append(ip, udp...))
 }
 
+// Challenge sends a SYN-ACK for a connection that the guest may have open. If it
+// has, it replies with an ACK that gives the sequence number for a reset (RFC 5961,
+// section 4). Unlike a stray ACK, a SYN-ACK also passes the NAT to a container.
+func (l *Link) Challenge(from netip.AddrPort, port uint16) {
+	tcp := make(header.TCP, header.TCPMinimumSize)
+	tcp.Encode(&header.TCPFields{SrcPort: from.Port(), DstPort: port, DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn | header.TCPFlagAck})
+	tcp.SetChecksum(^tcp.CalculateChecksum(header.PseudoHeaderChecksum(header.TCPProtocolNumber, Address(from.Addr()), Address(l.guest), header.TCPMinimumSize)))
+	l.sendToGuest(header.TCPProtocolNumber, from.Addr(), tcp)
+}
+
 // sendUnreachable quotes the header and the next 8 bytes of the packet (RFC 792).
 func (l *Link) sendUnreachable(code header.ICMPv4Code, ip header.IPv4) {
 	quoted := ip[:min(len(ip), header.IPv4MinimumSize+8)]

@@ -32,8 +32,10 @@ type Config struct {
 	Guest  netip.Prefix
 	Router netip.Addr
 	// Window returns the most payload that a TCP segment may bring to a
-	// connection. It is not asked about segments of up to MinWindow bytes.
-	Window func(stack.TransportEndpointID) int
+	// connection, and whether its handshake is over.
+	Window func(stack.TransportEndpointID) (size int, established bool)
+	// Heard is called when the guest's Ethernet address becomes known or changes.
+	Heard func()
 	// Ping is given each echo request that is not for the router, and reports
 	// whether it passed. Unsupported is told of each packet of another protocol.
 	Ping        func(dest netip.Addr, id uint16, message []byte) bool

@@ -61,18 +61,29 @@ func (l *Link) flushMerged() {
 		return
 	}
 	tcp := header.TCP(m.last.Payload())
-	size := m.size
-	if size > MinWindow {
-		size = min(size, l.cfg.Window(stack.TransportEndpointID{
+	size, established := m.size, true
+	if size > 0 || tcp.Flags().Contains(header.TCPFlagFin) {
+		var room int
+		room, established = l.cfg.Window(stack.TransportEndpointID{
 			LocalAddress: m.last.DestinationAddress(), LocalPort: tcp.DestinationPort(),
 			RemoteAddress: m.last.SourceAddress(), RemotePort: tcp.SourcePort(),
-		}))
+		})
+		size = min(size, room)
 	}
 	if size < m.size {
 		tcp.SetFlags(uint8(tcp.Flags() &^ header.TCPFlagFin))
 	}
 	headers := m.last[:header.IPv4MinimumSize+tcp.DataOffset()]
 	tcp.SetSequenceNumber(m.sequence)
+	if flags := tcp.Flags(); !established && flags&^(header.TCPFlagPsh|header.TCPFlagFin) == header.TCPFlagAck {
+		// If the segment that completes a handshake brings more than its ACK, the
+		// stack charges it to the receive buffer twice and credits it once. A small
+		// window then never opens again. So the ACK goes first, by itself.
+		tcp.SetFlags(uint8(header.TCPFlagAck))
+		headers.SetTotalLength(uint16(len(headers)))
+		l.deliver(buffer.MakeWithData(headers))
+		tcp.SetFlags(uint8(flags))
+	}
 	headers.SetTotalLength(uint16(len(headers) + size))
 
 	// With its payload in the same view, the stack would copy it all to read a header.

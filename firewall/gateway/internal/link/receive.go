@@ -42,6 +42,7 @@ func (l *Link) receiveARP(from mac, arp header.ARP) {
 func (l *Link) noteGuest(from mac) {
 	if known := l.guestMAC.Load(); known == nil || *known != from {
 		l.guestMAC.Store(new(from))
+		l.cfg.Heard()
 	}
 }
 

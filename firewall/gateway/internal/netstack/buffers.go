@@ -3,9 +3,11 @@ package netstack
 import (
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
@@ -17,11 +19,15 @@ import (
 const (
 	minBuffer = 2 * link.MinWindow
 	maxBuffer = 1 << 20
-	// usualBuffer is the receive buffer that a connection starts with while the
-	// budget is ample. It has room for a burst of small segments.
+	// usualBuffer is a receive buffer with room for a burst of small segments, and
+	// for an upload at about 1 Gbit/s. Growth up to it has a budget of its own,
+	// which the idle connections with larger buffers can't have used up.
 	usualBuffer = 64 << 10
-	// bufferBudget bounds the growth of all buffers in one direction.
+	usualBudget = 16 << 20
+	// bufferBudget bounds all other growth in one direction.
 	bufferBudget = 8 << 20
+	// growthParts limits one doubling to that part of the budget that is left.
+	growthParts = 8
 	// shrinkAfter is how long a send buffer outlasts its use. A receive buffer
 	// never shrinks, since TCP can't take back a window.
 	shrinkAfter = time.Second
@@ -34,11 +40,11 @@ type budget struct {
 }
 
 // take reports whether it took n bytes. It gives a caller at most one part in
-// share of what is left, so that there is something for later callers.
-func (b *budget) take(n, share int64) bool {
+// parts of what is left, so that there is something for later callers.
+func (b *budget) take(n, parts int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if n > b.left/share {
+	if n > b.left/parts {
 		return false
 	}
 	b.left -= n
@@ -53,41 +59,67 @@ func (b *budget) give(n int64) {
 
 // An endpoint is the stack's, with its buffers sized from the budgets.
 type endpoint struct {
-	*tcp.Endpoint
-	stack *Stack
+	*tcp.Endpoint // nil during the handshake
+	stack         *Stack
+	id            stack.TransportEndpointID
+	entry         int64 // in the stack's journal
+	established   atomic.Bool
+	receiveSize   atomic.Int64 // changes under mu
+	used          atomic.Int64 // when a byte was last read or written, as time since the stack's start
 
-	mu                    sync.Mutex // taken before the stack's lock on the endpoint
-	sendSize, receiveSize int64
-	written               bool // since the shrink timer was set
-	shrink                *time.Timer
-	released              bool
+	mu       sync.Mutex // taken before the stack's lock on the endpoint
+	sendSize int64
+	written  bool // since the shrink timer was set
+	shrink   *time.Timer
+	released bool
 }
 
-func newEndpoint(s *Stack, ep *tcp.Endpoint) *endpoint {
-	e := &endpoint{Endpoint: ep, stack: s, sendSize: minBuffer, receiveSize: minBuffer}
-	ep.SocketOptions().SetSendBufferSize(minBuffer, true) // This turns the stack's own tuning off.
-	if s.receiving.take(usualBuffer-minBuffer, bufferBudget/2/usualBuffer) {
-		e.receiveSize = usualBuffer
-		ep.SocketOptions().SetReceiveBufferSize(usualBuffer, true)
-	}
+// newEndpoint is called before the handshake, and its caller must release the endpoint.
+func (s *Stack) newEndpoint(id stack.TransportEndpointID) *endpoint {
+	e := &endpoint{stack: s, id: id, entry: s.journal.add(id), sendSize: minBuffer}
+	e.receiveSize.Store(minBuffer)
+	s.endpoints.Store(id, e)
 	return e
+}
+
+// open is called once the handshake is complete.
+func (e *endpoint) open(ep *tcp.Endpoint) {
+	e.Endpoint = ep
+	ep.SocketOptions().SetSendBufferSize(minBuffer, true) // This turns the stack's own tuning off.
+	e.established.Store(true)
+	e.growReceive(usualBudget / 2 / usualBuffer) // The other half is for those that upload.
 }
 
 // ModerateRecvBuf turns the stack's own tuning off.
 func (e *endpoint) ModerateRecvBuf(int) {}
 
-// Read doubles the receive buffer if the guest had filled half of its window.
+func (e *endpoint) touch() { e.used.Store(int64(time.Since(e.stack.started))) }
+
+// Read enlarges the receive buffer if the guest had filled half of its window.
 func (e *endpoint) Read(w io.Writer, opts tcpip.ReadOptions) (tcpip.ReadResult, tcpip.Error) {
 	result, err := e.Endpoint.Read(w, opts)
-	if result.Count < minBuffer/4 {
-		return result, err
+	if result.Count > 0 {
+		e.touch()
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if int64(result.Count+e.unread()) >= e.receiveSize/4 && e.grow(&e.receiveSize, &e.stack.receiving) {
-		e.SocketOptions().SetReceiveBufferSize(e.receiveSize, true)
+	if size := e.receiveSize.Load(); result.Count >= minBuffer/4 && size < maxBuffer && int64(result.Count+e.unread()) >= size/4 {
+		e.growReceive(growthParts)
 	}
 	return result, err
+}
+
+// growReceive takes the receive buffer to the usual size, or doubles it from there.
+func (e *endpoint) growReceive(parts int64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	size := e.receiveSize.Load()
+	next, from := 2*size, &e.stack.receiving
+	if size < usualBuffer {
+		next, from = usualBuffer, &e.stack.usual
+	}
+	if !e.released && from.take(next-size, parts) {
+		e.receiveSize.Store(next)
+		e.SocketOptions().SetReceiveBufferSize(next, true)
+	}
 }
 
 // Write first doubles the send buffer until p would fit twice, since the guest
@@ -96,6 +128,7 @@ func (e *endpoint) Write(p tcpip.Payloader, opts tcpip.WriteOptions) (int64, tcp
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.written = true
+	e.touch()
 	for e.sendSize < 2*int64(p.Len()) && e.growSend() {
 	}
 	for {
@@ -106,20 +139,12 @@ func (e *endpoint) Write(p tcpip.Payloader, opts tcpip.WriteOptions) (int64, tcp
 	}
 }
 
-// grow doubles a size if the budget allows. The caller holds e.mu.
-func (e *endpoint) grow(size *int64, from *budget) bool {
-	if e.released || *size >= maxBuffer || !from.take(*size, 8) {
-		return false
-	}
-	*size *= 2
-	return true
-}
-
-// growSend is grow for the send buffer. The caller holds e.mu.
+// growSend doubles the send buffer if the budget allows. The caller holds e.mu.
 func (e *endpoint) growSend() bool {
-	if !e.grow(&e.sendSize, &e.stack.sending) {
+	if e.released || e.sendSize >= maxBuffer || !e.stack.sending.take(e.sendSize, growthParts) {
 		return false
 	}
+	e.sendSize *= 2
 	e.applySendSize()
 	if e.shrink == nil {
 		e.shrink = time.AfterFunc(shrinkAfter, e.shrinkIfIdle)
@@ -158,8 +183,13 @@ func (e *endpoint) release() {
 		e.shrink.Stop()
 	}
 	e.stack.sending.give(e.sendSize - minBuffer)
-	e.stack.receiving.give(e.receiveSize - minBuffer)
-	e.sendSize, e.receiveSize, e.released = minBuffer, minBuffer, true
+	e.sendSize, e.released = minBuffer, true
+	if size := e.receiveSize.Swap(minBuffer); size >= usualBuffer {
+		e.stack.usual.give(usualBuffer - minBuffer)
+		e.stack.receiving.give(size - usualBuffer)
+	}
+	e.stack.endpoints.CompareAndDelete(e.id, e)
+	e.stack.journal.remove(e.entry)
 }
 
 func (e *endpoint) unread() int {

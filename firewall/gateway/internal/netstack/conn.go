@@ -32,8 +32,8 @@ type Conn struct {
 	holding atomic.Bool
 }
 
-func (c *Conn) init(s *Stack, ep tcpip.Endpoint) {
-	c.ep = newEndpoint(s, ep.(*tcp.Endpoint))
+func (c *Conn) init(ep tcpip.Endpoint) {
+	c.ep.open(ep.(*tcp.Endpoint))
 	c.closed = make(chan struct{})
 	c.TCPConn = gonet.NewTCPConn(&c.events, c.ep)
 	c.readEntry, c.readable = waiter.NewChannelEntry(waiter.ReadableEvents | waiter.EventHUp)
@@ -85,6 +85,14 @@ type payload struct {
 }
 
 func (p *payload) Len() int { return p.size }
+
+// LastUsed returns when a byte was last read or written, or the zero time if none was.
+func (c *Conn) LastUsed() time.Time {
+	if since := c.ep.used.Load(); since > 0 {
+		return c.ep.stack.started.Add(time.Duration(since))
+	}
+	return time.Time{}
+}
 
 // Undelivered reports whether the guest has sent bytes that are unread, or whose
 // reader has not yet come back for more.

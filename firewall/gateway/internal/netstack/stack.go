@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os"
+	"sync"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -34,6 +36,9 @@ type Config struct {
 	// Guest is the guest's address, with the length of its subnet.
 	Guest  netip.Prefix
 	Router netip.Addr
+	// Journal is a file that outlasts the process. The connections that an earlier
+	// Stack left in it are reset as soon as the guest is heard from.
+	Journal *os.File
 	// Screen sees each SYN first. If it reports false, the guest gets a reset.
 	Screen func(dest netip.AddrPort) bool
 	// Connect is called on its own goroutine, before the SYN is answered.
@@ -49,17 +54,24 @@ type Config struct {
 // A Stack is safe for concurrent use.
 type Stack struct {
 	*link.Link
-	cfg                Config
-	stack              *stack.Stack
-	forwarder          *tcp.Forwarder
-	sending, receiving budget
+	cfg                       Config
+	stack                     *stack.Stack
+	forwarder                 *tcp.Forwarder
+	sending, receiving, usual budget
+	started                   time.Time
+	journal                   journal
+	endpoints                 sync.Map // of *endpoint, by its ID
 }
 
 // New returns a Stack whose link has no device yet.
 func New(cfg Config) (*Stack, error) {
-	s := &Stack{cfg: cfg}
-	s.sending.left, s.receiving.left = bufferBudget, bufferBudget
-	s.Link = link.New(link.Config{Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Ping: cfg.Ping, Unsupported: cfg.Unsupported})
+	s := &Stack{cfg: cfg, started: time.Now(), journal: journal{file: cfg.Journal}}
+	s.sending.left, s.receiving.left, s.usual.left = bufferBudget, bufferBudget, usualBudget
+	s.Link = link.New(link.Config{
+		Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Ping: cfg.Ping, Unsupported: cfg.Unsupported,
+		// The guest answers each challenge with an ACK, and the stack resets what it doesn't know.
+		Heard: sync.OnceFunc(func() { s.journal.replay(s.Challenge) }),
+	})
 	s.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
@@ -121,11 +133,12 @@ func (s *Stack) find(id stack.TransportEndpointID) (*tcp.Endpoint, bool) {
 
 // window returns the largest window that a connection has offered. The stack
 // offers half of the receive buffer, and keeps the rest for its overhead.
-func (s *Stack) window(id stack.TransportEndpointID) int {
-	if ep, ok := s.find(id); ok {
-		return int(ep.SocketOptions().GetReceiveBufferSize() / 2)
+func (s *Stack) window(id stack.TransportEndpointID) (size int, established bool) {
+	if found, ok := s.endpoints.Load(id); ok {
+		e := found.(*endpoint)
+		return int(e.receiveSize.Load() / 2), e.established.Load()
 	}
-	return link.MinWindow
+	return link.MinWindow, true // The stack answers with a reset.
 }
 
 // A Request is a SYN that has yet to be answered. Exactly one of Accept, Refuse
@@ -158,12 +171,13 @@ func (r *Request) Accept(ctx context.Context) (*Conn, error) {
 			ep.Abort()
 		}
 	})()
-	c := new(Conn)
+	c := &Conn{ep: r.stack.newEndpoint(id)}
 	ep, err := r.request.CreateEndpoint(&c.events)
 	if err != nil {
+		c.ep.release()
 		return nil, goError(err)
 	}
-	c.init(r.stack, ep)
+	c.init(ep)
 	return c, nil
 }
 
@@ -175,15 +189,23 @@ func (s *Stack) Dial(ctx context.Context, port uint16) (*Conn, error) {
 		return nil, goError(err)
 	}
 	defer context.AfterFunc(ctx, ep.Abort)()
-	err = ep.Connect(tcpip.FullAddress{NIC: nic, Addr: link.Address(s.cfg.Guest.Addr()), Port: port})
+	router, guest := link.Address(s.cfg.Router), link.Address(s.cfg.Guest.Addr())
+	if err := ep.Bind(tcpip.FullAddress{NIC: nic, Addr: router}); err != nil {
+		ep.Close()
+		return nil, goError(err)
+	}
+	local, _ := ep.GetLocalAddress() // TCP's never fails.
+	c.ep = s.newEndpoint(stack.TransportEndpointID{LocalAddress: router, LocalPort: local.Port, RemoteAddress: guest, RemotePort: port})
+	err = ep.Connect(tcpip.FullAddress{NIC: nic, Addr: guest, Port: port})
 	if _, started := err.(*tcpip.ErrConnectStarted); started {
 		err = c.awaitConnected(ep)
 	}
 	if err != nil {
 		ep.Close()
+		c.ep.release()
 		return nil, errors.Join(ctx.Err(), goError(err))
 	}
-	c.init(s, ep)
+	c.init(ep)
 	return c, nil
 }
 

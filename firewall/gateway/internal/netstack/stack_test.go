@@ -29,8 +29,14 @@ func FuzzStack(f *testing.F) {
 	f.Add(slices.Concat(ipFrame(17, 0x2000, 0, 1, 0, 53, 0, 12, 0, 0), ipFrame(17, 1, 1, 2, 3, 4)))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		ctx, cancel := context.WithCancel(t.Context())
+		journal, err := os.CreateTemp(t.TempDir(), "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer journal.Close()
 		s, err := New(Config{
-			Guest: netip.MustParsePrefix("192.168.5.15/24"), Router: netip.MustParseAddr("192.168.5.2"),
+			Journal: journal,
+			Guest:   netip.MustParsePrefix("192.168.5.15/24"), Router: netip.MustParseAddr("192.168.5.2"),
 			Screen: func(netip.AddrPort) bool { return true },
 			Connect: func(r *Request) {
 				if conn, err := r.Accept(ctx); err == nil {
