@@ -110,6 +110,20 @@ linters:
             - github.com/limabean/limabean/hostctl
             - github.com/limabean/limabean/learn
             - github.com/limabean/limabean/policy
+        hostctl-core:
+          list-mode: lax
+          files: ["${base-path}/hostctl/{ui,spec,store,lima,vm,network,project,cli,internal}/**", "!$test"]
+          deny:
+            - pkg: github.com/limabean/limabean/hostctl/agent
+              desc: the core imports no leaf
+            - pkg: github.com/limabean/limabean/hostctl/run
+              desc: the core imports no leaf
+            - pkg: github.com/limabean/limabean/hostctl/mcp
+              desc: the core imports no leaf
+            - pkg: github.com/limabean/limabean/hostctl/watch
+              desc: the core imports no leaf
+            - pkg: github.com/limabean/limabean/hostctl/doctor
+              desc: the core imports no leaf
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -6,10 +6,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/limabean/limabean/hostctl/doctor"
+	"github.com/limabean/limabean/hostctl/spec"
 )
 
 // rendered renders the findings that passed, or those that didn't.
-func rendered(found []Finding, ok bool) string {
+func rendered(found []doctor.Result, ok bool) string {
 	var b strings.Builder
 	for _, f := range found {
 		if f.OK == ok {
@@ -21,11 +24,11 @@ func rendered(found []Finding, ok bool) string {
 
 func TestDoctorGivesAFixForEachFault(t *testing.T) {
 	c := newComputer(t)
-	wantText(t, rendered(c.Doctor(t.Context()), true), "Lima: 2.2.0", "guest binary: "+c.path("libexec"))
+	wantText(t, rendered(doctor.Computer(t.Context(), c.Manager), true), "Lima: 2.2.0", "guest binary: "+c.path("libexec"))
 
 	t.Setenv("PATH", c.mkdir("empty"))
 	c.remove("libexec")
-	faults := rendered(c.Doctor(t.Context()), false)
+	faults := rendered(doctor.Computer(t.Context(), c.Manager), false)
 	wantText(t, faults, "brew install lima", "release tarball", "openssh-client", "make install")
 	if runtime.GOOS == "linux" {
 		wantText(t, faults, "brew install qemu", "apt install qemu-system-", "dnf install qemu-img qemu-kvm")
@@ -35,7 +38,7 @@ func TestDoctorGivesAFixForEachFault(t *testing.T) {
 func TestSELinuxAdvice(t *testing.T) {
 	c := newComputer(t)
 	c.write("selinux", "0")
-	c.up("a", UpOptions{})
+	c.up("a", spec.Flags{})
 	wantEqual(t, "notes", c.said(), "")
 
 	c.write("selinux", "1")
@@ -48,14 +51,14 @@ func TestSELinuxAdvice(t *testing.T) {
 		`/it'\''s\x20c\+\+(/.*)?'`,
 	}
 	wantText(t, c.said(), want...)
-	wantText(t, rendered(c.Doctor(t.Context()), true), want...)
+	wantText(t, rendered(doctor.Computer(t.Context(), c.Manager), true), want...)
 }
 
 func TestDoctorVM(t *testing.T) {
 	c := newComputer(t)
-	vm := c.up("a", lockedTo("go"))
+	v := c.up("a", lockedTo("go"))
 	audit := func(ok bool) string {
-		found, err := c.DoctorVM(t.Context(), "a")
+		found, err := doctor.VM(t.Context(), c.Manager, "a")
 		must(t, err)
 		return rendered(found, ok)
 	}
@@ -66,9 +69,9 @@ func TestDoctorVM(t *testing.T) {
 	wantText(t, audit(false), "lock: the lock has failed", "lock: sudo: sudo works")
 
 	// A guest whose status is frozen counts no refusal and makes no new audit.
-	f, err := c.Policy(vm)
+	f, err := c.Policy(v.Name)
 	must(t, err)
-	c.m.Waits.Policy = 50 * time.Millisecond
+	c.Waits.Policy = 50 * time.Millisecond
 	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"held","table":"flushed","rules":2,"digest":"`+f.Digest()+`"}`)
 	wantText(t, audit(false), "not intact: flushed", "didn't refuse", "no longer audits")
 

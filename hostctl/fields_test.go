@@ -3,11 +3,15 @@ package hostctl
 import (
 	"strings"
 	"testing"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
 )
 
 func TestNewerAndUnknownFieldsAreNamed(t *testing.T) {
 	c := newComputer(t)
-	c.up("a", UpOptions{Template: c.write("t.yaml", `
+	c.up("a", spec.Flags{Template: c.write("t.yaml", `
 blockDevices: [/dev/disk4]
 usb: [{id: 1}]
 env: {MINE: x}
@@ -22,7 +26,7 @@ func TestLockingLaterMakesTheSameChecks(t *testing.T) {
 	o := allowing("ruby")
 	o.Template = c.write("t.yaml", "containerd: {user: true}\nadditionalDisks: [plain, {name: data, mountPoint: /home/user.guest/data}]")
 	c.up("a", o)
-	_, err := c.Lock(t.Context(), "a")
-	wantError(t, err, ErrUsage, "can't be locked", "containerd.user", "/home/user.guest/data")
+	_, err := network.Lock(t.Context(), c.Manager, "a")
+	wantError(t, err, ui.ErrUsage, "can't be locked", "containerd.user", "/home/user.guest/data")
 	wantEqual(t, "locked", c.find("a").Locked, false)
 }

@@ -1,6 +1,7 @@
 package hostctl
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -10,19 +11,25 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/internal/limatest"
-	"github.com/limabean/limabean/hostctl/internal/settings"
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "limactl" {
 		limatest.Main()
 	}
+	if step := os.Getenv(stepVariable); step != "" {
+		runStep(step)
+	}
 	os.Exit(m.Run())
 }
 
-// computer is a Host with a home folder of its own and the stand-in for limactl.
+// computer is a Manager with a home folder of its own and the stand-in for limactl.
 type computer struct {
-	*Host
+	*vm.Manager
 	t     *testing.T
 	home  string
 	notes []string
@@ -45,10 +52,10 @@ func newComputer(t *testing.T) *computer {
 	t.Setenv("LIMA_HOME", "")
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
 	t.Setenv("LIMABEAN_GUEST_BINARY", c.write("libexec/limabean-network", string(limatest.GuestBinary())))
-	c.Host, err = New(Config{Version: "dev", Note: func(s string) { c.notes = append(c.notes, s) }})
+	c.Manager, err = vm.NewManager("dev", ui.Reporter{OnNote: func(s string) { c.notes = append(c.notes, s) }})
 	must(t, err)
-	c.m.Waits.Poll, c.m.Waits.Fault = 2*time.Millisecond, 50*time.Millisecond
-	settings.SELinuxFile = c.path("selinux")
+	c.Waits.Poll, c.Waits.Fault = 2*time.Millisecond, 50*time.Millisecond
+	lima.SELinuxFile = c.path("selinux")
 	return c
 }
 
@@ -85,23 +92,40 @@ func (c *computer) link(rel, target string) string {
 	return c.path(rel)
 }
 
-func (c *computer) up(name string, o UpOptions) *VM {
-	c.t.Helper()
-	vm, err := c.Up(c.t.Context(), name, o)
-	must(c.t, err)
-	return vm
+// up does what the command does with a name and flags.
+func up(ctx context.Context, m *vm.Manager, name string, o spec.Flags) (*vm.VM, error) {
+	patch, err := o.Patch(m.Reporter)
+	if err != nil {
+		return nil, err
+	}
+	e, err := m.Begin(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer e.End()
+	if err := e.Match(ctx, o, patch); err != nil {
+		return nil, err
+	}
+	return e.Apply(ctx)
 }
 
-func (c *computer) upError(name string, o UpOptions) error {
-	_, err := c.Up(c.t.Context(), name, o)
+func (c *computer) up(name string, o spec.Flags) *vm.VM {
+	c.t.Helper()
+	v, err := up(c.t.Context(), c.Manager, name, o)
+	must(c.t, err)
+	return v
+}
+
+func (c *computer) upError(name string, o spec.Flags) error {
+	_, err := up(c.t.Context(), c.Manager, name, o)
 	return err
 }
 
-func (c *computer) find(name string) *VM {
+func (c *computer) find(name string) *vm.VM {
 	c.t.Helper()
-	vm, err := c.Find(c.t.Context(), name)
+	v, err := c.Find(c.t.Context(), name)
 	must(c.t, err)
-	return vm
+	return v
 }
 
 // calls counts the runs of `limactl verb`.
@@ -111,18 +135,18 @@ func (c *computer) calls(verb string) int {
 
 func (c *computer) said() string { return strings.Join(c.notes, "\n") }
 
-func allowing(domains ...string) UpOptions {
-	return UpOptions{PolicyOptions: PolicyOptions{Allow: domains}}
+func allowing(domains ...string) spec.Flags {
+	return spec.Flags{PolicyFlags: spec.PolicyFlags{Allow: domains}}
 }
 
-func lockedTo(domains ...string) UpOptions {
-	return UpOptions{PolicyOptions: PolicyOptions{Allow: domains, Locked: true}}
+func lockedTo(domains ...string) spec.Flags {
+	return spec.Flags{PolicyFlags: spec.PolicyFlags{Allow: domains, Locked: true}}
 }
 
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
-		t.Fatalf("%v\nhint: %s", err, Hint(err))
+		t.Fatalf("%v\nhint: %s", err, ui.HintOf(err))
 	}
 }
 
@@ -148,10 +172,10 @@ func wantError(t *testing.T, err, kind error, parts ...string) {
 	if err == nil {
 		t.Fatalf("no error, want one with %q", parts)
 	}
-	for _, k := range []error{ErrUsage, ErrNotFound, ErrConflict} {
+	for _, k := range []error{ui.ErrUsage, ui.ErrNotFound, ui.ErrConflict} {
 		if errors.Is(err, k) != errors.Is(kind, k) {
 			t.Errorf("error %q: is %q = %v", err, k, errors.Is(err, k))
 		}
 	}
-	wantText(t, err.Error()+"\n"+Hint(err), parts...)
+	wantText(t, err.Error()+"\n"+ui.HintOf(err), parts...)
 }

@@ -7,7 +7,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/limabean/limabean/hostctl/internal/settings"
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy/setup"
 )
 
@@ -57,13 +59,13 @@ func TestTemplateStepsRunOnce(t *testing.T) {
 
 func TestTemplateReadsTheSameHoweverItWasSaved(t *testing.T) {
 	c := newComputer(t)
-	want, err := settings.ReadTemplate(t.Context(), c.write("t.yaml", toolchainTemplate))
+	want, err := lima.ReadTemplate(t.Context(), c.write("t.yaml", toolchainTemplate))
 	must(t, err)
 	crlf := strings.ReplaceAll(toolchainTemplate, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	must(t, err)
 	for _, text := range []string{crlf, "\ufeff" + toolchainTemplate, utf16, "---\n# mine\n" + toolchainTemplate} {
-		got, err := settings.ReadTemplate(t.Context(), c.write("t.yaml", text))
+		got, err := lima.ReadTemplate(t.Context(), c.write("t.yaml", text))
 		must(t, err)
 		wantEqual(t, "template", got, want)
 	}
@@ -87,7 +89,7 @@ portForwards:
 provision: [{mode: boot, script: "true"}, {mode: ansible, playbook: p.yaml}]
 `)
 	c.write(".lima/_fake/fail-create", "stop here")
-	wantError(t, c.upError("a", UpOptions{Template: template}), nil, "stop here")
+	wantError(t, c.upError("a", spec.Flags{Template: template}), nil, "stop here")
 	wantText(t, c.said(), template, override, "in place of reverse-sshfs",
 		c.home+" is mounted read-only", c.path("extra")+" is mounted writable", "ssh keys", "display", "proxy",
 		"networks", "additionalDisks", "containerd.system", "containerd.user", "write /b", "/run/docker.sock",
@@ -104,6 +106,6 @@ func TestSettingsThatDefeatTheLockAreRefused(t *testing.T) {
 	} {
 		o := lockedTo("ruby")
 		o.Template = c.write("t.yaml", template)
-		wantError(t, c.upError("a", o), ErrUsage, "can't be locked", want)
+		wantError(t, c.upError("a", o), ui.ErrUsage, "can't be locked", want)
 	}
 }

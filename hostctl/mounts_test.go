@@ -5,11 +5,15 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"pgregory.net/rapid"
+
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func mounting(args ...string) UpOptions { return UpOptions{Mounts: args} }
+func mounting(args ...string) spec.Flags { return spec.Flags{Mounts: args} }
 
 func TestWritableMountsThatExposeTheSandboxAreRefused(t *testing.T) {
 	const config, limaHome, binary = "limabean's configuration", "Lima's home", "guest binary"
@@ -59,7 +63,7 @@ func TestWritableMountsThatExposeTheSandboxAreRefused(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			c := newComputer(t)
-			wantError(t, c.upError("a", mounting(tc.dir(c)+":w")), ErrUsage, "can't be mounted writable", tc.want)
+			wantError(t, c.upError("a", mounting(tc.dir(c)+":w")), ui.ErrUsage, "can't be mounted writable", tc.want)
 			wantEqual(t, "creations", c.calls("create"), 0)
 		})
 	}
@@ -70,7 +74,7 @@ func TestMountInOtherLetterCase(t *testing.T) {
 	c := newComputer(t)
 	c.mkdir(".config/limabean")
 	if _, err := os.Stat(c.path(".CONFIG")); err == nil {
-		wantError(t, c.upError("a", mounting(c.path(".CONFIG")+":w")), ErrUsage, "limabean's configuration")
+		wantError(t, c.upError("a", mounting(c.path(".CONFIG")+":w")), ui.ErrUsage, "limabean's configuration")
 	} else {
 		c.up("a", mounting(c.mkdir(".CONFIG")+":w"))
 	}
@@ -79,14 +83,14 @@ func TestMountInOtherLetterCase(t *testing.T) {
 func TestHarmlessMounts(t *testing.T) {
 	c := newComputer(t)
 	c.link("my app/config", c.mkdir(".config/limabean")) // the guest would follow it on its own disk
-	vm := c.up("a", mounting(c.path("my app")+":w", c.mkdir(".config/limabean2")+":w", c.path("libexec"), c.mkdir("{{.Home}} #1")))
-	for i, want := range []Mount{
+	v := c.up("a", mounting(c.path("my app")+":w", c.mkdir(".config/limabean2")+":w", c.path("libexec"), c.mkdir("{{.Home}} #1")))
+	for i, want := range []vm.Mount{
 		{Location: c.path("my app"), MountPoint: c.path("my app"), Writable: true},
 		{Location: c.path(".config/limabean2"), MountPoint: c.path(".config/limabean2"), Writable: true},
 		{Location: c.path("libexec"), MountPoint: c.path("libexec"), Writable: false},
 		{Location: c.path("{{.Home}} #1"), MountPoint: c.path("__.Home___1"), Writable: false},
 	} {
-		wantEqual(t, "mount", vm.Mounts[i], want)
+		wantEqual(t, "mount", v.Mounts[i], want)
 	}
 	wantEqual(t, "notes", len(c.notes), 1)
 }
@@ -97,12 +101,12 @@ func TestMountsAreCheckedAtEveryStart(t *testing.T) {
 	must(t, c.Stop(t.Context(), "a"))
 
 	override := c.write(".lima/_config/override.yaml", "mounts: [{location: '~', writable: true}]\n")
-	wantError(t, c.upError("a", UpOptions{}), ErrUsage, "can't be mounted writable", override)
+	wantError(t, c.upError("a", spec.Flags{}), ui.ErrUsage, "can't be mounted writable", override)
 	c.write(".lima/_config/override.yaml", "mounts: [{location: '~/notes'}]\n")
 
 	c.remove("app/docs")
 	c.link("app/docs", c.mkdir(".ssh"))
-	wantError(t, c.upError("a", UpOptions{}), nil, "has become a link to "+c.path(".ssh"))
+	wantError(t, c.upError("a", spec.Flags{}), nil, "has become a link to "+c.path(".ssh"))
 	wantText(t, c.said(), c.path("notes")+" is mounted read-only")
 	wantEqual(t, "starts", c.calls("start"), 1)
 }

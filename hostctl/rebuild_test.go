@@ -4,10 +4,14 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
 func (c *computer) rebuildError(name string, keepDisk bool) error {
-	_, err := c.Rebuild(c.t.Context(), name, RebuildOptions{KeepDisk: keepDisk})
+	_, err := c.Rebuild(c.t.Context(), name, vm.RebuildOptions{KeepDisk: keepDisk})
 	return err
 }
 
@@ -20,7 +24,7 @@ func TestRebuildUsesTheStoredDefinition(t *testing.T) {
 	c.remove("t.yaml")
 	c.write(".lima/a/home/work", "kept")
 
-	_, err := c.Rebuild(t.Context(), "a", RebuildOptions{Confirm: func() error { return errors.New("declined") }})
+	_, err := c.Rebuild(t.Context(), "a", vm.RebuildOptions{Confirm: func() error { return errors.New("declined") }})
 	wantError(t, err, nil, "declined")
 	wantEqual(t, "status", c.find("a").Status, "running")
 
@@ -54,9 +58,9 @@ func TestUpFinishesAnInterruptedRebuild(t *testing.T) {
 	wantError(t, c.rebuildError("a", false), nil, "offline")
 	wantUnfinished(t, c, "a")
 	c.remove(".lima/_fake/fail-create")
-	vm := c.up("a", UpOptions{})
-	wantEqual(t, "CPUs", vm.CPUs, 3)
-	wantEqual(t, "network", vm.Network, "2 domains, locked")
+	v := c.up("a", spec.Flags{})
+	wantEqual(t, "CPUs", v.CPUs, 3)
+	wantEqual(t, "network", v.Network, "2 domains, locked")
 }
 
 func legacyYAML(policyDir string) string {
@@ -79,8 +83,8 @@ func TestAdoptingALegacyVM(t *testing.T) {
 	vms, err := c.List(t.Context())
 	must(t, err)
 	wantEqual(t, "status", vms[0].Status, "legacy")
-	wantError(t, c.upError("old", UpOptions{}), ErrConflict, "rebuild old --keep-disk")
-	wantError(t, c.rebuildError("old", false), ErrConflict, "rebuild old --keep-disk")
+	wantError(t, c.upError("old", spec.Flags{}), ui.ErrConflict, "rebuild old --keep-disk")
+	wantError(t, c.rebuildError("old", false), ui.ErrConflict, "rebuild old --keep-disk")
 
 	must(t, c.rebuildError("old", true))
 	wantEqual(t, "policy", c.read(".config/limabean/network/old/network.conf"), conf)
@@ -114,13 +118,13 @@ func TestAdoptingAPlainVM(t *testing.T) {
 	c.write(".lima/dev/lima.yaml", writable)
 	wantError(t, c.rebuildError("dev", true), nil, "can't be mounted writable", "limactl edit dev")
 	wantEqual(t, "YAML", c.read(".lima/dev/lima.yaml"), writable)
-	wantEqual(t, "stored VMs", len(c.Names()), 0)
+	wantEqual(t, "stored VMs", len(c.Store.Names()), 0)
 
 	c.write(".lima/dev/lima.yaml", "cpus: 3\nmounts: [{location: '~'}]\n")
 	must(t, c.rebuildError("dev", true))
-	vm := c.find("dev")
-	wantEqual(t, "network", vm.Network, "open")
-	wantEqual(t, "CPUs", vm.CPUs, 3)
+	v := c.find("dev")
+	wantEqual(t, "network", v.Network, "open")
+	wantEqual(t, "CPUs", v.CPUs, 3)
 	wantText(t, c.said(), c.home+" is mounted read-only", "holds Lima's home")
-	wantError(t, c.rebuildError("none", true), ErrNotFound)
+	wantError(t, c.rebuildError("none", true), ui.ErrNotFound)
 }

@@ -5,21 +5,20 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/limabean/limabean/hostctl/cli/words"
-	"github.com/limabean/limabean/hostctl/internal/doctor"
-	"github.com/limabean/limabean/hostctl/internal/programs"
+	"github.com/limabean/limabean/hostctl/doctor"
+	"github.com/limabean/limabean/hostctl/store"
 )
 
 func TestSelftestMakesNoVMOnAFaultyComputer(t *testing.T) {
 	c := newComputer(t)
 	c.remove("libexec")
-	wantText(t, rendered(words.Findings(doctor.Selftest(t.Context(), &c.m)), false), "guest binary")
+	wantText(t, rendered(doctor.Selftest(t.Context(), c.Manager), false), "guest binary")
 	wantEqual(t, "creations", c.calls("create"), 0)
 }
 
 func TestSelftestRemovesVMsThatFailToStart(t *testing.T) {
 	c := newComputer(t)
-	for _, path := range []string{c.path("bin/qemu-img"), programs.GatewayPlace()} {
+	for _, path := range []string{c.path("bin/qemu-img"), store.GatewayPlace()} {
 		must(t, os.WriteFile(path, []byte("#!/bin/sh\nexit 1\n"), 0o755))
 		t.Cleanup(func() { os.Remove(path) })
 	}
@@ -27,7 +26,7 @@ func TestSelftestRemovesVMsThatFailToStart(t *testing.T) {
 	t.Setenv("QEMU_SYSTEM_AARCH64", "qemu")
 	t.Setenv("TMPDIR", c.mkdir("tmp"))
 	c.write(".lima/_fake/fail-start", "no hypervisor")
-	found := words.Findings(doctor.Selftest(t.Context(), &c.m))
+	found := doctor.Selftest(t.Context(), c.Manager)
 	wantText(t, rendered(found, false), "locked VM: start", "no hypervisor", "gateway VM: start")
 	wantText(t, rendered(found, true), "limabean: dev on ", "locked VM: removed", "gateway VM: removed")
 	for _, pattern := range []string{"tmp/*", ".lima/selftest-*", ".config/limabean/network/*"} {

@@ -10,6 +10,10 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
 func TestShell(t *testing.T) {
@@ -17,7 +21,7 @@ func TestShell(t *testing.T) {
 	c.up("a", mounting(c.mkdir("my app")))
 	run := func(words ...string) (string, int) {
 		var out strings.Builder
-		code, err := c.Shell(t.Context(), "a", words, Streams{In: strings.NewReader("input\n"), Out: &out, Err: &out})
+		code, err := c.Shell(t.Context(), "a", words, vm.Streams{In: strings.NewReader("input\n"), Out: &out, Err: &out})
 		must(t, err)
 		return strings.TrimSpace(out.String()), code
 	}
@@ -33,13 +37,13 @@ func TestShell(t *testing.T) {
 	wantEqual(t, "folder", out, c.path(".lima/a/home"))
 
 	must(t, c.Stop(t.Context(), "a"))
-	_, err := c.Shell(t.Context(), "a", nil, Streams{})
-	wantError(t, err, ErrConflict, "is stopped", "limabean up a")
+	_, err := c.Shell(t.Context(), "a", nil, vm.Streams{})
+	wantError(t, err, ui.ErrConflict, "is stopped", "limabean up a")
 }
 
 func TestExecEndsWithItsContext(t *testing.T) {
 	c := newComputer(t)
-	c.up("a", UpOptions{})
+	c.up("a", spec.Flags{})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	r, w := io.Pipe()
@@ -48,13 +52,13 @@ func TestExecEndsWithItsContext(t *testing.T) {
 		_, _ = r.Read(make([]byte, 64))
 		cancel()
 	}()
-	if _, err := c.Exec(ctx, "a", "echo started; sleep 600", w, io.Discard); !errors.Is(err, context.Canceled) {
+	if _, err := c.Exec(ctx, "a", "", "echo started; sleep 600", vm.Streams{Out: w, Err: io.Discard}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want a cancellation", err)
 	}
 
 	ctx, cancel = context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
-	_, err := c.Exec(ctx, "a", "true", io.Discard, io.Discard)
+	_, err := c.Exec(ctx, "a", "", "true", vm.Streams{Out: io.Discard, Err: io.Discard})
 	must(t, err)
 	wantText(t, c.read(".lima/_fake/calls"), "shell --workdir . a timeout --kill-after=2 3")
 }
@@ -62,7 +66,7 @@ func TestExecEndsWithItsContext(t *testing.T) {
 func TestQuoteSurvivesTheShell(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		word := rapid.StringOf(rapid.SampledFrom([]rune("a=~ '\"\\$`*?[]{}#;&|<>!\né-"))).Draw(t, "word")
-		out, err := exec.Command("sh", "-c", "printf '<%s>' "+Quote(word)).Output()
+		out, err := exec.Command("sh", "-c", "printf '<%s>' "+ui.Quote(word)).Output()
 		if err != nil || string(out) != "<"+word+">" {
 			t.Fatalf("%q came back as %q, %v", word, out, err)
 		}

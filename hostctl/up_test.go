@@ -12,6 +12,10 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
 func TestUpMakesALockedVM(t *testing.T) {
@@ -20,12 +24,12 @@ func TestUpMakesALockedVM(t *testing.T) {
 	o := lockedTo("github", "python")
 	o.CPUs, o.Memory, o.Disk = 2, 1.5, 20
 	o.GitIdentity, o.NoPush = `O'Neil "{{.Home}}" $(id) <a@b.example>`, true
-	vm := c.up("agent", o)
+	v := c.up("agent", o)
 
-	wantEqual(t, "status", vm.Status, "running")
-	wantEqual(t, "network", vm.Network, "27 domains, locked")
-	wantEqual(t, "size", [3]int64{int64(vm.CPUs), vm.Memory, vm.Disk}, [3]int64{2, 1536 << 20, 20 << 30})
-	wantEqual(t, "mounts", len(vm.Mounts), 0)
+	wantEqual(t, "status", v.Status, "running")
+	wantEqual(t, "network", v.Network, "27 domains, locked")
+	wantEqual(t, "size", [3]int64{int64(v.CPUs), v.Memory, v.Disk}, [3]int64{2, 1536 << 20, 20 << 30})
+	wantEqual(t, "mounts", len(v.Mounts), 0)
 	wantEqual(t, "notes", c.said(), "")
 	wantEqual(t, "setup", c.read(".config/limabean/network/agent/setup.json"),
 		`{"version":1,"name":"agent","provision":true,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true,"environment":{}}`)
@@ -39,7 +43,7 @@ func TestUpMakesALockedVM(t *testing.T) {
 	wantEqual(t, "starts", c.calls("start"), 1)
 	must(t, c.Stop(t.Context(), "agent"))
 	wantEqual(t, "status", c.find("agent").Status, "stopped")
-	wantEqual(t, "network", c.up("agent", UpOptions{}).Network, "27 domains, locked")
+	wantEqual(t, "network", c.up("agent", spec.Flags{}).Network, "27 domains, locked")
 	wantEqual(t, "creations", c.calls("create"), 1)
 }
 
@@ -48,52 +52,53 @@ func TestUpRefusesBadInputAndChangesNothing(t *testing.T) {
 	file := c.write("file", "allow example.com\n")
 	for _, tc := range []struct {
 		name string
-		o    UpOptions
+		o    spec.Flags
 		kind error
 		want string
 	}{
-		{"my agent", UpOptions{}, ErrUsage, `"my-agent"`},
-		{"../x", UpOptions{}, ErrUsage, "not a VM name"},
-		{"--force", UpOptions{}, ErrUsage, `"force"`},
-		{"vm.yaml", UpOptions{}, ErrUsage, "names a file"},
-		{strings.Repeat("a", 59), UpOptions{}, ErrUsage, "at most 58"},
-		{"a", allowing("pyhton"), ErrUsage, "python"},
-		{"a", allowing(""), ErrUsage, ""},
-		{"a", UpOptions{PolicyOptions: PolicyOptions{Offline: true, Learn: true}}, ErrUsage, "--offline"},
-		{"a", UpOptions{PolicyOptions: PolicyOptions{Offline: true, File: file}}, ErrUsage, "contradicts"},
-		{"a", UpOptions{PolicyOptions: PolicyOptions{File: c.path("none")}}, nil, "--policy"},
-		{"a", UpOptions{CPUs: -1}, ErrUsage, "--cpus"},
-		{"a", UpOptions{Memory: 4096}, ErrUsage, "the unit is GiB"},
-		{"a", UpOptions{Disk: math.NaN()}, ErrUsage, "--disk"},
-		{"a", UpOptions{GitIdentity: "a@b.example"}, ErrUsage, "NAME <EMAIL>"},
-		{"a", UpOptions{GitIdentity: "A\n[core] <a@b.example>"}, ErrUsage, "NAME <EMAIL>"},
-		{"a", UpOptions{Mounts: []string{c.home + ":rw"}}, ErrUsage, "DIR:w"},
-		{"a", UpOptions{Mounts: []string{file}}, ErrUsage, "not a folder"},
-		{"a", UpOptions{Mounts: []string{":w"}}, ErrUsage, "needs a folder"},
-		{"a", UpOptions{Mounts: []string{c.mkdir("a,readonly=off")}}, ErrUsage, "comma"},
-		{"a", UpOptions{Mounts: []string{c.mkdir("app"), c.path("app") + ":w"}}, ErrUsage, "clashes"},
-		{"a", UpOptions{Template: c.path("none")}, nil, "no such file"},
-		{"a", UpOptions{Template: c.write("empty.yaml", "# nothing\n")}, nil, "no settings"},
-		{"a", UpOptions{Template: c.write("bad.yaml", "cpus: 1\n\tdisk: 2\n")}, nil, "line 2"},
-		{"a", UpOptions{Template: c.write("plain.yaml", "plain: true\n")}, ErrUsage, "plain mode"},
-		{"a", UpOptions{Template: c.write("mnt.yaml", "mounts: [{location: /usr/share, mountPoint: /mnt}]\n")}, ErrUsage, "cover the policy"},
-		{"a", UpOptions{MustExist: true}, ErrNotFound, "no VM named"},
+		{"my agent", spec.Flags{}, ui.ErrUsage, `"my-agent"`},
+		{"../x", spec.Flags{}, ui.ErrUsage, "not a VM name"},
+		{"--force", spec.Flags{}, ui.ErrUsage, `"force"`},
+		{"vm.yaml", spec.Flags{}, ui.ErrUsage, "names a file"},
+		{strings.Repeat("a", 59), spec.Flags{}, ui.ErrUsage, "at most 58"},
+		{"a", allowing("pyhton"), ui.ErrUsage, "python"},
+		{"a", allowing(""), ui.ErrUsage, ""},
+		{"a", spec.Flags{PolicyFlags: spec.PolicyFlags{Offline: true, Learn: true}}, ui.ErrUsage, "--offline"},
+		{"a", spec.Flags{PolicyFlags: spec.PolicyFlags{Offline: true, File: file}}, ui.ErrUsage, "contradicts"},
+		{"a", spec.Flags{PolicyFlags: spec.PolicyFlags{File: c.path("none")}}, nil, "--policy"},
+		{"a", spec.Flags{CPUs: -1}, ui.ErrUsage, "--cpus"},
+		{"a", spec.Flags{Memory: 4096}, ui.ErrUsage, "the unit is GiB"},
+		{"a", spec.Flags{Disk: math.NaN()}, ui.ErrUsage, "--disk"},
+		{"a", spec.Flags{GitIdentity: "a@b.example"}, ui.ErrUsage, "NAME <EMAIL>"},
+		{"a", spec.Flags{GitIdentity: "A\n[core] <a@b.example>"}, ui.ErrUsage, "NAME <EMAIL>"},
+		{"a", spec.Flags{Mounts: []string{c.home + ":rw"}}, ui.ErrUsage, "DIR:w"},
+		{"a", spec.Flags{Mounts: []string{file}}, ui.ErrUsage, "not a folder"},
+		{"a", spec.Flags{Mounts: []string{":w"}}, ui.ErrUsage, "needs a folder"},
+		{"a", spec.Flags{Mounts: []string{c.mkdir("a,readonly=off")}}, ui.ErrUsage, "comma"},
+		{"a", spec.Flags{Mounts: []string{c.mkdir("app"), c.path("app") + ":w"}}, ui.ErrUsage, "clashes"},
+		{"a", spec.Flags{Template: c.path("none")}, nil, "no such file"},
+		{"a", spec.Flags{Template: c.write("empty.yaml", "# nothing\n")}, nil, "no settings"},
+		{"a", spec.Flags{Template: c.write("bad.yaml", "cpus: 1\n\tdisk: 2\n")}, nil, "line 2"},
+		{"a", spec.Flags{Template: c.write("plain.yaml", "plain: true\n")}, ui.ErrUsage, "plain mode"},
+		{"a", spec.Flags{Template: c.write("mnt.yaml", "mounts: [{location: /usr/share, mountPoint: /mnt}]\n")}, ui.ErrUsage, "cover the policy"},
 	} {
 		wantError(t, c.upError(tc.name, tc.o), tc.kind, tc.want)
 	}
+	_, err := c.Start(t.Context(), "a")
+	wantError(t, err, ui.ErrNotFound, "no VM named")
 	wantEqual(t, "creations", c.calls("create"), 0)
-	wantEqual(t, "stored VMs", len(c.Names()), 0)
+	wantEqual(t, "stored VMs", len(c.Store.Names()), 0)
 }
 
 func TestUpSaysWhatToInstall(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/_fake/version", "2.1.9")
-	wantError(t, c.upError("a", UpOptions{}), nil, "2.1.9 is too old", "brew")
+	wantError(t, c.upError("a", spec.Flags{}), nil, "2.1.9 is too old", "brew")
 	c.write(".lima/_fake/version", "2.10.0-beta.1")
 	c.write("libexec/limabean-network", "#!/bin/sh\n")
-	wantError(t, c.upError("a", UpOptions{}), nil, "not a program for linux", "make build")
+	wantError(t, c.upError("a", spec.Flags{}), nil, "not a program for linux", "make build")
 	t.Setenv("PATH", c.mkdir("empty"))
-	wantError(t, c.upError("a", UpOptions{}), nil, "limactl is not installed", "brew install lima", "release tarball")
+	wantError(t, c.upError("a", spec.Flags{}), nil, "limactl is not installed", "brew install lima", "release tarball")
 }
 
 func TestFailedUpIsNeverHandedOut(t *testing.T) {
@@ -109,7 +114,7 @@ func TestFailedUpIsNeverHandedOut(t *testing.T) {
 			wantError(t, c.upError("a", lockedTo("ruby")), nil, tc.want, "has been stopped", "limabean up a")
 			wantUnfinished(t, c, "a")
 			c.remove(".lima/_fake/" + tc.knob)
-			wantEqual(t, "network", c.up("a", UpOptions{}).Network, "2 domains, locked")
+			wantEqual(t, "network", c.up("a", spec.Flags{}).Network, "2 domains, locked")
 			wantEqual(t, "creations", c.calls("create"), 1)
 		})
 	}
@@ -117,13 +122,13 @@ func TestFailedUpIsNeverHandedOut(t *testing.T) {
 
 func wantUnfinished(t *testing.T, c *computer, name string) {
 	t.Helper()
-	vm := c.find(name)
-	wantEqual(t, "status", vm.Status, "unfinished")
-	wantEqual(t, "running", vm.Running, false)
-	_, err := c.Shell(t.Context(), name, []string{"true"}, Streams{})
-	wantError(t, err, ErrConflict, "limabean up "+name)
-	_, err = c.Exec(t.Context(), name, "true", io.Discard, io.Discard)
-	wantError(t, err, ErrConflict, "limabean up "+name)
+	v := c.find(name)
+	wantEqual(t, "status", v.Status, "unfinished")
+	wantEqual(t, "running", v.Running, false)
+	_, err := c.Shell(t.Context(), name, []string{"true"}, vm.Streams{})
+	wantError(t, err, ui.ErrConflict, "limabean up "+name)
+	_, err = c.Exec(t.Context(), name, "", "true", vm.Streams{Out: io.Discard, Err: io.Discard})
+	wantError(t, err, ui.ErrConflict, "limabean up "+name)
 }
 
 func TestInterruptedUpStopsTheVM(t *testing.T) {
@@ -131,15 +136,17 @@ func TestInterruptedUpStopsTheVM(t *testing.T) {
 	c.write(".lima/_fake/boot.json", `{"state":"running","step":"toolchain"}`)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := c.With(nil, func(step string) {
+	m := *c.Manager
+	m.OnProgress = func(step string) {
 		if step != "Provisioning: toolchain" {
 			return
 		}
-		_, err := c.Shell(ctx, "a", nil, Streams{})
-		wantError(t, err, ErrConflict, "not ready")
-		wantError(t, c.upError("a", UpOptions{}), ErrConflict, "another limabean")
+		_, err := c.Shell(ctx, "a", nil, vm.Streams{})
+		wantError(t, err, ui.ErrConflict, "not ready")
+		wantError(t, c.upError("a", spec.Flags{}), ui.ErrConflict, "another limabean")
 		cancel()
-	}).Up(ctx, "a", allowing("ruby"))
+	}
+	_, err := up(ctx, &m, "a", allowing("ruby"))
 	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v, want a cancellation", err)
 	}
@@ -148,7 +155,7 @@ func TestInterruptedUpStopsTheVM(t *testing.T) {
 
 func TestUpDoesNotBelieveTheBootReport(t *testing.T) {
 	c := newComputer(t)
-	c.m.Waits.Service = 50 * time.Millisecond
+	c.Waits.Service = 50 * time.Millisecond
 	c.write(".lima/_fake/boot.json", `{"state":"done"}`)
 	wantError(t, c.upError("a", allowing("ruby")), nil, "never answered")
 	wantUnfinished(t, c, "a")
@@ -157,8 +164,8 @@ func TestUpDoesNotBelieveTheBootReport(t *testing.T) {
 func TestUpStopsARunningVMWithAnotherPolicy(t *testing.T) {
 	c := newComputer(t)
 	c.up("a", allowing("ruby"))
-	c.write(".lima/a/guest/status", `{"mode":"open","lock":"off","table":"intact","digest":"00","error":"line 1: no","faults":[{"part":"file","message":"line 1: no"}]}`)
-	wantError(t, c.upError("a", UpOptions{}), nil, "refused the policy: line 1: no")
+	c.write(".lima/a/guest/status", `{"version":"dev","mode":"open","lock":"off","table":"intact","digest":"00","error":"line 1: no","faults":[{"part":"file","message":"line 1: no"}]}`)
+	wantError(t, c.upError("a", spec.Flags{}), nil, "refused the policy: line 1: no")
 	wantUnfinished(t, c, "a")
 }
 
@@ -170,7 +177,7 @@ func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
 	wantError(t, c.upError("a", o), nil, "--template "+o.Template)
 	c.remove(".lima/_fake/boot.json")
 	c.write("t.yaml", "provision: [{script: apt-get}]\n")
-	wantEqual(t, "network", c.up("a", UpOptions{Template: o.Template}).Network, "2 domains, locked")
+	wantEqual(t, "network", c.up("a", spec.Flags{Template: o.Template}).Network, "2 domains, locked")
 	wantText(t, c.read(".lima/a/lima.yaml"), "content: apt-get")
 }
 
@@ -182,7 +189,7 @@ func TestUpSaysThatAPortIsTaken(t *testing.T) {
 	}
 	defer l.Close()
 	_, port, _ := net.SplitHostPort(l.Addr().String())
-	c.up("a", UpOptions{Ports: []string{port + ":80"}})
+	c.up("a", spec.Flags{Ports: []string{port + ":80"}})
 	wantText(t, c.said(), "port "+port+" of this computer is taken")
 }
 
@@ -190,20 +197,24 @@ func TestFailedCreationLeavesNothing(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/_fake/fail-create", "failed to download")
 	wantError(t, c.upError("a", allowing("ruby")), nil, "failed to download")
-	wantEqual(t, "stored VMs", len(c.Names()), 0)
+	wantEqual(t, "stored VMs", len(c.Store.Names()), 0)
 }
 
 func TestUpAndNamesThatAreTaken(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/plain/lima.yaml", "cpus: 1\n")
 	c.up("agent", lockedTo("ruby"))
-	wantError(t, c.upError("plain", UpOptions{}), ErrConflict, "rebuild plain --keep-disk")
-	wantError(t, c.upError("Agent", UpOptions{}), ErrConflict, "only in case")
-	wantError(t, c.upError("agent", UpOptions{MustCreate: true}), ErrConflict, "taken")
+	create := func(name string) error {
+		_, err := c.Create(t.Context(), name, spec.Patch{})
+		return err
+	}
+	wantError(t, c.upError("plain", spec.Flags{}), ui.ErrConflict, "rebuild plain --keep-disk")
+	wantError(t, c.upError("Agent", spec.Flags{}), ui.ErrConflict, "only in case")
+	wantError(t, create("agent"), ui.ErrConflict, "taken")
 
 	c.remove(".lima/agent")
-	wantError(t, c.upError("agent", UpOptions{MustCreate: true}), ErrConflict, "taken")
-	wantEqual(t, "network", c.up("agent", UpOptions{}).Network, "2 domains, locked")
+	wantError(t, create("agent"), ui.ErrConflict, "taken")
+	wantEqual(t, "network", c.up("agent", spec.Flags{}).Network, "2 domains, locked")
 	wantText(t, c.said(), "keeping the policy")
 }
 
@@ -214,52 +225,51 @@ func TestUpNamesTheCommandForEachDifference(t *testing.T) {
 	made.Mounts, made.CPUs = []string{app + ":w"}, 2
 	c.up("a", made)
 	before := c.read(".config/limabean/network/a/network.conf") + c.read(".config/limabean/vms/a.json")
-	network := func(o PolicyOptions) UpOptions { return UpOptions{PolicyOptions: o} }
+	rules := func(o spec.PolicyFlags) spec.Flags { return spec.Flags{PolicyFlags: o} }
 	for _, tc := range []struct {
-		o    UpOptions
+		o    spec.Flags
 		want []string
 	}{
-		{allowing("example.com", "example.net"), []string{"network allow a example.net"}},
+		{allowing("example.com", "example.net"), []string{"network allow a example.net\n  limabean network rm a example.org"}},
+		{lockedTo("example.net"), []string{"network allow a example.net\n  limabean network rm a example.com example.org\n  limabean network lock a"}},
 		{allowing("example.com"), []string{"network rm a example.org"}},
-		{network(PolicyOptions{Deny: []string{"[2001:db8::/32]:22"}}), []string{"network deny a '[2001:db8::/32]:22'"}},
-		{network(PolicyOptions{Locked: true}), []string{"network lock a"}},
-		{network(PolicyOptions{Learn: true}), []string{"network learn a"}},
-		{network(PolicyOptions{Offline: true}), []string{"network apply a FILE", "`offline`"}},
-		{network(PolicyOptions{File: c.write("open.conf", "open\n")}), []string{"+ network: open", "network apply a " + c.path("open.conf")}},
-		{UpOptions{CPUs: 3, Memory: 0.5}, []string{"it has 2 CPUs", "limabean set a --cpus 3 --memory 0.5"}},
-		{UpOptions{Disk: 10}, []string{"can't shrink"}},
-		{UpOptions{Mounts: []string{app}}, []string{"doesn't mount " + app + " read-only"}},
-		{UpOptions{Mounts: []string{docs}}, []string{"limabean set a --mount " + docs}},
-		{UpOptions{NoPush: true, Packages: []string{"jq"}, Ports: []string{"80"}}, []string{"limabean set a --no-push --package jq --port 80"}},
-		{UpOptions{GitIdentity: "A B <a@b.example>"}, []string{"--git-identity 'A B <a@b.example>'"}},
-		{UpOptions{Template: c.write("t.yaml", "cpus: 2\n")}, []string{"another template", "limabean rebuild a --template "}},
+		{rules(spec.PolicyFlags{Deny: []string{"[2001:db8::/32]:22"}}), []string{"network deny a '[2001:db8::/32]:22'"}},
+		{rules(spec.PolicyFlags{Locked: true}), []string{"network lock a"}},
+		{rules(spec.PolicyFlags{Learn: true}), []string{"network learn a"}},
+		{rules(spec.PolicyFlags{Offline: true}), []string{"network apply a FILE", "`offline`"}},
+		{rules(spec.PolicyFlags{File: c.write("open.conf", "open\n")}), []string{"+ network: open", "network apply a " + c.path("open.conf")}},
+		{spec.Flags{CPUs: 3, Memory: 0.5}, []string{"+ cpus: 3, in place of 2", "limabean set a --cpus 3 --memory 0.5"}},
+		{spec.Flags{Disk: 10}, []string{"can't shrink"}},
+		{spec.Flags{Mounts: []string{app}}, []string{"- mount: " + app + ":w", "+ mount: " + app + "\n"}},
+		{spec.Flags{Mounts: []string{docs}}, []string{"limabean set a --mount " + docs}},
+		{spec.Flags{NoPush: true, Packages: []string{"jq"}, Ports: []string{"80"}}, []string{"limabean set a --no-push --package jq --port 80"}},
+		{spec.Flags{GitIdentity: "A B <a@b.example>"}, []string{"--git-identity 'A B <a@b.example>'"}},
+		{spec.Flags{Template: c.write("t.yaml", "cpus: 2\n")}, []string{"+ template: ", "limabean rebuild a --template "}},
 	} {
-		wantError(t, c.upError("a", tc.o), ErrConflict, tc.want...)
+		wantError(t, c.upError("a", tc.o), ui.ErrConflict, tc.want...)
 	}
-	for _, o := range []UpOptions{allowing("example.net"), mounting(docs)} {
-		if hint := Hint(c.upError("a", o)); strings.Contains(hint, " rm ") || strings.Contains(hint, "--rm-") {
-			t.Errorf("the advice to add something also removes something:\n%s", hint)
-		}
+	if hint := ui.HintOf(c.upError("a", mounting(docs))); strings.Contains(hint, "--rm-") {
+		t.Errorf("the advice to add a mount also removes one:\n%s", hint)
 	}
 	wantEqual(t, "stored files", c.read(".config/limabean/network/a/network.conf")+c.read(".config/limabean/vms/a.json"), before)
 
 	same := allowing("EXAMPLE.org.,https://example.com/x")
 	same.Mounts, same.CPUs = []string{c.link("link", app) + "/:w"}, 2
 	c.up("a", same)
-	c.up("a", network(PolicyOptions{File: c.write("same.conf", "allow example.org\r\nallow example.com\r\n")}))
+	c.up("a", rules(spec.PolicyFlags{File: c.write("same.conf", "allow example.org\r\nallow example.com\r\n")}))
 	wantText(t, c.read(".config/limabean/vms/a.json"), `"mountPoint": "`+app+`"`)
 }
 
 func TestListAndRemove(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/plain/lima.yaml", "cpus: 1\n")
-	c.up("b", UpOptions{PolicyOptions: PolicyOptions{Learn: true}})
+	c.up("b", spec.Flags{PolicyFlags: spec.PolicyFlags{Learn: true}})
 	c.up("a", allowing("example.com:22", "example.com:443", "203.0.113.0/24"))
 	list := func() (rows []string) {
 		vms, err := c.List(t.Context())
 		must(t, err)
-		for _, vm := range vms {
-			rows = append(rows, vm.Name+" "+vm.Network)
+		for _, v := range vms {
+			rows = append(rows, v.Name+" "+v.Network)
 		}
 		return rows
 	}
@@ -269,20 +279,20 @@ func TestListAndRemove(t *testing.T) {
 
 	declined := errors.New("declined")
 	wantError(t, c.Remove(t.Context(), "a", func() error { return declined }), nil, "declined")
-	wantError(t, c.Remove(t.Context(), "plain", nil), ErrConflict, "not one of limabean's")
-	wantError(t, c.Stop(t.Context(), "plain"), ErrConflict, "not one of limabean's")
-	wantError(t, c.Remove(t.Context(), "A", nil), ErrNotFound, "the VMs are a, b")
+	wantError(t, c.Remove(t.Context(), "plain", nil), ui.ErrConflict, "not one of limabean's")
+	wantError(t, c.Stop(t.Context(), "plain"), ui.ErrConflict, "not one of limabean's")
+	wantError(t, c.Remove(t.Context(), "A", nil), ui.ErrNotFound, "the VMs are a, b")
 	wantEqual(t, "deletions", c.calls("delete"), 0)
 
 	must(t, c.Remove(t.Context(), "a", nil))
 	c.remove(".lima/b")
 	must(t, c.Remove(t.Context(), "b", nil))
-	wantEqual(t, "VMs", len(list())+len(c.Names()), 0)
+	wantEqual(t, "VMs", len(list())+len(c.Store.Names()), 0)
 }
 
 func TestStopDoesNotDependOnTheGuest(t *testing.T) {
 	c := newComputer(t)
-	c.up("a", UpOptions{})
+	c.up("a", spec.Flags{})
 	c.write(".lima/_fake/fail-stop", "no reply")
 	wantError(t, c.Stop(t.Context(), "a"), nil, "no reply")
 	wantText(t, c.read(".lima/_fake/calls"), "stop a\nstop --force a\n")

@@ -4,12 +4,25 @@ package main
 import (
 	"os"
 
+	"github.com/limabean/limabean/hostctl/agent"
 	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/doctor"
+	"github.com/limabean/limabean/hostctl/mcp"
+	"github.com/limabean/limabean/hostctl/run"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/watch"
 )
 
 // version is set by the linker.
 var version = "dev"
 
+// leaves are the commands that the core knows nothing of.
+var leaves = []cli.Leaf{agent.Commands, doctor.Commands, mcp.Commands, run.Commands, watch.Commands}
+
 func main() {
-	os.Exit(cli.Main(version, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	if code, ok := run.Helper(os.Args[1:]); ok {
+		os.Exit(code)
+	}
+	app := &cli.App{Version: version, Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr)}
+	os.Exit(app.Main(os.Args[1:], leaves...))
 }

@@ -1,4 +1,4 @@
-package cli
+package cli_test
 
 import (
 	"errors"
@@ -11,15 +11,29 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/limabean/limabean/hostctl/internal/limatest"
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/agent"
+	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/doctor"
+	"github.com/limabean/limabean/hostctl/internal/limatest"
+	"github.com/limabean/limabean/hostctl/mcp"
+	"github.com/limabean/limabean/hostctl/run"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/watch"
 )
+
+// leaves are those of cmd/limabean.
+var leaves = []cli.Leaf{agent.Commands, doctor.Commands, mcp.Commands, run.Commands, watch.Commands}
 
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
-		"limabean": func() { os.Exit(Main("v1.2.3", os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) },
-		"limactl":  limatest.Main,
+		"limabean": func() {
+			app := &cli.App{Version: "v1.2.3", Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr)}
+			os.Exit(app.Main(os.Args[1:], leaves...))
+		},
+		"limactl": limatest.Main,
 	})
 }
 
@@ -94,7 +108,9 @@ func everyCommand(cmd *cobra.Command) []*cobra.Command {
 	return all
 }
 
-func newRoot() *cobra.Command { return (&app{terminal: newTerminal(nil, nil, nil)}).root() }
+func newRoot() *cobra.Command {
+	return (&cli.App{Terminal: ui.NewTerminal(nil, nil, nil)}).Root(leaves...)
+}
 
 func TestEveryHelpHasAnExampleOfItsCommand(t *testing.T) {
 	for _, cmd := range everyCommand(newRoot()) {

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/policy"
 )
 
 func completionCommand() *cobra.Command {
@@ -16,7 +17,7 @@ func completionCommand() *cobra.Command {
 		Example: `  source <(limabean completion bash)
   limabean completion zsh > "${fpath[1]}/_limabean"
   limabean completion fish > ~/.config/fish/completions/limabean.fish`,
-		Args:      takes(1, "the shell's name"),
+		Args:      Takes(1, "the shell's name"),
 		ValidArgs: []string{"bash", "zsh", "fish"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
@@ -27,14 +28,14 @@ func completionCommand() *cobra.Command {
 			case "fish":
 				return root.GenFishCompletion(out, true)
 			}
-			return usageError(cmd, "there is no completion for %q", args[0])
+			return UsageError(cmd, "there is no completion for %q", args[0])
 		},
 	}
 }
 
-// completeVM completes a first argument with the VMs' names.
-func (a *app) completeVM(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	m, err := a.manager()
+// CompleteVM completes a first argument with the VMs' names.
+func (a *App) CompleteVM(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	m, err := a.Manager()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -42,18 +43,18 @@ func (a *app) completeVM(_ *cobra.Command, args []string, typed string) ([]strin
 }
 
 // completeVMThenPresets completes a VM's name, and presets after it.
-func (a *app) completeVMThenPresets(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (a *App) completeVMThenPresets(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if len(args) == 0 {
-		return a.completeVM(cmd, args, typed)
+		return a.CompleteVM(cmd, args, typed)
 	}
-	return completePresets(cmd, args, typed)
+	return CompletePresets(cmd, args, typed)
 }
 
 // completeVMThenRules completes a VM's name, and after it what its rules name.
-func (a *app) completeVMThenRules(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	m, err := a.manager()
+func (a *App) completeVMThenRules(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	m, err := a.Manager()
 	if err != nil || len(args) == 0 {
-		return a.completeVM(cmd, args, typed)
+		return a.CompleteVM(cmd, args, typed)
 	}
 	var targets, presets []string
 	if f, err := m.Policy(args[0]); err == nil {
@@ -70,8 +71,8 @@ func (a *app) completeVMThenRules(cmd *cobra.Command, args []string, typed strin
 	return startingWith(typed, append(presets, targets...)), cobra.ShellCompDirectiveNoFileComp
 }
 
-// completePresets completes the last item of a comma-separated list.
-func completePresets(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+// CompletePresets completes the last item of a comma-separated list.
+func CompletePresets(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	earlier := typed[:strings.LastIndexByte(typed, ',')+1]
 	var choices []string
 	for _, preset := range policy.Presets() {
@@ -86,8 +87,8 @@ func startingWith(typed string, choices []string) []string {
 	return slices.DeleteFunc(choices, func(c string) bool { return !strings.HasPrefix(c, typed) })
 }
 
-// completeFlags sets how the named flags' values are completed.
-func completeFlags(cmd *cobra.Command, complete cobra.CompletionFunc, names ...string) {
+// CompleteFlags sets how the named flags' values are completed.
+func CompleteFlags(cmd *cobra.Command, complete cobra.CompletionFunc, names ...string) {
 	for _, name := range names {
 		if err := cmd.RegisterFlagCompletionFunc(name, complete); err != nil {
 			panic(err) // the flag is misspelt
@@ -95,8 +96,8 @@ func completeFlags(cmd *cobra.Command, complete cobra.CompletionFunc, names ...s
 	}
 }
 
-// presetHelp ends the help of the commands that take presets.
-func presetHelp() string {
+// PresetHelp ends the help of the commands that take presets.
+func PresetHelp() string {
 	var lines []string
 	for names := range slices.Chunk(policy.Presets(), 11) {
 		lines = append(lines, "  "+strings.Join(names, " "))

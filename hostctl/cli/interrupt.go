@@ -5,9 +5,12 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-
-	"github.com/limabean/limabean/hostctl/internal/local"
 )
+
+// Interrupt is the cause of a context that a signal has cancelled.
+type Interrupt struct{ Signal syscall.Signal }
+
+func (i Interrupt) Error() string { return i.Signal.String() }
 
 // interruptible is like signal.NotifyContext, but it catches only one signal,
 // and gives that as the context's cause, for run to end with.
@@ -19,7 +22,7 @@ func interruptible() (ctx context.Context, stop func()) {
 		defer signal.Stop(caught)
 		select {
 		case sig := <-caught:
-			cancel(local.Interrupt{Signal: sig.(syscall.Signal)})
+			cancel(Interrupt{Signal: sig.(syscall.Signal)})
 		case <-ctx.Done():
 		}
 	}()

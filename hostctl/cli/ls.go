@@ -7,20 +7,21 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func (a *app) lsCommand() *cobra.Command {
+func (a *App) lsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the VMs",
 		Example: "  limabean ls\n  limabean ls --json",
-		Args:    takes(0),
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, _ []string) error {
+		Args:    Takes(0),
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, _ []string) error {
 			vms, err := m.List(ctx)
 			if err != nil {
 				return err
@@ -30,12 +31,12 @@ func (a *app) lsCommand() *cobra.Command {
 				listed[i] = listedVM{vms[i], n}
 			}
 			if asJSON {
-				return a.printJSON(listed)
+				return a.PrintJSON(listed)
 			}
 			return a.printVMs(listed)
 		}),
 	}
-	jsonFlag(cmd, &asJSON)
+	JSONFlag(cmd, &asJSON)
 	return cmd
 }
 
@@ -44,9 +45,9 @@ type listedVM struct {
 	Pending int `json:"pending_requests"`
 }
 
-func (a *app) printVMs(vms []listedVM) error {
+func (a *App) printVMs(vms []listedVM) error {
 	if len(vms) == 0 {
-		a.say(noVMs)
+		a.Say(noVMs)
 		return nil
 	}
 	rows := [][]string{{"NAME", "STATUS", "CPUS", "MEMORY", "DISK", "NETWORK"}}
@@ -58,9 +59,9 @@ func (a *app) printVMs(vms []listedVM) error {
 		for i, v := range vms {
 			rows[i+1] = append(rows[i+1], fmt.Sprintf("%d pending", v.Pending))
 		}
-		defer a.say("answer the requests with: limabean watch")
+		defer a.Say("answer the requests with: limabean watch")
 	}
-	return a.printTable(rows)
+	return a.PrintTable(rows)
 }
 
 const noVMs = "there are no VMs; make one with: limabean up agent --allow github --locked"

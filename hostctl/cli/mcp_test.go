@@ -1,4 +1,4 @@
-package cli
+package cli_test
 
 import (
 	"context"
@@ -16,8 +16,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// agent is an MCP client of `limabean mcp`, on a computer of its own.
-type agent struct {
+// mcpClient is an MCP client of `limabean mcp`, on a computer of its own.
+type mcpClient struct {
 	*testing.T
 	env      map[string]string
 	session  *sdk.ClientSession
@@ -44,14 +44,14 @@ type result struct {
 	WiderCommand                                string `json:"wider_command"`
 }
 
-func newAgent(t *testing.T, flags ...string) *agent {
+func newAgent(t *testing.T, flags ...string) *mcpClient {
 	t.Parallel()
 	env, remove, err := computer()
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(remove)
-	a := &agent{T: t, env: env}
+	a := &mcpClient{T: t, env: env}
 	a.server = a.command("limabean", append([]string{"mcp"}, flags...)...)
 	client := sdk.NewClient(&sdk.Implementation{Name: "test"}, &sdk.ClientOptions{
 		ProgressNotificationHandler: func(context.Context, *sdk.ProgressNotificationClientRequest) { a.progress.Add(1) },
@@ -73,7 +73,7 @@ func newAgent(t *testing.T, flags ...string) *agent {
 	return a
 }
 
-func (a *agent) command(name string, args ...string) *exec.Cmd {
+func (a *mcpClient) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
 	cmd.Env = os.Environ()
 	for name, value := range a.env {
@@ -83,14 +83,14 @@ func (a *agent) command(name string, args ...string) *exec.Cmd {
 }
 
 // person runs a command on the host, as the computer's owner would.
-func (a *agent) person(line string) {
+func (a *mcpClient) person(line string) {
 	a.Helper()
 	if out, err := a.command("sh", "-c", line).CombinedOutput(); err != nil {
 		a.Fatalf("%s: %v\n%s", line, err, out)
 	}
 }
 
-func (a *agent) try(tool string, args object) (r result, failure string) {
+func (a *mcpClient) try(tool string, args object) (r result, failure string) {
 	a.Helper()
 	params := &sdk.CallToolParams{Name: tool, Arguments: args}
 	params.SetProgressToken("token")
@@ -111,7 +111,7 @@ func (a *agent) try(tool string, args object) (r result, failure string) {
 	return r, ""
 }
 
-func (a *agent) call(tool string, args object) result {
+func (a *mcpClient) call(tool string, args object) result {
 	a.Helper()
 	r, failure := a.try(tool, args)
 	if failure != "" {
@@ -120,25 +120,25 @@ func (a *agent) call(tool string, args object) result {
 	return r
 }
 
-func (a *agent) refused(tool string, args object, want string) {
+func (a *mcpClient) refused(tool string, args object, want string) {
 	a.Helper()
 	if r, failure := a.try(tool, args); failure == "" || !strings.Contains(failure, want) {
 		a.Errorf("%s %v: got %+v and the error %q, want an error with %q", tool, args, r, failure, want)
 	}
 }
 
-func (a *agent) names() (names []string) {
+func (a *mcpClient) names() (names []string) {
 	for _, vm := range a.call("list_vms", object{}).VMs {
 		names = append(names, vm.Name)
 	}
 	return names
 }
 
-func (a *agent) inLima(elem ...string) string {
+func (a *mcpClient) inLima(elem ...string) string {
 	return filepath.Join(append([]string{a.env["LIMA_HOME"]}, elem...)...)
 }
 
-func (a *agent) eventually(what string, done func() bool) {
+func (a *mcpClient) eventually(what string, done func() bool) {
 	a.Helper()
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -331,9 +331,9 @@ func TestMCPRunNamesWhatWasBlocked(t *testing.T) {
 }
 
 func TestMCPServerThatEndsStopsAHalfMadeVM(t *testing.T) {
-	for name, end := range map[string]func(*agent) error{
-		"signal":     func(a *agent) error { return a.server.Process.Signal(os.Interrupt) },
-		"disconnect": func(a *agent) error { return a.input.Close() },
+	for name, end := range map[string]func(*mcpClient) error{
+		"signal":     func(a *mcpClient) error { return a.server.Process.Signal(os.Interrupt) },
+		"disconnect": func(a *mcpClient) error { return a.input.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			a := newAgent(t)

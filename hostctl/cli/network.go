@@ -3,12 +3,13 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func (a *app) networkCommand() *cobra.Command {
+func (a *App) networkCommand() *cobra.Command {
 	cmd := group(&cobra.Command{
 		Use:   "network",
 		Short: "See and change what a VM may reach",
@@ -43,10 +44,10 @@ gets it at its next start.`,
 }
 
 // switchCommand completes cmd as a change that takes only the VM's name.
-func (a *app) switchCommand(change func(context.Context, *vm.Manager, string) (network.Change, error), cmd *cobra.Command) *cobra.Command {
-	cmd.Args = takes(1, argVM)
-	cmd.ValidArgsFunction = a.completeVM
-	cmd.RunE = a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+func (a *App) switchCommand(change func(context.Context, *vm.Manager, string) (network.Change, error), cmd *cobra.Command) *cobra.Command {
+	cmd.Args = Takes(1, ArgVM)
+	cmd.ValidArgsFunction = a.CompleteVM
+	cmd.RunE = a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 		return a.printChange(change(ctx, m, args[0]))
 	})
 	return cmd

@@ -3,15 +3,16 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/project"
-	"github.com/limabean/limabean/hostctl/internal/rules"
-	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/project"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/vm"
+	"github.com/limabean/limabean/policy"
 )
 
-func (a *app) applyCommand() *cobra.Command {
+func (a *App) applyCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "apply NAME [FILE]",
@@ -22,16 +23,16 @@ The difference is printed. If it only narrows, it applies at once; anything else
 needs a yes.`,
 		Example:    "  limabean network apply agent team.conf\n  limabean network apply .",
 		SuggestFor: []string{"set", "load", "import", "sync"},
-		Args:       takes(2, argVM),
+		Args:       Takes(2, ArgVM),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 1 {
 				return nil, cobra.ShellCompDirectiveDefault
 			}
-			return a.completeVM(cmd, args, typed)
+			return a.CompleteVM(cmd, args, typed)
 		},
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			apply := func(source string, want *policy.File) error {
-				return a.printOutcome(network.Apply(ctx, m, args[0], want, func(changes rules.Changes) error {
+				return a.printOutcome(network.Apply(ctx, m, args[0], want, func(changes spec.Changes) error {
 					return a.reviewPolicy(ctx, args[0], source, changes, yes)
 				}))
 			}
@@ -59,6 +60,6 @@ needs a yes.`,
 	return cmd
 }
 
-func (a *app) reviewPolicy(ctx context.Context, name, source string, changes rules.Changes, yes bool) error {
-	return a.review(ctx, "changes to "+name+", for "+source+":", changes, yes, "Make these changes?")
+func (a *App) reviewPolicy(ctx context.Context, name, source string, changes spec.Changes, yes bool) error {
+	return a.Review(ctx, "changes to "+name+", for "+source+":", changes, yes, "Make these changes?")
 }

@@ -3,14 +3,16 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/rules"
-	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/policy"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
+	"github.com/limabean/limabean/policy"
 )
 
-func (a *app) checkCommand() *cobra.Command {
+func (a *App) checkCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "check NAME X...",
@@ -19,9 +21,9 @@ func (a *app) checkCommand() *cobra.Command {
 policy and sends nothing. The exit code is 1 if any is blocked.`,
 		Example:           "  limabean network check agent api.github.com 203.0.113.9:443\n  limabean network check agent https://pypi.org/simple/",
 		SuggestFor:        []string{"test"},
-		Args:              takes(many, argVM, "a name, an address or a URL"),
+		Args:              Takes(Many, ArgVM, "a name, an address or a URL"),
 		ValidArgsFunction: a.completeVMThenPresets,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			decisions, err := network.Check(ctx, m, args[0], args[1:])
 			if err != nil {
 				return err
@@ -29,17 +31,17 @@ policy and sends nothing. The exit code is 1 if any is blocked.`,
 			return a.printDecisions(decisions, asJSON)
 		}),
 	}
-	jsonFlag(cmd, &asJSON)
+	JSONFlag(cmd, &asJSON)
 	return cmd
 }
 
-func (a *app) printDecisions(decisions []rules.Decision, asJSON bool) (err error) {
+func (a *App) printDecisions(decisions []spec.Decision, asJSON bool) (err error) {
 	var rows [][]string
 	var outcome error
 	for _, d := range decisions {
-		verdict, why := paint(a.out, green, "allowed"), string(d.Reason)
+		verdict, why := ui.Paint(a.Out, ui.Green, "allowed"), string(d.Reason)
 		if !d.Allowed {
-			verdict, outcome = paint(a.out, red, "blocked"), exitCode(exitFailure)
+			verdict, outcome = ui.Paint(a.Out, ui.Red, "blocked"), ExitCode(ExitFailure)
 		}
 		if d.Reason == policy.Listed || d.Reason == policy.Denied {
 			why = d.Rule
@@ -49,9 +51,9 @@ func (a *app) printDecisions(decisions []rules.Decision, asJSON bool) (err error
 		rows = append(rows, []string{d.Destination, verdict, why})
 	}
 	if asJSON {
-		err = a.printJSON(decisions)
+		err = a.PrintJSON(decisions)
 	} else {
-		err = a.printTable(rows)
+		err = a.PrintTable(rows)
 	}
 	if err != nil {
 		return err

@@ -4,14 +4,15 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/limabean/limabean/hostctl/cli/words"
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/learn"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/vm"
+	"github.com/limabean/limabean/learn"
 )
 
-func (a *app) learnCommand() *cobra.Command {
+func (a *App) learnCommand() *cobra.Command {
 	var o network.FinishOptions
 	var done, asJSON bool
 	cmd := &cobra.Command{
@@ -23,21 +24,21 @@ its allow rules and put them in force. Learn only from work that you trust.`,
   limabean ssh scout 'make deps test'
   limabean network learn scout --done --dry-run
   limabean network learn scout --done`,
-		Args:              takes(1, argVM),
-		ValidArgsFunction: a.completeVM,
+		Args:              Takes(1, ArgVM),
+		ValidArgsFunction: a.CompleteVM,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !done && (o.Exact || o.DryRun || asJSON) {
-				return usageError(cmd, "--exact, --dry-run and --json go with --done")
+				return UsageError(cmd, "--exact, --dry-run and --json go with --done")
 			}
 			return nil
 		},
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if done {
 				return a.finishLearning(ctx, m, args[0], o, asJSON)
 			}
 			err := a.printChange(network.Learn(ctx, m, args[0]))
 			if err == nil {
-				a.say("do the work in the VM, then run: %s --done", words.NetworkCommand("learn", args[0]))
+				a.Say("do the work in the VM, then run: %s --done", spec.NetworkCommand("learn", args[0]))
 			}
 			return err
 		}),
@@ -45,13 +46,13 @@ its allow rules and put them in force. Learn only from work that you trust.`,
 	cmd.Flags().BoolVar(&done, "done", false, "stop learning, and allow what was used")
 	cmd.Flags().BoolVar(&o.Exact, "exact", false, "keep names as looked up, not as their registered domains")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only print what would be added")
-	jsonFlag(cmd, &asJSON)
+	JSONFlag(cmd, &asJSON)
 	return cmd
 }
 
-func (a *app) finishLearning(ctx context.Context, m *vm.Manager, name string, o network.FinishOptions, asJSON bool) error {
+func (a *App) finishLearning(ctx context.Context, m *vm.Manager, name string, o network.FinishOptions, asJSON bool) error {
 	proposal, change, err := network.FinishLearning(ctx, m, name, o)
-	a.endProgress()
+	a.EndProgress()
 	if err != nil && change.Policy == nil {
 		return err
 	}
@@ -59,25 +60,25 @@ func (a *app) finishLearning(ctx context.Context, m *vm.Manager, name string, o 
 		err = printErr
 	}
 	if o.DryRun {
-		a.say("dry run: %s is still learning", name)
+		a.Say("dry run: %s is still learning", name)
 		return err
 	}
 	return a.printOutcome(change, err)
 }
 
-func (a *app) printProposal(p learn.Proposal, asJSON bool) error {
+func (a *App) printProposal(p learn.Proposal, asJSON bool) error {
 	if asJSON {
-		return a.printJSON(map[string][]use{"rules": uses(p.Domains), "addresses": uses(p.Addresses)})
+		return a.PrintJSON(map[string][]use{"rules": uses(p.Domains), "addresses": uses(p.Addresses)})
 	}
 	if len(p.Domains) == 0 {
-		a.say("nothing new was learned")
+		a.Say("nothing new was learned")
 		return nil
 	}
 	rows := [][]string{{"DOMAIN", "LOOKUPS"}}
 	for _, u := range p.Domains {
 		rows = append(rows, []string{u.Target.String(), strconv.FormatUint(u.Count, 10)})
 	}
-	return a.printTable(rows)
+	return a.PrintTable(rows)
 }
 
 // use is a learn.Use in JSON.

@@ -7,14 +7,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/cli/words"
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
-	"github.com/spf13/cobra"
 )
 
 type logOptions struct {
@@ -22,7 +23,7 @@ type logOptions struct {
 	since                            time.Duration
 }
 
-func (a *app) logCommand() *cobra.Command {
+func (a *App) logCommand() *cobra.Command {
 	var o logOptions
 	cmd := &cobra.Command{
 		Use:     "log NAME",
@@ -34,16 +35,16 @@ func (a *app) logCommand() *cobra.Command {
   limabean network log agent --blocked
   limabean network log agent --blocked --follow
   limabean network log agent --blocked --since 12h`,
-		Args:              takes(1, argVM),
-		ValidArgsFunction: a.completeVM,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		Args:              Takes(1, ArgVM),
+		ValidArgsFunction: a.CompleteVM,
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if o.secrets && (o.blocked || o.follow || o.since > 0) {
-				return report.Fail(report.ErrUsage, nil, "--secrets goes only with --json")
+				return ui.Usage("--secrets goes only with --json")
 			} else if o.secrets {
 				return a.printUses(ctx, m, args[0], o.asJSON)
 			}
 			if o.follow && o.asJSON && o.since > 0 {
-				return &report.Error{Kind: report.ErrUsage, Err: errors.New("--follow --json prints only new events"), Hint: "give --since without --follow"}
+				return ui.Usage("--follow --json prints only new events").Hint("give --since without --follow")
 			}
 			// A stream of JSON holds events alone, so that its lines are all alike.
 			if !o.follow || !o.asJSON {
@@ -63,11 +64,11 @@ func (a *app) logCommand() *cobra.Command {
 		return nil
 	})
 	cmd.Flags().BoolVar(&o.secrets, "secrets", false, "show the requests that carried a secret instead")
-	jsonFlag(cmd, &o.asJSON)
+	JSONFlag(cmd, &o.asJSON)
 	return cmd
 }
 
-func (a *app) printLog(ctx context.Context, m *vm.Manager, name string, o logOptions) (err error) {
+func (a *App) printLog(ctx context.Context, m *vm.Manager, name string, o logOptions) (err error) {
 	var entries []api.Entry
 	none, noBlocks := "%s has looked up nothing since it started", "nothing was blocked since %s started"
 	if o.since > 0 {
@@ -83,29 +84,30 @@ func (a *app) printLog(ctx context.Context, m *vm.Manager, name string, o logOpt
 	case err != nil:
 		return err
 	case o.asJSON:
-		return a.printJSON(entries)
+		return a.PrintJSON(entries)
 	case len(entries) == 0:
-		a.say(none, name)
+		a.Say(none, name)
 		return nil
 	}
-	if err := learn.WriteTable(a.out, entries); err != nil {
+	if err := learn.WriteTable(a.Out, entries); err != nil {
 		return err
 	}
 	if !o.blocked {
 		// Nobody would guess that an allowed domain's subdomain needs its own rule.
 		entries = slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Reason != policy.PrivateAddress })
 	}
-	return a.suggest(m, name, entries)
+	return a.Suggest(m, name, entries)
 }
 
-func (a *app) suggest(m *vm.Manager, name string, blocked []api.Entry) error {
+// Suggest prints the commands that would allow what a VM was refused.
+func (a *App) Suggest(m *vm.Manager, name string, blocked []api.Entry) error {
 	if len(blocked) == 0 {
 		return nil
 	}
 	s, err := network.Suggest(m, name, blocked)
 	offer := func(what string, targets []policy.Target) {
 		if len(targets) > 0 {
-			a.say("%s:\n%s", what, words.NetworkCommand("allow", name, targets...))
+			a.Say("%s:\n%s", what, spec.NetworkCommand("allow", name, targets...))
 		}
 	}
 	offer("to allow the blocked names, if you trust them", s.Names)
@@ -114,8 +116,8 @@ func (a *app) suggest(m *vm.Manager, name string, blocked []api.Entry) error {
 	return err
 }
 
-func (a *app) followLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
-	enc := json.NewEncoder(a.out)
+func (a *App) followLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
+	enc := json.NewEncoder(a.Out)
 	var missed uint64
 	err := network.FollowRestarts(ctx, m, name, func(e api.Event) error {
 		// Events that were missed may have been blocks, so their count is carried on.
@@ -126,7 +128,7 @@ func (a *app) followLog(ctx context.Context, m *vm.Manager, name string, o logOp
 		if o.asJSON {
 			return enc.Encode(e)
 		}
-		return learn.WriteEvent(a.out, e)
+		return learn.WriteEvent(a.Out, e)
 	})
 	if ctx.Err() != nil {
 		return nil // an interrupt is how following ends

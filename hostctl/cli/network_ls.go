@@ -7,16 +7,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/cli/words"
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/report"
-	"github.com/limabean/limabean/hostctl/internal/vm"
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
-	"github.com/spf13/cobra"
 )
 
-func (a *app) networkLsCommand() *cobra.Command {
+func (a *App) networkLsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:               "ls [NAME]",
@@ -24,9 +24,9 @@ func (a *app) networkLsCommand() *cobra.Command {
 		Short:             "Show the mode, the lock and the rules of a VM, or of all",
 		Example:           "  limabean network ls agent\n  limabean network ls --json",
 		SuggestFor:        []string{"status", "show"},
-		Args:              takes(1),
-		ValidArgsFunction: a.completeVM,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		Args:              Takes(1),
+		ValidArgsFunction: a.CompleteVM,
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if len(args) == 0 {
 				return a.listNetworks(ctx, m, asJSON)
 			}
@@ -35,29 +35,29 @@ func (a *app) networkLsCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case asJSON:
-				return a.printJSON(n)
+				return a.PrintJSON(n)
 			}
 			return a.printNetworks(n)
 		}),
 	}
-	jsonFlag(cmd, &asJSON)
+	JSONFlag(cmd, &asJSON)
 	return cmd
 }
 
-func (a *app) listNetworks(ctx context.Context, m *vm.Manager, asJSON bool) error {
+func (a *App) listNetworks(ctx context.Context, m *vm.Manager, asJSON bool) error {
 	networks, err := network.List(ctx, m)
 	switch {
 	case err != nil:
 		return err
 	case asJSON:
-		return a.printJSON(networks)
+		return a.PrintJSON(networks)
 	case len(networks) == 0:
-		a.say(noVMs)
+		a.Say(noVMs)
 	}
 	return a.printNetworks(networks...)
 }
 
-func (a *app) printNetworks(networks ...network.Network) (err error) {
+func (a *App) printNetworks(networks ...network.Network) (err error) {
 	for i, n := range networks {
 		var text strings.Builder
 		if i > 0 {
@@ -71,19 +71,19 @@ func (a *app) printNetworks(networks ...network.Network) (err error) {
 			fmt.Fprintf(&text, "  %s\n", ruleText(r))
 		}
 		for _, s := range n.Secrets {
-			fmt.Fprintf(&text, "  secret %s: %s\n", s.Name, words.Text(s))
+			fmt.Fprintf(&text, "  secret %s: for %s from %s\n", s.Name, s.HostList(), s.Source)
 		}
 		if n.OtherCredentials {
 			text.WriteString("  the secrets' hosts also take other credentials\n")
 		}
-		_, printErr := fmt.Fprint(a.out, report.Printable(text.String()))
+		_, printErr := fmt.Fprint(a.Out, ui.Printable(text.String()))
 		err = errors.Join(err, printErr)
 		if n.Error != "" && n.Mode != "" {
-			a.note(fmt.Sprintf("this may not be in force in %s: %s", n.Name, n.Error))
+			a.Note("this may not be in force in %s: %s", n.Name, n.Error)
 		} else if n.Error != "" {
-			a.note(n.Error)
+			a.Note("%s", n.Error)
 		} else if n.GuestError != "" {
-			a.note(words.Text(vm.GuestReports{VM: n.Name, Error: n.GuestError}))
+			a.Note("%s enforces its policy, but reports: %s", n.Name, n.GuestError)
 		}
 	}
 	return err

@@ -7,15 +7,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/cli/words"
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/rules"
-	"github.com/limabean/limabean/hostctl/internal/vm"
-	"github.com/limabean/limabean/learn/api"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
+	"github.com/limabean/limabean/learn/api"
 )
 
-func (a *app) requestsCommand() *cobra.Command {
+func (a *App) requestsCommand() *cobra.Command {
 	var asJSON, follow bool
 	cmd := &cobra.Command{
 		Use:   "requests [NAME]",
@@ -23,62 +24,62 @@ func (a *app) requestsCommand() *cobra.Command {
 		Long: `List what the agent in a VM, or in any running VM, has asked for with limabean ask.
 Answer with network allow or network decline. A reason is the VM's own text.`,
 		Example:           "  limabean network requests agent\n  limabean network requests --follow --json",
-		Args:              takes(1),
-		ValidArgsFunction: a.completeVM,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		Args:              Takes(1),
+		ValidArgsFunction: a.CompleteVM,
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if follow {
-				return a.followViews(ctx, m, optionalName(args), false, a.requestPrinter(asJSON))
+				return a.FollowViews(ctx, m, OptionalName(args), false, a.RequestPrinter(asJSON))
 			}
-			requests, err := network.Requests(ctx, m, optionalName(args))
+			requests, err := network.Requests(ctx, m, OptionalName(args))
 			switch {
 			case err != nil:
 				return err
 			case asJSON:
-				return a.printJSON(requests)
+				return a.PrintJSON(requests)
 			}
 			return a.printRequests(requests)
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "print the pending requests, then each new one and each answer, until interrupted")
-	jsonFlag(cmd, &asJSON)
+	JSONFlag(cmd, &asJSON)
 	return cmd
 }
 
-// optionalName returns the VM that args name, or "" for all.
-func optionalName(args []string) string { return strings.Join(args, "") }
+// OptionalName returns the VM that args name, or "" for all.
+func OptionalName(args []string) string { return strings.Join(args, "") }
 
-func (a *app) printRequests(requests []network.Request) error {
+func (a *App) printRequests(requests []network.Request) error {
 	if len(requests) == 0 {
-		a.say("there are no requests")
+		a.Say("there are no requests")
 		return nil
 	}
 	rows := [][]string{{"VM", "TARGET", "STATE", "COUNT", "LAST", "REASON"}}
 	for _, r := range requests {
-		rows = append(rows, []string{r.VM, r.Target, string(r.State), fmt.Sprint(r.Count), r.Last.Local().Format(time.Stamp), words.OneLine(r.Reason)})
+		rows = append(rows, []string{r.VM, r.Target, string(r.State), fmt.Sprint(r.Count), r.Last.Local().Format(time.Stamp), ui.OneLine(r.Reason)})
 	}
 	if requests[0].State == api.RequestPending {
-		defer a.say("answer with limabean watch, or with limabean network allow or decline")
+		defer a.Say("answer with limabean watch, or with limabean network allow or decline")
 	}
-	return a.printTable(rows)
+	return a.PrintTable(rows)
 }
 
-// requestPrinter returns a function that prints a line for each request that a view brings or answers.
-func (a *app) requestPrinter(asJSON bool) func(network.View) error {
+// RequestPrinter returns a function that prints a line for each request that a view brings or answers.
+func (a *App) RequestPrinter(asJSON bool) func(network.View) error {
 	var changes network.Changes
 	return func(view network.View) (err error) {
 		for _, r := range changes.Requests(view) {
 			if asJSON {
-				err = json.NewEncoder(a.out).Encode(r)
+				err = json.NewEncoder(a.Out).Encode(r)
 			} else {
-				_, err = fmt.Fprintln(a.out, time.Now().Format(time.TimeOnly)+"  "+words.Text(r))
+				_, err = fmt.Fprintln(a.Out, time.Now().Format(time.TimeOnly)+"  "+r.String())
 			}
 		}
 		return err
 	}
 }
 
-// followViews calls each for every view until an interrupt, and says when a VM goes or comes back.
-func (a *app) followViews(ctx context.Context, m *vm.Manager, name string, withLog bool, each func(network.View) error) error {
+// FollowViews calls each for every view until an interrupt, and says when a VM goes or comes back.
+func (a *App) FollowViews(ctx context.Context, m *vm.Manager, name string, withLog bool, each func(network.View) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	views, err := network.Monitor(ctx, m, name, withLog)
@@ -88,9 +89,9 @@ func (a *app) followViews(ctx context.Context, m *vm.Manager, name string, withL
 	away := map[string]bool{}
 	for view := range views {
 		if view.Err != nil && !away[view.VM] {
-			a.say("waiting for %s: %s", view.VM, view.Err)
+			a.Say("waiting for %s: %s", view.VM, view.Err)
 		} else if view.Err == nil && away[view.VM] {
-			a.say("%s is back", view.VM)
+			a.Say("%s is back", view.VM)
 		}
 		if away[view.VM] = view.Err != nil; err == nil {
 			err = each(view)
@@ -102,7 +103,7 @@ func (a *app) followViews(ctx context.Context, m *vm.Manager, name string, withL
 	return err
 }
 
-func (a *app) declineCommand() *cobra.Command {
+func (a *App) declineCommand() *cobra.Command {
 	var message string
 	cmd := &cobra.Command{
 		Use:   "decline NAME X...",
@@ -111,18 +112,18 @@ func (a *app) declineCommand() *cobra.Command {
 they are; network deny blocks something for good.`,
 		Example:           "  limabean network decline agent pastebin.com --message='use the repository'",
 		SuggestFor:        []string{"reject", "refuse"},
-		Args:              takes(many, argVM, argTargets),
+		Args:              Takes(Many, ArgVM, argTargets),
 		ValidArgsFunction: a.completeVMThenRequests,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			list, err := rules.ParseList(args[1:])
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			list, err := spec.ParseList(args[1:])
 			if err != nil {
 				return err
 			}
 			read, err := network.Decline(ctx, m, args[0], list.Targets, message)
 			if err == nil && read {
-				a.say("%s has the answer", args[0])
+				a.Say("%s has the answer", args[0])
 			} else if err == nil {
-				a.say("%s gets the answer at its next start", args[0])
+				a.Say("%s gets the answer at its next start", args[0])
 			}
 			return err
 		}),
@@ -132,10 +133,10 @@ they are; network deny blocks something for good.`,
 }
 
 // completeVMThenRequests completes a VM's name, and after it what is pending there.
-func (a *app) completeVMThenRequests(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	m, err := a.manager()
+func (a *App) completeVMThenRequests(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	m, err := a.Manager()
 	if err != nil || len(args) == 0 {
-		return a.completeVM(cmd, args, typed)
+		return a.CompleteVM(cmd, args, typed)
 	}
 	var targets []string
 	requests, _ := network.Requests(cmd.Context(), m, args[0])

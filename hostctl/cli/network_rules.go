@@ -5,18 +5,19 @@ import (
 	"errors"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/internal/network"
-	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func (a *app) allowCommand() *cobra.Command {
+func (a *App) allowCommand() *cobra.Command {
 	return a.addCommand(network.Allow, &cobra.Command{
 		Use:   "allow NAME X...",
 		Short: "Allow domains, addresses or presets",
 		Long: `Allow domains with their subdomains, addresses, ranges or presets. A port, or a
 range of ports, after any but a preset limits the rule to those. An open or
-offline VM gets an allowlist of just these.` + presetHelp(),
+offline VM gets an allowlist of just these.` + PresetHelp(),
 		Example: `  limabean network allow agent example.org npm
   limabean network allow agent db.example.com:5432 203.0.113.0/24:443
   limabean network allow agent huggingface --for 30m`,
@@ -24,7 +25,7 @@ offline VM gets an allowlist of just these.` + presetHelp(),
 	})
 }
 
-func (a *app) denyCommand() *cobra.Command {
+func (a *App) denyCommand() *cobra.Command {
 	return a.addCommand(network.Deny, &cobra.Command{
 		Use:        "deny NAME X...",
 		Short:      "Block domains, addresses or presets, whatever allows them",
@@ -34,11 +35,11 @@ func (a *app) denyCommand() *cobra.Command {
 }
 
 // addCommand completes cmd as one that adds rules.
-func (a *app) addCommand(add func(context.Context, *vm.Manager, string, []string, time.Duration) (network.Change, error), cmd *cobra.Command) *cobra.Command {
+func (a *App) addCommand(add func(context.Context, *vm.Manager, string, []string, time.Duration) (network.Change, error), cmd *cobra.Command) *cobra.Command {
 	var lifetime time.Duration
-	cmd.Args = takes(many, argVM, argTargets)
+	cmd.Args = Takes(Many, ArgVM, argTargets)
 	cmd.ValidArgsFunction = a.completeVMThenPresets
-	cmd.RunE = a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+	cmd.RunE = a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 		return a.printChange(add(ctx, m, args[0], args[1:], lifetime))
 	})
 	cmd.Flags().Func("for", "end the rules after this `TIME`, such as 30m or 8h", func(s string) (err error) {
@@ -50,7 +51,7 @@ func (a *app) addCommand(add func(context.Context, *vm.Manager, string, []string
 	return cmd
 }
 
-func (a *app) networkRmCommand() *cobra.Command {
+func (a *App) networkRmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "rm NAME X...",
 		Aliases: []string{"remove"},
@@ -58,9 +59,9 @@ func (a *app) networkRmCommand() *cobra.Command {
 		Long: `Remove the allow and deny rules for domains, addresses or presets, and cut the
 connections they allowed. The last allow rule can't be removed.`,
 		Example:           "  limabean network rm agent python\n  limabean network rm agent example.org",
-		Args:              takes(many, argVM, argTargets),
+		Args:              Takes(Many, ArgVM, argTargets),
 		ValidArgsFunction: a.completeVMThenRules,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			return a.printChange(network.Remove(ctx, m, args[0], args[1:]))
 		}),
 	}
@@ -68,8 +69,8 @@ connections they allowed. The last allow rule can't be removed.`,
 
 // printChange lists the rules that came and went, also if they were saved but
 // not confirmed, and passes err on.
-func (a *app) printChange(c network.Change, err error) error {
-	a.endProgress()
+func (a *App) printChange(c network.Change, err error) error {
+	a.EndProgress()
 	var rows [][]string
 	for _, r := range c.Removed {
 		rows = append(rows, []string{"removed " + r.String()})
@@ -77,14 +78,14 @@ func (a *app) printChange(c network.Change, err error) error {
 	for _, r := range c.Added {
 		rows = append(rows, []string{"added " + r.String()})
 	}
-	if printErr := a.printTable(rows); err == nil {
+	if printErr := a.PrintTable(rows); err == nil {
 		err = printErr
 	}
 	return a.printOutcome(c, err)
 }
 
 // printOutcome says where a change has left the VM, and passes err on.
-func (a *app) printOutcome(c network.Change, err error) error {
+func (a *App) printOutcome(c network.Change, err error) error {
 	if c.Policy != nil {
 		a.warnIfLockedOpen(c.Name, c.Policy.Mode(), c.Policy.Locked() && !c.Gateway)
 	}
@@ -98,6 +99,6 @@ func (a *app) printOutcome(c network.Change, err error) error {
 	if !c.Changed {
 		state = "no change; " + state
 	}
-	a.say("%s: %s (%s)", c.Name, c.Summary, state)
+	a.Say("%s: %s (%s)", c.Name, c.Summary, state)
 	return nil
 }

@@ -3,11 +3,12 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func (a *app) rebuildCommand() *cobra.Command {
+func (a *App) rebuildCommand() *cobra.Command {
 	var o vm.RebuildOptions
 	var yes bool
 	cmd := &cobra.Command{
@@ -18,14 +19,14 @@ func (a *app) rebuildCommand() *cobra.Command {
 With --keep-disk, fit limabean into the VM as it is instead. That adopts a plain
 Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 		Example:           "  limabean rebuild agent\n  limabean rebuild agent --template lima.yaml\n  limabean rebuild my-lima-vm --keep-disk\n  limabean rebuild agent --keep-disk --gateway",
-		Args:              takes(1, argVM),
-		ValidArgsFunction: a.completeVM,
+		Args:              Takes(1, ArgVM),
+		ValidArgsFunction: a.CompleteVM,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			return checkUpFlags(cmd, vm.UpOptions{Template: o.Template})
+			return RefuseEmpty(cmd, "template")
 		},
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			o.Confirm = a.asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
-			a.narrate()
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			o.Confirm = a.Asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
+			a.Narrate()
 			v, err := m.Rebuild(ctx, args[0], o)
 			if err == nil {
 				a.announce(v)
@@ -36,7 +37,7 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 	cmd.Flags().BoolVar(&o.KeepDisk, "keep-disk", false, "keep the disk, and fit limabean into the VM as it is")
 	cmd.Flags().BoolVar(&o.Gateway, "gateway", false, "put the VM behind a gateway on this computer")
 	cmd.Flags().StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE` from now on")
-	completeFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "template")
+	CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "template")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk")
 	return cmd
 }

@@ -3,11 +3,12 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func (a *app) rmCommand() *cobra.Command {
+func (a *App) rmCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:               "rm NAME",
@@ -15,12 +16,12 @@ func (a *app) rmCommand() *cobra.Command {
 		Short:             "Delete a VM, with its disk and policy",
 		Example:           "  limabean rm agent\n  limabean rm agent --yes",
 		SuggestFor:        []string{"remove", "destroy"},
-		Args:              takes(1, argVM),
-		ValidArgsFunction: a.completeVM,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			err := m.Remove(ctx, args[0], a.asker(ctx, yes, "Delete "+args[0]+", with its disk and policy?"))
+		Args:              Takes(1, ArgVM),
+		ValidArgsFunction: a.CompleteVM,
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			err := m.Remove(ctx, args[0], a.Asker(ctx, yes, "Delete "+args[0]+", with its disk and policy?"))
 			if err == nil {
-				a.say("deleted %s", args[0])
+				a.Say("deleted %s", args[0])
 			}
 			return err
 		}),

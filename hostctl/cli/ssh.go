@@ -3,11 +3,12 @@ package cli
 import (
 	"context"
 
-	"github.com/limabean/limabean/hostctl/internal/vm"
 	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
-func (a *app) sshCommand() *cobra.Command {
+func (a *App) sshCommand() *cobra.Command {
 	var cmd *cobra.Command
 	cmd = &cobra.Command{
 		Use:     "ssh [NAME] [COMMAND]",
@@ -20,10 +21,10 @@ starts in the current folder if the VM mounts that, and otherwise in the VM's
 clone, or at home. Without a NAME, the VM is this project's.`,
 		Example:           "  limabean ssh agent\n  limabean ssh agent 'make deps && make test'\n  limabean ssh . make test",
 		SuggestFor:        []string{"exec"},
-		Args:              takes(many),
-		ValidArgsFunction: a.completeVM,
-		RunE: a.withManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			name, err := nameOrProject(cmd, m, args)
+		Args:              Takes(Many),
+		ValidArgsFunction: a.CompleteVM,
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			name, err := NameOrProject(cmd, m, args)
 			if err != nil {
 				return err
 			}
@@ -31,9 +32,9 @@ clone, or at home. Without a NAME, the VM is this project's.`,
 			if len(command) > 0 && command[0] == "--" {
 				command = command[1:]
 			}
-			code, err := m.Shell(ctx, name, command, vm.Streams{In: a.in, Out: a.out, Err: a.err})
+			code, err := m.Shell(ctx, name, command, vm.Streams{In: a.In, Out: a.Out, Err: a.Err})
 			if err == nil && code != 0 {
-				return exitCode(code)
+				return ExitCode(code)
 			}
 			return err
 		}),

@@ -1,4 +1,4 @@
-package cli
+package cli_test
 
 import (
 	"fmt"
@@ -10,7 +10,7 @@ import (
 )
 
 // screen is `limabean watch` in a terminal of 80x24, on an agent's computer.
-type screen struct{ *agent }
+type screen struct{ *mcpClient }
 
 func newScreen(t *testing.T) screen {
 	s := screen{newAgent(t)}

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/lima"
 )
 
 type config struct {

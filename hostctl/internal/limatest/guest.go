@@ -59,6 +59,7 @@ func start(name string) error {
 	guest := exec.Command("limactl", "guest", name)
 	guest.Env = append(os.Environ(), "LIMATEST_BOOT="+boot)
 	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	syscall.CloseOnExec(3) // A test may wait on a descriptor of its own for limactl to end, but not for the VM.
 	if err := guest.Start(); err != nil {
 		return err
 	}
@@ -106,6 +107,10 @@ func (g guest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if call == "reload" {
 		call = "status"
 	}
+	// A guest's history includes the present boot.
+	if _, err := os.Stat(inHome(string(g), "guest", call)); err != nil && call == "history" {
+		call = "lookups"
+	}
 	if body, err := os.ReadFile(inHome(string(g), "guest", call)); err == nil {
 		_, _ = w.Write(body)
 		return
@@ -121,8 +126,6 @@ func (g guest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	case "lookups", "learned":
 		fmt.Fprintln(w, "[]")
-	case "history":
-		http.NotFound(w, r) // as from a released guest, unless a test serves one
 	}
 }
 

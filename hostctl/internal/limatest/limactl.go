@@ -14,6 +14,8 @@
 //	packages.json  is the guest's report on installing packages
 //	lock       is the lock's failure
 //	error      is a fault that the guest reports beside its policy
+//	fail-at    makes the call that is that line of calls fail
+//	kill-at    makes that call kill the program that made it, and then do its work
 //	calls      is written: a line for each call
 //
 // A file NAME/guest/X is served as it is for GET /v1/X.
@@ -26,11 +28,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 
-	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/policy/setup"
 )
 
@@ -50,11 +55,23 @@ func Main() {
 
 func run(args []string) error {
 	verb, last := args[0], args[len(args)-1]
+	if verb == "guest" {
+		return serveGuest(last)
+	}
 	if err := record(args); err != nil {
 		return err
 	}
 	if text, ok := knob("fail-" + verb); ok {
 		return errors.New(text)
+	}
+	calls, _ := knob("calls")
+	line := strconv.Itoa(strings.Count(calls, "\n") + 1)
+	if at, _ := knob("fail-at"); at == line {
+		return errors.New("a made-up fault")
+	}
+	if at, _ := knob("kill-at"); at == line {
+		signal.Ignore(syscall.SIGPIPE)
+		_ = syscall.Kill(os.Getppid(), syscall.SIGKILL)
 	}
 	switch verb {
 	case "--version":
@@ -80,8 +97,6 @@ func run(args []string) error {
 		return errors.Join(stop(last), os.RemoveAll(inHome(last)))
 	case "shell":
 		return shell(args[3], args[2], args[4:])
-	case "guest":
-		return serveGuest(last)
 	}
 	return fmt.Errorf("unknown command %q", verb)
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/internal/rules"
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 	"github.com/limabean/limabean/policy/setup"
@@ -40,7 +40,7 @@ func (g guest) requests() []api.Request {
 		if err = dec.Decode(&r); err != nil || slices.ContainsFunc(requests, func(o api.Request) bool { return o.Target == r.Target }) {
 			continue
 		}
-		if t, _ := policy.ParseTarget(r.Target); rules.Decide(rules.Compile(f), t).Allowed {
+		if t, _ := policy.ParseTarget(r.Target); spec.Decide(spec.Compile(f), t).Allowed {
 			r.State = api.RequestAllowed
 		} else if i := slices.IndexFunc(declines.Declined, func(d setup.Decline) bool { return d.Target == r.Target }); i >= 0 {
 			r.State, r.Message = api.RequestDeclined, declines.Declined[i].Message

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"strings"
 
-	"github.com/limabean/limabean/hostctl/internal/lima"
-	"github.com/limabean/limabean/hostctl/internal/report"
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/ui"
 )
 
 // staging is where a clone is made, so that one that was interrupted never passes for whole.
@@ -16,8 +17,11 @@ const staging = ".limabean-clone"
 const ownBranch = "limabean"
 
 const (
-	beginScript = `[ ! -e "$2" ] || { echo "it has a ~/$2 already" >&2; exit 1; }; rm -rf "$1"`
-	initScript  = `git init -q --object-format="$4" --initial-branch="$2" "$1"; cd "$1"
+	clonedMark = "limabean-cloned"
+	// beginScript knows a clone of ours by the setting that initScript makes.
+	beginScript = `! git config --file "$2/.git/config" receive.shallowUpdate || { echo ` + clonedMark + `; exit; }
+[ ! -e "$2" ] || { echo "it has a ~/$2 already" >&2; exit 1; }; rm -rf "$1"`
+	initScript = `git init -q --object-format="$4" --initial-branch="$2" "$1"; cd "$1"
 git config receive.shallowUpdate true
 [ -z "$3" ] || git remote add origin "$3"`
 	// checkoutScript leaves LFS files as pointers: their content isn't among the commits.
@@ -28,9 +32,9 @@ git submodule -q init 2>/dev/null || true`
 )
 
 // Clone gives the VM a clone in GuestDir, on the branch that is checked out
-// here. The other branches are there as host/NAME.
-func (r Repo) Clone(ctx context.Context, notes report.Reporter, vm string) error {
-	if _, err := lima.Script(ctx, vm, beginScript, staging, r.GuestDir()); err != nil {
+// here. The other branches are there as host/NAME. A clone that the VM has already is left as it is.
+func (r Repo) Clone(ctx context.Context, notes ui.Reporter, vm string) error {
+	if said, err := lima.Script(ctx, vm, beginScript, staging, r.GuestDir()); err != nil || strings.Contains(said, clonedMark) {
 		return err
 	}
 	parts, missing := r.parts(ctx)
@@ -40,10 +44,10 @@ func (r Repo) Clone(ctx context.Context, notes report.Reporter, vm string) error
 		}
 	}
 	for _, name := range missing {
-		notes.Note(SubmoduleMissing.About(name))
+		notes.Note("the submodule %s is not checked out here, so it is empty in the VM", name)
 	}
 	if changes, _ := r.git(ctx, "", "--no-optional-locks", "status", "--porcelain"); changes != "" {
-		notes.Note(Uncommitted.About(r.Dir))
+		notes.Note("%s has uncommitted changes, which stay behind: the VM has only the commits", r.Dir)
 	}
 	_, err := lima.Script(ctx, vm, `mv "$1" "$2"`, staging, r.GuestDir())
 	return err

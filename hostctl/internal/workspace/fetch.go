@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/limabean/limabean/hostctl/internal/lima"
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/ui"
 )
 
 // Update is a branch of the VM's that a fetch brought or moved.
@@ -22,6 +23,18 @@ type Update struct {
 	Old, New string
 	// Rewritten says that Old is no longer part of the branch.
 	Rewritten bool
+}
+
+// String returns the update as a line of fetch's output.
+func (u Update) String() string {
+	line := fmt.Sprintf("%.10s  %s", u.New, u.Ref)
+	if u.Submodule != "" {
+		line += ", in " + u.Submodule
+	}
+	if u.Rewritten {
+		line += fmt.Sprintf(" (rewritten: it was %.10s)", u.Old)
+	}
+	return ui.Printable(line)
 }
 
 // Fetch brings the VM's branches, and those of its submodules, to
@@ -74,6 +87,21 @@ type Unsaved struct {
 	Commits int
 	// Changes says that there are uncommitted ones.
 	Changes bool
+}
+
+// String says what would be lost, and how to get it.
+func (u Unsaved) String() string {
+	if u.Commits == 0 {
+		return u.VM + " has uncommitted changes in its clone"
+	}
+	what := "1 commit never fetched or pushed"
+	if u.Commits > 1 {
+		what = fmt.Sprintf("%d commits never fetched or pushed", u.Commits)
+	}
+	if u.Changes {
+		what += ", and uncommitted changes"
+	}
+	return fmt.Sprintf("%s has %s; to get its branches: limabean fetch %[1]s", u.VM, what)
 }
 
 const (

@@ -17,14 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/limabean/limabean/hostctl/internal/report"
-)
-
-// Notes and advice about workspaces.
-const (
-	NeedsRepo        report.Code = "workspace-needs-repo"
-	Uncommitted      report.Code = "workspace-uncommitted"       // about the folder
-	SubmoduleMissing report.Code = "workspace-submodule-missing" // about its path
+	"github.com/limabean/limabean/hostctl/ui"
 )
 
 // Repo is a working tree on this computer: a clone or a worktree.
@@ -34,7 +27,7 @@ type Repo struct{ Dir string }
 func Open(ctx context.Context, dir string) (Repo, error) {
 	top, err := Repo{dir}.git(ctx, "", "rev-parse", "--show-toplevel")
 	if err != nil {
-		return Repo{}, report.Fail(report.ErrUsage, NeedsRepo, "%s can't be cloned: %w", dir, err)
+		return Repo{}, ui.Usage("%s can't be cloned: %w", dir, err).Hint("a clone needs a git repository; any other folder can be mounted")
 	}
 	return Repo{top}, nil
 }
@@ -117,7 +110,7 @@ func (r Repo) git(ctx context.Context, input string, args ...string) (string, er
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // git then removes its lock files.
 	out, err := cmd.Output()
 	if exit := new(exec.ExitError); errors.As(err, &exit) && len(exit.Stderr) > 0 {
-		err = fmt.Errorf("%.2000s", strings.TrimPrefix(strings.TrimSpace(report.Printable(string(exit.Stderr))), "fatal: "))
+		err = fmt.Errorf("%.2000s", strings.TrimPrefix(strings.TrimSpace(ui.Printable(string(exit.Stderr))), "fatal: "))
 	}
 	return strings.TrimSuffix(string(out), "\n"), cmp.Or(ctx.Err(), err)
 }

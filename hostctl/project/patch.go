@@ -1,0 +1,124 @@
+package project
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/internal/workspace"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/policy"
+)
+
+// patch returns the change from the file as it was approved to the file as it is
+// now. What a person did to the VM with other commands therefore stays. old is
+// the zero Approval if nothing was approved.
+func (p *Project) patch(ctx context.Context, r ui.Reporter, have spec.Spec, old store.Approval) (spec.Patch, error) {
+	flags := spec.Flags{Packages: spec.Except(p.Packages, old.Packages), Ports: spec.Except(p.Ports, old.Ports)}
+	drop := spec.Drops{
+		Packages: spec.Except(old.Packages, p.Packages),
+		Secrets:  spec.Except(old.Secrets, p.Secrets),
+		// A port or a size that the person has changed since is no longer the file's to take away.
+		Ports:  slices.DeleteFunc(spec.Except(old.Ports, p.Ports), func(port string) bool { return !hasPort(have, port) }),
+		CPUs:   p.CPUs == 0 && old.CPUs != 0 && old.CPUs == have.CPUs,
+		Memory: p.Memory == 0 && old.Memory != 0 && int64(math.Round(old.Memory*1024))<<20 == have.Memory,
+	}
+	for _, name := range spec.Except(p.Secrets, old.Secrets) {
+		if _, has := have.Secret(name); !has {
+			flags.Secrets = append(flags.Secrets, name)
+		}
+	}
+	if p.CPUs != old.CPUs {
+		flags.CPUs = p.CPUs
+	}
+	if p.Memory != old.Memory {
+		flags.Memory = p.Memory
+	}
+	if p.Workspace != old.Workspace {
+		if old.Workspace == Mount {
+			drop.Mounts = []string{p.Dir}
+		}
+		if err := p.addWorkspace(ctx, &flags, have); err != nil {
+			return spec.Patch{}, err
+		}
+	}
+	patch, err := flags.Patch(r)
+	patch.Drop = drop
+	patch.Policy = func(f *policy.File) (*policy.File, error) { return p.policyFor(f, old, have.Gateway) }
+	return patch, err
+}
+
+func hasPort(s spec.Spec, text string) bool {
+	return slices.ContainsFunc(s.Ports, func(port control.Forward) bool { return port.String() == text })
+}
+
+func (p *Project) addWorkspace(ctx context.Context, flags *spec.Flags, have spec.Spec) error {
+	const hint = "`workspace: clone` needs the file at the top of a git repository; elsewhere, use `workspace: mount`"
+	switch {
+	case p.Workspace == Mount:
+		flags.Mounts = []string{p.Dir + ":w"}
+	case p.Workspace == Clone && !hostpath.Same(have.Clone, p.Dir):
+		repo, err := workspace.Open(ctx, p.Dir)
+		if err != nil {
+			return ui.Usage("%w", err).Hint(hint)
+		}
+		if !hostpath.Same(repo.Dir, p.Dir) {
+			return ui.Usage("a clone would hold all of %s, which is more than the project's folder", repo.Dir).Hint(hint)
+		}
+		flags.Clone = p.Dir
+	}
+	return nil
+}
+
+// policyFor returns a VM's policy with the edits that the file has had since old.
+// A new VM has no policy, and gets the file's.
+func (p *Project) policyFor(have *policy.File, old store.Approval, gateway bool) (*policy.File, error) {
+	if have == nil {
+		return p.Policy, nil
+	}
+	was := policy.New()
+	if old.Policy != "" {
+		var err error
+		if was, err = approvedPolicy(&old); err != nil {
+			return nil, err
+		}
+	}
+	want, err := carryOver(*have, was, p.Policy)
+	want.SetLocked(want.Locked() && (!gateway || have.Locked()))
+	return &want, err
+}
+
+// carryOver returns f with the edits that turn old into now.
+func carryOver(f policy.File, old, now *policy.File) (policy.File, error) {
+	if old.Digest() == now.Digest() {
+		return f, nil
+	}
+	had, has := ruleSet(old), ruleSet(now)
+	f.Remove(func(r policy.Rule) bool { return had[r] && !has[r] })
+	closes := f.Mode() == policy.Open && now.Mode() != policy.Open
+	switch {
+	case closes:
+		f.SetOffline()
+	case now.Mode() == policy.Open && old.Mode() != policy.Open:
+		f.SetOpen()
+	case now.Offline() && !old.Offline():
+		f.SetLearning(false)
+	}
+	if old.Locked() != now.Locked() {
+		f.SetLocked(now.Locked())
+	}
+	err := f.Add(slices.DeleteFunc(now.Rules(), func(r policy.Rule) bool { return had[r] && (r.Deny || !closes) })...)
+	return f, err
+}
+
+func ruleSet(f *policy.File) map[policy.Rule]bool {
+	set := map[policy.Rule]bool{}
+	for _, r := range f.Rules() {
+		set[r] = true
+	}
+	return set
+}

@@ -1,0 +1,147 @@
+// Package project reads .limabean.yaml and makes a VM follow it. The file comes
+// from a repository and an agent can write it, so it is read once, compared with
+// what a person approved, and given effect only from that reading.
+package project
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/policy"
+)
+
+// FileName is the name of a project file.
+const FileName = ".limabean.yaml"
+
+// The values of the workspace key.
+const (
+	Clone = "clone"
+	Mount = "mount"
+)
+
+// maxFileSize bounds a project file.
+const maxFileSize = 256 << 10
+
+// ErrNone means that neither a folder nor one above it holds a project.
+var ErrNone = errors.New("there is no " + FileName + " in this folder or above it")
+
+// Project is one reading of a project file.
+type Project struct {
+	// Dir is the folder, free of symbolic links.
+	Dir string
+	// Source is the file's path, or Dir if the settings come from no file.
+	Source string
+	Name   string
+	Policy *policy.File
+	store.Machine
+	template string // relative to Dir
+	// namesMode says that the file has an allowlist, even an empty one, or `open: true`.
+	namesMode bool
+}
+
+// Find returns the project that holds the current folder. Where there is no
+// file, that is the project for which a VM was made from guessed settings.
+func Find(s *store.Store) (*Project, error) {
+	cwd, err := CurrentDir()
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range hostpath.Ancestors(cwd) {
+		if _, err := os.Lstat(filepath.Join(dir, FileName)); err == nil {
+			return read(dir)
+		}
+	}
+	for _, dir := range hostpath.Ancestors(cwd) {
+		for _, name := range s.Names() {
+			if a, _ := store.LoadApproval(s.VMApproval(name)); a != nil && hostpath.Same(a.Dir, dir) {
+				f, err := approvedPolicy(a)
+				return &Project{Dir: dir, Source: dir, Name: name, Policy: f, Machine: a.Machine, namesMode: true}, err
+			}
+		}
+	}
+	return nil, ui.Usage("%w", ErrNone).Hint("give a VM's name, or write the file with: limabean init")
+}
+
+// CurrentDir returns the current folder, free of symbolic links.
+func CurrentDir() (string, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(cwd)
+}
+
+// IsFile reports whether path is named as a project file is.
+func IsFile(path string) bool { return filepath.Base(path) == FileName }
+
+// Read returns the project whose file is at path.
+func Read(path string) (*Project, error) {
+	dir, _ := hostpath.Resolve(filepath.Dir(path))
+	return read(dir)
+}
+
+func read(dir string) (*Project, error) {
+	path := filepath.Join(dir, FileName)
+	data, err := readInside(dir, FileName, maxFileSize)
+	if err != nil {
+		return nil, ui.Usage("%s: %w", path, err)
+	}
+	p, err := Parse(data)
+	if err != nil {
+		return nil, ui.Usage("%s: %w", path, err)
+	}
+	p.Dir, p.Source, p.Name = dir, path, cmp.Or(p.Name, DefaultName(dir))
+	return p, nil
+}
+
+// readInside reads a regular file, following no link out of dir.
+func readInside(dir, name string, limit int64) ([]byte, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	// Without O_NONBLOCK, opening a FIFO waits for a writer.
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if failure := new(fs.PathError); errors.As(err, &failure) {
+		if errors.As(err, new(syscall.Errno)) {
+			return nil, failure.Err
+		}
+		return nil, errOutside
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, cmp.Or(err, errors.New("not a regular file"))
+	}
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("larger than %d KiB", limit>>10)
+	}
+	return data, err
+}
+
+var errOutside = errors.New("it leads outside the project's folder, or through a link with an absolute path")
+
+var nameWord = regexp.MustCompile(`[A-Za-z0-9]+`)
+
+// DefaultName returns the folder's name, or the nearest that a VM can have.
+func DefaultName(dir string) string {
+	base := filepath.Base(dir)
+	names := []string{base, strings.Join(nameWord.FindAllString(base, -1), "-"), "project"}
+	return names[slices.IndexFunc(names, func(name string) bool { return store.ValidateName(name) == nil })]
+}
+
+// HasRules reports whether the file says anything of what may be reached.
+func (p *Project) HasRules() bool { return p.namesMode || len(p.Policy.Rules()) > 0 }

@@ -1,0 +1,161 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/project"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/policy"
+)
+
+// The exit codes that shells use for a command that didn't end by itself.
+const (
+	exitCannotExecute = 126
+	exitNoCommand     = 127
+	exitSignalBase    = 128
+)
+
+type runOptions struct {
+	spec.PolicyFlags
+	save    string
+	yes     bool
+	secrets spec.EnvironmentFlags
+}
+
+// Commands returns run.
+func Commands(a *cli.App) []*cobra.Command { return []*cobra.Command{command(a)} }
+
+func command(a *cli.App) *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run [FLAGS] -- COMMAND [ARGUMENT]...",
+		Short: "Limit one command's network, with no VM (Linux)",
+		Long: `Run a command that reaches only what you allow, with no VM and no root. Linux only.
+Afterwards, print what was blocked and the flags that would allow it. Given no
+rules, it uses those of this project's .limabean.yaml, and asks before they widen.
+
+This limits the network, not files: the command can read and change all that you
+can, and leave code behind that later runs with no limit. For an agent that you
+don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
+		Example: `  limabean run --allow python -- pip install -r requirements.txt
+  limabean run --allow example.com --secret TOKEN@api.example.com -- ./deploy
+  limabean run --offline -- make test
+  limabean run --learn --save network.conf -- make deps
+  limabean run --policy network.conf -- make deps`,
+		DisableFlagsInUseLine: true,
+		Args:                  cli.Takes(cli.Many, "the command to run"),
+		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			f, err := runPolicy(a, cmd, o)
+			if err != nil {
+				return err
+			}
+			s, err := o.secrets.Parse()
+			if err := cmp.Or(err, s.Validate()); err != nil {
+				return err
+			}
+			s.NoteUnreachable(a.Reporter(), f.At(time.Now()))
+			return runLimited(cmd.Context(), a, Config{Command: args, Policy: f, Secrets: s}, o.save)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.SetInterspersed(false) // the command's flags are its own, even without --
+	f.StringArrayVar(&o.Allow, "allow", nil, "allow `X`: a domain with its subdomains, an address or a preset (repeatable)")
+	f.StringArrayVar(&o.Deny, "deny", nil, "block `X`, whatever allows it (repeatable)")
+	f.BoolVar(&o.Offline, "offline", false, "allow nothing")
+	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
+	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
+	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
+	cli.SecretFlags(cmd, &o.secrets)
+	f.BoolVarP(&o.yes, "yes", "y", false, "accept the project file's rules without a question")
+	cli.CompleteFlags(cmd, cli.CompletePresets, "allow", "deny")
+	cli.CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
+	return cmd
+}
+
+// runPolicy checks the flags, and returns the policy that they make.
+func runPolicy(a *cli.App, cmd *cobra.Command, o runOptions) (*policy.File, error) {
+	if err := cli.RefuseEmpty(cmd, "policy", "save"); err != nil {
+		return nil, err
+	}
+	f, err := spec.Build(a.Reporter(), o.PolicyFlags)
+	if !o.Given() && o.save == "" {
+		f, err = projectRules(a, cmd, o.yes)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case o.save != "" && f.Mode() != policy.Learning:
+		return nil, cli.UsageError(cmd, "--save goes with --learn")
+	case o.save != "":
+		return f, checkSavable(o.save)
+	case f.Mode() == policy.Open:
+		a.Note("nothing is listed as allowed, so the network is open but for what is denied")
+	}
+	return f, nil
+}
+
+// projectRules returns the rules of the current project, once they are approved for run.
+func projectRules(a *cli.App, cmd *cobra.Command, yes bool) (*policy.File, error) {
+	s, err := store.Open()
+	if err != nil {
+		return nil, err
+	}
+	p, err := project.Find(s)
+	if errors.Is(err, project.ErrNone) || err == nil && !p.HasRules() {
+		return nil, cli.UsageError(cmd, "say what the command may reach, with --allow, --deny, --offline, --policy or --learn, or in %s", project.FileName)
+	} else if err != nil {
+		return nil, err
+	}
+	return p.RunPolicy(s, func(changes spec.Changes) error {
+		return a.Review(cmd.Context(), "changes to what commands may reach, for "+p.Source+":", changes, yes, "Run with these rules?")
+	})
+}
+
+func runLimited(ctx context.Context, a *cli.App, cfg Config, save string) error {
+	result, err := Run(ctx, cfg)
+	if notStarted := new(StartError); errors.As(err, &notStarted) {
+		a.Failure(notStarted.Text, "")
+		if notStarted.NotFound {
+			return cli.ExitCode(exitNoCommand)
+		}
+		return cli.ExitCode(exitCannotExecute)
+	}
+	if err != nil {
+		return err
+	}
+	reportUses(a, result.Uses)
+	if err := reportRun(a, result, cfg.Policy, save); err != nil {
+		a.Failure(err.Error(), ui.HintOf(err))
+		if result.Status == 0 {
+			return cli.ExitCode(cli.ExitFailure)
+		}
+	}
+	return passOn(result.Status)
+}
+
+// passOn ends as the command did.
+func passOn(status syscall.WaitStatus) error {
+	if !status.Signaled() {
+		return cli.ExitCode(status.ExitStatus())
+	}
+	if status.Signal() == syscall.SIGINT {
+		// A shell abandons its script only if the child died of the interrupt.
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(time.Second) // another thread may be the one to get it
+	}
+	return cli.ExitCode(exitSignalBase + int(status.Signal()))
+}

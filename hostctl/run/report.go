@@ -1,0 +1,190 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/learn"
+	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
+)
+
+// maxReported keeps a report from burying the command's own output.
+const maxReported = 25
+
+// reportRun says, on standard error, what was blocked and what was learned.
+func reportRun(a *cli.App, r Result, f *policy.File, save string) error {
+	if r.Policy == nil {
+		return nil // interrupted before the command started
+	}
+	p := r.Policy.At(time.Now(), netip.PrefixFrom(setup.HostAddr, setup.HostAddr.BitLen()))
+	reportBlocked(a, blockedIn(r, p), p, f.Offline())
+	if p.Mode() != policy.Learning {
+		return nil
+	}
+	proposal := learn.Propose(r.Learned, p, false)
+	reportLearned(a, proposal, r, len(f.Rules()) > 0)
+	if save == "" {
+		return nil
+	}
+	if err := savePolicy(save, f, proposal); err != nil {
+		return fmt.Errorf("nothing was saved: %w", err)
+	}
+	a.Say("saved as %[1]s; use it with: limabean run --policy %[1]s -- COMMAND", ui.Quote(save))
+	return nil
+}
+
+// blockedIn returns what a run was refused.
+func blockedIn(r Result, p *policy.Policy) (blocked []api.Entry) {
+	rules := p.AsAllowlist()
+	for _, e := range r.Lookups {
+		if e.Name == string(policy.Host) && e.Reason == policy.HostAddress {
+			e.Reason = rules.Connect(policy.Host, e.Port).Reason // This says what the rules lack.
+		}
+		if e.Blocked > 0 && e.Reason != learn.SearchSuffix {
+			blocked = append(blocked, e)
+		}
+	}
+	return blocked
+}
+
+func reportBlocked(a *cli.App, blocked []api.Entry, p *policy.Policy, offline bool) {
+	if len(blocked) == 0 {
+		return
+	}
+	lines := []string{"limabean blocked:"}
+	for _, e := range blocked[:min(len(blocked), maxReported)] {
+		lines = append(lines, fmt.Sprintf("%s (%s)", learn.Label(e), e.Reason))
+	}
+	if more := len(blocked) - maxReported; more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", more))
+	}
+	a.Say("%s", strings.Join(lines, "\n"))
+
+	plan := learn.PlanFor(learn.NewAdvisor(p, true).Review(blocked))
+	for _, note := range plan.Notes {
+		a.Say("note: %s", note)
+	}
+	verb := "add"
+	if offline {
+		verb = "replace --offline with"
+	}
+	offer := func(what string, targets []policy.Target) {
+		if len(targets) > 0 {
+			a.Say("%s, %s:\n%s", what, verb, allowFlags(targets, maxReported))
+		}
+	}
+	offer("to allow the names, if you trust them", plan.Names)
+	offer("or, to allow their whole domains", plan.Domains)
+	offer("to allow the addresses, with no check on the names used there", plan.Addresses)
+}
+
+// allowFlags returns the flags for up to limit targets, as a shell takes them.
+func allowFlags(targets []policy.Target, limit int) string {
+	var flags []string
+	for _, t := range targets[:min(len(targets), limit)] {
+		flags = append(flags, "--allow "+ui.Quote(t.String()))
+	}
+	return strings.Join(flags, " ")
+}
+
+func reportLearned(a *cli.App, p learn.Proposal, r Result, hadRules bool) {
+	domains := targetsOf(p.Domains)
+	switch {
+	case len(domains) > 0:
+		a.Say("to allow what the command used, replace --learn with:\n%s", allowFlags(domains, len(domains)))
+	case hadRules:
+		a.Say("the command used no name beyond your rules")
+	default:
+		a.Say("the command used no name; to keep it so, replace --learn with:\n--offline")
+	}
+	for _, t := range domains {
+		if w := t.Warning(); w != "" {
+			a.Note("%s", w)
+		}
+	}
+	if addresses := targetsOf(p.Addresses); len(addresses) > 0 {
+		a.Note("it also dialled addresses that no lookup gave, which will be blocked unless you add:\n%s", allowFlags(addresses, maxReported))
+	}
+	if p.Incomplete {
+		a.Note("it looked up more names than can be kept apart, so the list may lack some")
+	}
+	if r.Status != 0 {
+		a.Note("the command failed, so it may not have used all that it needs")
+	}
+}
+
+func targetsOf(uses []learn.Use) (targets []policy.Target) {
+	for _, u := range uses {
+		targets = append(targets, u.Target)
+	}
+	return targets
+}
+
+// checkSavable fails, before the command has done its work, if path can't be
+// written or holds something other than a policy.
+func checkSavable(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
+		if _, err := policy.Read(path); err != nil {
+			return ui.Usage("--save replaces nothing but a policy: %w", err).Hint("name another file")
+		}
+	}
+	trial, err := os.CreateTemp(filepath.Dir(behindLinks(path)), ".limabean")
+	if cause := new(fs.PathError); errors.As(err, &cause) {
+		return fmt.Errorf("--save: can't write %s: %w", path, cause.Err)
+	}
+	return errors.Join(err, trial.Close(), os.Remove(trial.Name()))
+}
+
+func behindLinks(path string) string {
+	target, _ := filepath.EvalSymlinks(path)
+	return cmp.Or(target, path)
+}
+
+// savePolicy writes the run's own rules and those that it learned.
+func savePolicy(path string, f *policy.File, p learn.Proposal) error {
+	// The command may have put something else there meanwhile.
+	if err := errors.Join(checkSavable(path), f.Add(p.Rules()...)); err != nil {
+		return err
+	}
+	f.SetLearning(false)
+	path = behindLinks(path)
+	return renameio.WriteFile(path, f.Bytes(), 0o644, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// reportUses lists a run's requests that carried a secret, with each repeat counted.
+func reportUses(a *cli.App, uses []control.SecretUse) {
+	var lines []string
+	counts := map[string]int{}
+	for _, u := range uses {
+		line := cli.UseText(u)
+		if counts[line]++; counts[line] == 1 {
+			lines = append(lines, line)
+		}
+	}
+	for i, line := range lines {
+		if counts[line] > 1 {
+			lines[i] += fmt.Sprintf(" (%d times)", counts[line])
+		}
+	}
+	if len(lines) > maxReported {
+		lines = append(lines[:maxReported], fmt.Sprintf("and %d more", len(lines)-maxReported))
+	}
+	if len(lines) > 0 {
+		a.Say("limabean sent secrets:\n  %s", strings.Join(lines, "\n  "))
+	}
+}

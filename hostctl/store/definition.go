@@ -1,0 +1,80 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/limabean/limabean/hostctl/spec"
+)
+
+// definitionVersion is raised when the format changes its meaning. Format 1 is
+// the same, with fewer fields.
+const definitionVersion = 2
+
+// Definition is what is stored of a VM beside its policy: its settings, and how
+// far its disk has come.
+type Definition struct {
+	Version int `json:"version"`
+	spec.Spec
+
+	// Cloned is set once the disk has the clone, and Tools lists what was installed on it for the user.
+	Cloned bool     `json:"cloned,omitempty"`
+	Tools  []string `json:"tools,omitempty"`
+	// GitRevision counts the changes to the git settings.
+	GitRevision int `json:"gitRevision,omitempty"`
+
+	// Adopted is set while the disk is one that limabean didn't provision.
+	Adopted bool `json:"adopted,omitempty"`
+	// Provisioned is set once the disk needs no first boot. Until then it
+	// holds nothing of the person's, and its network may be open.
+	Provisioned bool `json:"provisioned"`
+	// Ready is cleared before each start, and set when the guest has
+	// reported its policy and lock in force.
+	Ready bool `json:"ready"`
+}
+
+func (s *Store) definitionFile(name string) string { return filepath.Join(s.root, "vms", name+".json") }
+
+// backupFile is a second copy of the definition. Nothing else knows which
+// repository a VM's commits belong to, so one damaged file must not lose that.
+func (s *Store) backupFile(name string) string { return filepath.Join(s.root, "vms", name+".backup") }
+
+// Load returns the VM's definition, or nil if it has none.
+func (s *Store) Load(name string) (*Definition, error) { return loadDefinition(s.definitionFile(name)) }
+
+// LoadBackup returns the second copy of the VM's definition, or nil if that can't be read either.
+func (s *Store) LoadBackup(name string) *Definition {
+	d, _ := loadDefinition(s.backupFile(name))
+	return d
+}
+
+func loadDefinition(path string) (*Definition, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var d Definition
+	err = json.Unmarshal(data, &d)
+	switch {
+	case d.Version > definitionVersion:
+		return nil, fmt.Errorf("%s was written by a newer limabean (format %d)", path, d.Version)
+	case err != nil:
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	case d.Version < 1:
+		return nil, fmt.Errorf("%s is damaged: it has no version", path)
+	}
+	return &d, nil
+}
+
+// DefinitionFiles returns the files that store d, for Commit.
+func (s *Store) DefinitionFiles(name string, d Definition) []File {
+	d.Version = definitionVersion
+	return []File{privateJSON(s.definitionFile(name), d), privateJSON(s.backupFile(name), d)}
+}

@@ -1,0 +1,84 @@
+package vm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/policy/setup"
+)
+
+// InstallSecrets writes the secrets for the gateway's next start, or removes
+// them if there are none. It returns what the guest is to be given.
+func (g Gateway) InstallSecrets(s spec.Environment) (setup.Environment, error) {
+	path := filepath.Join(g.StateDir, control.SecretsName)
+	var earlier *control.SecretsFile
+	data, err := os.ReadFile(path)
+	if err == nil {
+		earlier, err = control.ReadSecretsFile(bytes.NewReader(data))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return setup.Environment{}, ui.Failure("%w", err).Hint("stop the VM and delete %s, and the next start makes new placeholders", ui.Quote(path))
+	}
+	data, env, err := s.Prepare(earlier, setup.GuestBundle)
+	switch {
+	case err != nil:
+		return env, err
+	case data == nil:
+		return env, os.RemoveAll(path)
+	}
+	return env, errors.Join(os.MkdirAll(g.StateDir, 0o700), renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(g.StateDir)))
+}
+
+// pauseSecrets makes the secrets inactive, or active again.
+func (g Gateway) pauseSecrets(paused bool) error {
+	path := filepath.Join(g.StateDir, control.SecretsInactiveName)
+	if paused {
+		return os.WriteFile(path, nil, 0o600)
+	}
+	return os.RemoveAll(path)
+}
+
+// checkSources has the gateway read each source once, as it would for a VM.
+func checkSources(ctx context.Context, s spec.Environment) error {
+	if len(s.Secrets) == 0 {
+		return nil
+	}
+	program, err := store.GatewayProgram()
+	if err != nil {
+		return err
+	}
+	input, _, err := s.Prepare(nil, "")
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, program, "check-secrets")
+	cmd.Dir, cmd.Stdin = "/", bytes.NewReader(input)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	said, err := cmd.CombinedOutput()
+	if err == nil || len(said) == 0 || ctx.Err() != nil {
+		return errors.Join(err, ctx.Err())
+	}
+	return ui.Failure("%s", strings.TrimPrefix(strings.TrimSpace(string(said)), "limabean-gateway: ")).
+		Hint(spec.SecretExamples)
+}
+
+// SecretUses returns the requests that have carried the VM's secrets, oldest first.
+func (m *Manager) SecretUses(ctx context.Context, name string) ([]control.SecretUse, error) {
+	if _, err := m.Find(ctx, name); err != nil {
+		return nil, err
+	}
+	return (&control.SecretsLog{Dir: m.Store.GatewayDir(name)}).Read()
+}

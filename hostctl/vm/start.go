@@ -1,0 +1,148 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/policy/setup"
+)
+
+// ErrNotReady marks a VM that has its settings, but failed to come up with them.
+var ErrNotReady = errors.New("not ready")
+
+// start brings a Lima VM to the point where it can be handed out, or stops it.
+// The caller holds the VM's claim, and has checked its settings.
+func (m *Manager) start(ctx context.Context, vm *VM, def *store.Definition) error {
+	inUse := vm.Status == Running
+	if !inUse {
+		if err := m.prepare(vm, def); err != nil {
+			return err
+		}
+	}
+	if err := m.Store.SharePolicy(vm.Name); err != nil {
+		return err
+	}
+	if err := m.boot(ctx, vm, def); err != nil {
+		switch {
+		case inUse && ctx.Err() != nil:
+			return ctx.Err()
+		case inUse && errors.Is(err, errOlderGuest):
+			return err // It goes on enforcing its last policy.
+		}
+		return m.abandon(ctx, vm, def, err)
+	}
+	def.Provisioned, def.Ready = true, true
+	return m.save(ctx, vm.Name, def)
+}
+
+// prepare fills the mounted folder for a boot.
+func (m *Manager) prepare(vm *VM, def *store.Definition) error {
+	_, binary, err := store.GuestBinary(lima.GoArch(vm.Instance.Arch))
+	if err != nil {
+		return err
+	}
+	env, err := m.GatewayOf(vm.Name).InstallSecrets(def.Environment)
+	if err != nil {
+		return err
+	}
+	data, err := json.Marshal(setup.Setup{
+		Version: setup.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision, Packages: def.Packages,
+		Gateway: def.Gateway, Environment: env,
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		m.Store.Share(vm.Name, setup.BinaryName, binary, 0o755),
+		m.Store.Share(vm.Name, setup.SetupName, data, 0o644))
+}
+
+func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error {
+	if vm.Status != Running {
+		if err := m.powerOn(ctx, vm, def); err != nil {
+			return err
+		}
+		if err := m.awaitService(ctx, vm, !def.Provisioned); err != nil {
+			return err
+		}
+		if !def.Provisioned {
+			for text := range strings.Lines(fmt.Sprintf("%.1000s", readReport(ctx, vm.Name, setup.BootFile).Warnings)) {
+				m.Note("in %s, %s", vm.Name, strings.TrimSpace(text))
+			}
+		}
+	}
+	m.Progress("Waiting for the policy to be in force")
+	return m.awaitPolicy(ctx, vm)
+}
+
+// awaitService waits for the status socket, and on a first boot for the end of
+// provisioning. That may take as long as it needs.
+func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) error {
+	c, err := m.Client(vm)
+	if err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(m.Waits.Service); ; {
+		_, err := c.Status(ctx)
+		// A guest's service starts only after provisioning, but a gateway is there before it.
+		if err == nil && (!firstBoot || !vm.Gateway) {
+			return nil
+		}
+		switch r := readReport(ctx, vm.Name, setup.BootFile); {
+		case r.State == setup.BootDone && vm.Gateway && firstBoot:
+			return m.GatewayOf(vm.Name).EndFirstBoot()
+		case r.State == setup.BootFailed:
+			return errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", cmp.Or(r.Step, "the boot"), r.Error, r.Output)))
+		case r.State == setup.BootRunning && firstBoot:
+			m.Progress("Provisioning: %.100s", ui.OneLine(r.Step))
+			deadline = time.Now().Add(m.Waits.Service)
+		case time.Now().After(deadline) && err == nil:
+			return errors.New("the guest never finished its first boot")
+		case time.Now().After(deadline):
+			return fmt.Errorf("the guest's service never answered: %w", err)
+		}
+		if err := m.Pause(ctx, 20); err != nil {
+			return err
+		}
+	}
+}
+
+// readReport returns an empty report if the guest has none to give.
+func readReport(ctx context.Context, name, file string) setup.Boot {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	var r setup.Boot
+	if out, err := lima.Script(ctx, name, `cat "$1"`, file); err == nil {
+		// A login shell may print a greeting first.
+		_ = json.NewDecoder(strings.NewReader(out[max(0, strings.IndexByte(out, '{')):])).Decode(&r)
+	}
+	return r
+}
+
+// abandon stops a VM that didn't confirm its policy, and explains why.
+func (m *Manager) abandon(ctx context.Context, vm *VM, def *store.Definition, cause error) error {
+	if ctx.Err() != nil {
+		cause = fmt.Errorf("interrupted: %w", ctx.Err())
+	} else if lines := vm.Instance.ConsoleLines("limabean:"); len(lines) > 0 && !vm.Running {
+		cause = fmt.Errorf("%w\nits console says:\n  - %s", cause, strings.Join(lines, "\n  - "))
+	}
+	def.Ready = false
+	saveErr := m.save(ctx, vm.Name, def)
+	if err := m.powerOff(context.WithoutCancel(ctx), vm); err != nil {
+		return ui.Failure("%s is not ready, and MAY STILL BE RUNNING without its limits: %w", vm.Name, errors.Join(cause, saveErr, err)).
+			Hint("stop it with: limactl stop --force %s", vm.Name)
+	}
+	hint := "to try again: limabean up " + vm.Name
+	if !def.Provisioned && def.TemplateFile != "" {
+		hint += "\nafter correcting the template: limabean up " + vm.Name + " --template " + ui.Quote(def.TemplateFile)
+	}
+	return ui.Failure("%s is %w, and has been stopped: %w", vm.Name, ErrNotReady, errors.Join(cause, saveErr)).Hint("%s", hint)
+}
