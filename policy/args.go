@@ -10,6 +10,7 @@ import (
 // Args is what a command line named.
 type Args struct {
 	Targets []Target // in order, without repeats, presets as their domains
+	Rules   []Rule   // the same, as lasting rules of the verb
 	Presets []string // the presets among them
 	URLs    []Target // the targets that were given as URLs
 	Notes   []string // to show the user: URLs taken as hosts, and warnings
@@ -19,8 +20,13 @@ type Args struct {
 // share an argument if commas separate them. An argument that names nothing is
 // an error, so that an unset shell variable can't leave a VM open. The error
 // names every bad item, up to a limit.
-func ParseArgs(args ...string) (Args, error) {
-	r := argsReader{seen: map[Target]bool{}}
+func ParseArgs(args ...string) (Args, error) { return ParseArgsFor("allow", args...) }
+
+// ParseArgsFor is ParseArgs for the rules of one verb: allow, read, push or
+// deny. A deny refuses a URL with a path, since it would close far more than
+// was named, and a read refuses an address. The items of a push are REPO[:BRANCHES].
+func ParseArgsFor(verb string, args ...string) (Args, error) {
+	r := argsReader{verb: verb, seen: map[Rule]bool{}}
 	var bad faults
 	for _, arg := range args {
 		items := splitList(arg)
@@ -44,10 +50,18 @@ func ParseArgs(args ...string) (Args, error) {
 
 type argsReader struct {
 	Args
-	seen map[Target]bool
+	verb string
+	seen map[Rule]bool
 }
 
 func (r *argsReader) read(item string) error {
+	if r.verb == "push" {
+		rule, err := ParsePush(item)
+		if err == nil {
+			r.addRule(rule)
+		}
+		return err
+	}
 	if domains, ok := Preset(item); ok {
 		r.addPreset(strings.ToLower(item), domains)
 		return nil
@@ -59,6 +73,12 @@ func (r *argsReader) read(item string) error {
 	t, err := ParseTarget(host)
 	if err != nil {
 		return err
+	}
+	if err := r.rule(t).checkKind(); err != nil {
+		return err
+	}
+	if r.verb == "deny" && hasPath(item, host) {
+		return fmt.Errorf("a rule has no path, so that URL would deny all of %s: if you mean that, give just %s", t, t)
 	}
 	if host != item {
 		r.URLs = append(r.URLs, t)
@@ -83,12 +103,18 @@ func (r *argsReader) addPreset(name string, domains []Name) {
 	}
 }
 
-func (r *argsReader) add(t Target) bool {
-	if r.seen[t] {
+func (r *argsReader) rule(t Target) Rule {
+	return Rule{Deny: r.verb == "deny", Read: r.verb == "read", Target: t}
+}
+
+func (r *argsReader) add(t Target) bool { return r.addRule(r.rule(t)) }
+
+func (r *argsReader) addRule(rule Rule) bool {
+	if r.seen[rule] {
 		return false
 	}
-	r.seen[t] = true
-	r.Targets = append(r.Targets, t)
+	r.seen[rule] = true
+	r.Targets, r.Rules = append(r.Targets, rule.Target), append(r.Rules, rule)
 	return true
 }
 
@@ -158,6 +184,17 @@ func hostOfURL(s string) (host, scheme string, err error) {
 		return "", "", errors.New("the URL or path has no host: give a domain, such as example.com")
 	}
 	return host, strings.ToLower(scheme), nil
+}
+
+// hasPath reports whether more than punctuation follows the host that hostOfURL found in s.
+func hasPath(s, host string) bool {
+	_, rest, afterLogin := strings.Cut(s, "@"+host)
+	if _, afterScheme, ok := strings.Cut(s, "://"+host); ok && !afterLogin {
+		rest = afterScheme
+	} else if !afterLogin {
+		rest = strings.TrimPrefix(s, host)
+	}
+	return strings.Trim(rest, "/:?#") != ""
 }
 
 // isRange reports whether the text around a slash was meant as a range, even a

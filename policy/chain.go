@@ -35,28 +35,80 @@ func (n node) finish() {
 	}
 }
 
-// chain is the nodes that cover one name or address, most specific first.
+// A layer holds the name rules of one kind, so that kinds can't hide each other.
+type layer struct {
+	names    map[Name]node
+	patterns map[Name][]Name // the keys of names that are patterns, by their parent
+}
+
+// The layers, with the widest grant first. Each is followed by one for its
+// public rules. Deny rules are in the first.
+const (
+	allowLayer = 2 * iota
+	readLayer
+	pushLayer
+	layerCount
+)
+
+func layerOf(r *Rule) (i int) {
+	if r.Push != (Push{}) {
+		i = pushLayer
+	} else if r.Read {
+		i = readLayer
+	}
+	if r.Public {
+		i++
+	}
+	return i
+}
+
+func (l *layer) add(r *Rule) {
+	if l.names == nil {
+		l.names, l.patterns = map[Name]node{}, map[Name][]Name{}
+	}
+	n, known := l.names[r.Name]
+	if l.names[r.Name] = n.with(r); !known && r.IsPattern() {
+		l.patterns[r.Name.parent()] = append(l.patterns[r.Name.parent()], r.Name)
+	}
+}
+
+// chain is the nodes that cover one name or address: layer by layer, and in
+// each the most specific first.
 type chain []node
 
 // chainBuffer keeps a chain of ordinary length on the caller's stack.
 type chainBuffer [8]node
 
 func (p *Policy) nameChain(buf *chainBuffer, n Name) chain {
+	return p.layerChain(buf, n, allowLayer, layerCount)
+}
+
+// layerChain is nameChain for the layers from first up to end.
+func (p *Policy) layerChain(buf *chainBuffer, n Name, first, end int) chain {
 	c := buf[:0]
-	for domain := n; domain != ""; domain = domain.parent() {
-		if found, ok := p.names[domain]; ok {
-			c = append(c, found)
-		}
-		if n == Host && p.mode == Allowlist {
-			break // A parent domain's rules don't open the host.
-		}
-		for _, pattern := range p.patterns[domain.parent()] {
-			if domain.matchedBy(pattern) {
-				c = append(c, p.names[pattern])
+	for i := first; i < end; i++ {
+		l := &p.layers[i]
+		for domain := n; domain != "" && l.names != nil; domain = domain.parent() {
+			if found, ok := l.names[domain]; ok {
+				c = append(c, found)
+			}
+			// A push rule is for one host, and a parent domain's rules don't open the computer.
+			if i >= pushLayer || n == Host && p.mode == Allowlist {
+				break
+			}
+			for _, pattern := range l.patterns[domain.parent()] {
+				if domain.matchedBy(pattern) {
+					c = append(c, l.names[pattern])
+				}
 			}
 		}
 	}
 	return c
+}
+
+// privateChain returns the rules that can open a private address for n.
+func (p *Policy) privateChain(buf *chainBuffer, n Name) chain {
+	return append(buf[:0], p.layers[allowLayer].names[n], p.layers[readLayer].names[n], p.layers[pushLayer].names[n])
 }
 
 func (p *Policy) addressChain(buf *chainBuffer, a netip.Addr) chain {
@@ -97,6 +149,7 @@ func (c chain) decide(port uint16) Verdict {
 		switch {
 		case n.allow == &clockRules[0] || n.allow == &clockRules[2]:
 			clock = true // A wider rule of the file's, if there is one, explains it better.
+		case clock && n.allow != nil && n.allow.Read: // The clock's own rule is the wider.
 		case n.allow != nil:
 			return listed(n.allow)
 		case n.ports == nil || len(n.ports.allow.spans) == 0:

@@ -1,6 +1,9 @@
 package policy
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Protocol is the transport of a Flow.
 type Protocol uint8
@@ -37,6 +40,9 @@ type Flow struct {
 	// Nameless says that the client speaks a protocol without names, such as ssh.
 	Nameless  bool
 	Admission Admission
+	// Lookups holds the names whose lookups gave Addr. A gateway must set it
+	// while [Policy.Reads] is true.
+	Lookups []Name
 	// CheckNames says that the enforcer checks names under an allowlist. The
 	// guest does so while it is locked, and a gateway always does.
 	CheckNames bool
@@ -51,6 +57,9 @@ type Decision struct {
 	// Inspect says that the flow is allowed only through the name check, which
 	// must ask again for each name that it reads.
 	Inspect bool
+	// WebOnly says that the address is a read host's, where a connection that is
+	// neither TLS nor HTTP is refused on any port.
+	WebOnly bool
 }
 
 const (
@@ -95,6 +104,8 @@ func (p *Policy) Decide(f Flow) Decision {
 		return Decision{Verdict: v}
 	case f.Admission == AdmittedElsewhere:
 		return refuse(PortNotAllowed)
+	case slices.ContainsFunc(f.Lookups, func(n Name) bool { return p.onlyReads(n, f.Addr, f.Port) }):
+		return p.decideAtReadHost(f)
 	case f.CheckNames && f.Protocol == TCP && f.Name != "":
 		return checked(f, p.Connect(f.Name, f.Port))
 	}
@@ -117,6 +128,9 @@ func (p *Policy) addressVerdict(f Flow) Verdict {
 // decideName answers as if a lookup of f.Name had just given a public address.
 func (p *Policy) decideName(f Flow) Decision {
 	v := p.Connect(f.Name, f.Port)
+	if v.ReadOnly() && (f.Nameless || f.Protocol != TCP) {
+		return refuse(OnlyHTTP)
+	}
 	if !v.Allowed || p.mode != Allowlist || !f.CheckNames {
 		return Decision{Verdict: v}
 	}
@@ -128,6 +142,8 @@ func (p *Policy) decideName(f Flow) Decision {
 func checked(f Flow, v Verdict) Decision {
 	named := f.Admission == AdmittedOnThisPort
 	switch {
+	case v.ReadOnly() && f.Nameless:
+		return refuse(OnlyHTTP)
 	case !f.CheckNames || !v.Allowed || f.Protocol == ICMP:
 		return Decision{Verdict: v}
 	case f.Protocol == TCP && f.Nameless && !named && (f.Port == httpPort || f.Port == httpsPort):

@@ -7,9 +7,10 @@ import (
 )
 
 // Add appends the rules that the file lacks. A rule that is there with a time
-// limit takes the new one's Until; one that is there for ever stays so. An
-// allow rule ends "open" and "offline". If a rule is invalid or the file would
-// pass its limits, Add changes nothing.
+// limit takes the new one's Until; one that is there for ever stays so. Of two
+// rules that differ in Public, the public one goes if the other lasts as long.
+// Any rule but a deny ends "open" and "offline". If a rule is invalid or the
+// file would pass its limits, Add changes nothing.
 //
 // Every edit reads the whole file, so give all the rules in one call.
 func (f *File) Add(rules ...Rule) error {
@@ -19,8 +20,8 @@ func (f *File) Add(rules ...Rule) error {
 		if err := r.check(); err != nil {
 			return err
 		}
-		if old, ok := wanted[r.forever()]; !ok || r.outlasts(old) {
-			wanted[r.forever()] = r
+		if old, ok := wanted[r.Forever()]; !ok || r.outlasts(old) {
+			wanted[r.Forever()] = r
 		}
 		if !r.Deny {
 			off = open | offline
@@ -28,16 +29,21 @@ func (f *File) Add(rules ...Rule) error {
 	}
 	present := make(map[Rule]bool, len(rules))
 	text := f.rewrite(off, func(old Rule) (Rule, bool) {
-		if r, ok := wanted[old.forever()]; ok {
-			present[old.forever()] = true
-			if !old.Until.IsZero() {
-				return r, true
+		key := old.Forever()
+		if r, ok := wanted[key]; ok {
+			if present[key] = true; !old.Until.IsZero() {
+				old = r
 			}
 		}
-		return old, true
+		key.Public = !key.Public
+		twin, ok := wanted[key]
+		if ok && twin.Public && old.Covers(twin) {
+			present[key] = true
+		}
+		return old, !ok || twin.Public || !twin.Covers(old)
 	})
 	for _, r := range rules {
-		if key := r.forever(); !present[key] {
+		if key := r.Forever(); !present[key] {
 			present[key] = true
 			text = append(wanted[key].appendTo(text), '\n')
 		}
@@ -45,11 +51,19 @@ func (f *File) Add(rules ...Rule) error {
 	if len(text) > MaxSize {
 		return errTooLarge
 	}
-	edited, err := parseText(string(text))
-	if err != nil {
+	return f.setText(text)
+}
+
+// Narrow is Add, but each read rule also replaces any allow rule for the same target.
+func (f *File) Narrow(rules ...Rule) error {
+	if err := f.Add(rules...); err != nil {
 		return err
 	}
-	*f = *edited
+	read := map[Target]bool{}
+	for _, r := range rules {
+		read[r.Target] = read[r.Target] || r.Verb() == "read"
+	}
+	f.Remove(func(r Rule) bool { return r.Verb() == "allow" && read[r.Target] })
 	return nil
 }
 
@@ -62,11 +76,23 @@ func (r Rule) check() error {
 	if t != r.Target {
 		return fmt.Errorf("%s is not in its normal form, %s", quote(r.Target.String()), t)
 	}
-	return nil
+	if r.Read && r.Deny {
+		return fmt.Errorf("the rule for %s is both a read and a deny", t)
+	}
+	if r.Push != (Push{}) {
+		again, err := ParsePush(r.Subject())
+		if err != nil {
+			return err
+		}
+		if again.Target != r.Target || again.Push != r.Push || !r.Read {
+			return fmt.Errorf("%s is not in its normal form, %s", quote(r.Subject()), again.Subject())
+		}
+	}
+	return r.checkKind()
 }
 
 // Remove takes out the rules that match and returns them. An allowlist that
-// loses its last allow rule becomes offline, never open.
+// loses its last allow, read or push rule becomes offline, never open.
 func (f *File) Remove(match func(Rule) bool) []Rule {
 	var removed []Rule
 	gone := map[Rule]bool{}
@@ -74,7 +100,7 @@ func (f *File) Remove(match func(Rule) bool) []Rule {
 	for _, r := range f.rules {
 		if match(r) {
 			removed = append(removed, r)
-			gone[r.forever()] = true
+			gone[r.Forever()] = true
 		} else if !r.Deny {
 			allows = true
 		}
@@ -82,7 +108,7 @@ func (f *File) Remove(match func(Rule) bool) []Rule {
 	if len(removed) == 0 {
 		return nil
 	}
-	text := f.rewrite(0, func(r Rule) (Rule, bool) { return r, !gone[r.forever()] })
+	text := f.rewrite(0, func(r Rule) (Rule, bool) { return r, !gone[r.Forever()] })
 	if f.Mode() == Allowlist && !allows && !f.Offline() {
 		text = append(text, "offline\n"...)
 	}
@@ -177,9 +203,17 @@ func (f *File) replace(text []byte) {
 	if strings.TrimFunc(string(text), isSpace) == "" {
 		text = []byte("open\n")
 	}
-	edited, err := parseText(string(text))
-	if err != nil {
+	if err := f.setText(text); err != nil {
 		panic("policy: an edit made the file invalid: " + err.Error())
 	}
+}
+
+func (f *File) setText(text []byte) error {
+	edited, err := parseText(string(text))
+	if err != nil {
+		return err
+	}
+	edited.gateway = f.gateway
 	*f = *edited
+	return nil
 }

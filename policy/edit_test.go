@@ -98,7 +98,7 @@ func TestAnyEditsKeepTheFileValidAndItsComments(t *testing.T) {
 			"add": func(t *rapid.T) {
 				r := anyRule.Draw(t, "rule")
 				err := f.Add(r)
-				if err != nil || !slices.Contains(f.Rules(), r) && !slices.Contains(f.Rules(), r.forever()) {
+				if err != nil || !slices.Contains(f.Rules(), r) && !slices.Contains(f.Rules(), r.Forever()) {
 					t.Fatalf("Add(%v): %v", r, err)
 				}
 			},

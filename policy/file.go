@@ -24,6 +24,7 @@ const (
 
 	maxPatterns   = 1_000  // A lookup tries each pattern under the name's domains.
 	maxPortRanges = 10_000 // A range takes up to 104 elements in the kernel.
+	maxPushes     = 1_000  // A push tries each of them.
 )
 
 var errTooLarge = fmt.Errorf("the policy is larger than the limit of %d MiB", MaxSize>>20)
@@ -43,7 +44,8 @@ const (
 type File struct {
 	text     string
 	switches switches
-	allows   bool   // it has an allow line, expired or not
+	allows   bool   // it has an allow, read or push line, expired or not
+	gateway  bool   // see BehindGateway
 	rules    []Rule // never changed in place: each Policy points into it
 	digest   string
 }
@@ -132,6 +134,15 @@ func (f *File) setRules(rules []Rule) {
 	f.digest = hex.EncodeToString(hash.Sum(nil))
 }
 
+// BehindGateway returns a copy of f for a gateway VM or for limabean run. Only
+// the policies made from such a copy have read and push rules, since nothing
+// else could enforce their limits. Its text and its digest are f's.
+func (f *File) BehindGateway() *File {
+	behind := *f
+	behind.gateway = true
+	return &behind
+}
+
 // Bytes returns the file's text, in UTF-8 and without a byte order mark.
 func (f *File) Bytes() []byte { return []byte(f.text) }
 
@@ -139,8 +150,8 @@ func (f *File) Bytes() []byte { return []byte(f.text) }
 // the time of asking make no difference to it.
 func (f *File) Digest() string { return f.digest }
 
-// Mode returns the file's mode. Allow rules make an Allowlist even once they
-// have all expired.
+// Mode returns the file's mode. Allow, read and push rules make an Allowlist,
+// even once they have all expired.
 func (f *File) Mode() Mode {
 	switch {
 	case f.switches&learn != 0:
@@ -164,8 +175,15 @@ func (f *File) Rules() []Rule { return slices.Clone(f.rules) }
 // Warnings describes the rules that do more, or less, than they seem to.
 func (f *File) Warnings() []string {
 	var warnings []string
+	if i := slices.IndexFunc(f.rules, func(r Rule) bool { return r.Read }); i >= 0 && !f.gateway {
+		warnings = append(warnings, fmt.Sprintf("%q grants nothing, nor does any read or push rule: they need a VM behind the gateway, or limabean run", f.rules[i]))
+	}
+	for _, idle := range f.Idle() {
+		warnings = append(warnings, idle.String())
+	}
 	for _, r := range f.rules {
 		switch {
+		case r.Read && !f.gateway, r.Push != Push{}:
 		case !r.Deny:
 			if w := r.Warning(); w != "" {
 				warnings = append(warnings, w)

@@ -62,3 +62,21 @@ func ask(t *testing.T, p *Policy, destination string) Verdict {
 	}
 	return p.Connect(d.Name, d.Port)
 }
+
+// portList is a PortSet with each port listed.
+type portList struct {
+	All           bool
+	Named, Except []uint16
+}
+
+func listPorts(s PortSet) portList {
+	list := func(ranges []PortRange) (ports []uint16) {
+		for _, r := range ranges {
+			for port := int(r.First); port <= int(r.Last); port++ {
+				ports = append(ports, uint16(port))
+			}
+		}
+		return ports
+	}
+	return portList{s.All, list(s.Named), list(s.Except)}
+}

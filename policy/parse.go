@@ -21,16 +21,20 @@ const (
 
 var (
 	switchWords = map[string]switches{"locked": locked, "learn": learn, "open": open, "offline": offline}
-	keywords    = []string{"allow", "deny", "locked", "learn", "open", "offline"}
+	keywords    = []string{"allow", "read", "push", "deny", "locked", "learn", "open", "offline"}
 
 	keywordSynonyms = map[string]string{
 		"accept": "allow", "permit": "allow", "allowlist": "allow", "whitelist": "allow",
 		"block": "deny", "blocked": "deny", "denied": "deny", "disallow": "deny", "reject": "deny",
+		"download": "read", "readonly": "read", "read-only": "read",
 		"learning": "learn", "lock": "locked",
 	}
 
 	// conflicts are the kinds of line that can't share a file.
-	conflicts = [][2]string{{"open", "allow"}, {"offline", "allow"}, {"offline", "learn"}, {"offline", "open"}}
+	conflicts = [][2]string{
+		{"open", "allow"}, {"open", "read"}, {"open", "push"},
+		{"offline", "allow"}, {"offline", "read"}, {"offline", "push"}, {"offline", "learn"}, {"offline", "open"},
+	}
 )
 
 // lines yields each line of text with its number. A lone CR ends a line too, or
@@ -72,7 +76,7 @@ func parseLine(line string, rules []Rule) (string, []Rule, error) {
 	switch keyword := strings.ToLower(word); {
 	case keyword == "":
 		return "", rules, nil
-	case keyword == "allow" || keyword == "deny":
+	case keyword == "allow" || keyword == "read" || keyword == "push" || keyword == "deny":
 		rules, err := parseRule(keyword, rest, rules)
 		return keyword, rules, err
 	case switchWords[keyword] == 0:
@@ -101,29 +105,62 @@ func keywordError(word string) error {
 	return fmt.Errorf("unknown keyword %s: a line starts with one of %s, or with # for a comment", quote(word), strings.Join(keywords, ", "))
 }
 
-func parseRule(keyword, text string, rules []Rule) ([]Rule, error) {
+func parseRule(keyword, text string, rules []Rule) (_ []Rule, err error) {
 	word, rest := cutWord(text)
-	if word == "" {
+	rule := Rule{Deny: keyword == "deny", Read: keyword == "read"}
+	var domains []Name
+	switch {
+	case keyword == "push":
+		if rule, err = ParsePush(word); err != nil {
+			return nil, err
+		}
+	case word == "":
 		return nil, fmt.Errorf("%q needs a domain, an address or a preset, as in %q", keyword, keyword+" example.com")
-	}
-	rule := Rule{Deny: keyword == "deny"}
-	domains, isPreset := presets[strings.ToLower(word)]
-	var err error
-	if !isPreset {
-		if rule.Target, err = ParseTarget(word); err != nil {
+	default:
+		if domains = presets[strings.ToLower(word)]; domains != nil {
+			rule.Name = domains[0]
+		} else if rule.Target, err = ParseTarget(word); err != nil {
 			return nil, targetError(keyword, word, err)
 		}
 	}
+	rest, rule.Public = cutPublic(rest)
 	if rule.Until, err = parseUntil(keyword, rest); err != nil {
 		return nil, err
 	}
-	if !isPreset {
+	if err := rule.checkKind(); err != nil {
+		return nil, err
+	}
+	if domains == nil {
 		return append(rules, rule), nil
 	}
 	for _, rule.Name = range domains {
 		rules = append(rules, rule)
 	}
 	return rules, nil
+}
+
+// cutPublic removes the word "public" from before or after a time limit.
+func cutPublic(text string) (rest string, found bool) {
+	if word, rest := cutWord(text); strings.EqualFold(word, "public") {
+		return rest, true
+	}
+	if words := strings.FieldsFunc(text, isSpace); len(words) == 3 && strings.EqualFold(words[2], "public") {
+		return words[0] + " " + words[1], true
+	}
+	return text, false
+}
+
+// checkKind refuses a verb, or "public", that has no meaning for r's target.
+func (r Rule) checkKind() error {
+	switch {
+	case r.Public && r.Deny:
+		return errors.New(`"public" limits what a rule opens, and "deny" opens nothing: remove it`)
+	case r.Read && r.isAddress():
+		return fmt.Errorf("%q needs a domain, by which the gateway verifies the server: name one, or write %q", r.Verb(), "allow "+r.Target.String())
+	case r.Public && r.isAddress():
+		return fmt.Errorf(`"public" limits the addresses that a name leads to, and %s is an address already: remove it`, r.Target)
+	}
+	return nil
 }
 
 // targetError explains forms that people bring from the command line.
@@ -152,6 +189,9 @@ func parseUntil(keyword, text string) (time.Time, error) {
 	if word = strings.ToLower(word); word != "until" {
 		if _, ok := likely(word, []string{"until"}, map[string]string{"for": "until"}); ok {
 			return time.Time{}, fmt.Errorf("unexpected %s: a time limit is written %q", quote(word), example)
+		}
+		if _, ok := likely(word, []string{"public"}, nil); ok {
+			return time.Time{}, fmt.Errorf(`unexpected %s: did you mean "public", once?`, quote(word))
 		}
 		return time.Time{}, fmt.Errorf("unexpected %s: give each domain its own %q line, a port after a colon, and a comment after #", quote(text), keyword)
 	}
@@ -192,15 +232,18 @@ func parseText(text string) (*File, error) {
 	if err := append(bad, costlyRules(rules)...).err(); err != nil {
 		return nil, err
 	}
-	f.allows = firstLine["allow"] != 0
+	f.allows = firstLine["allow"]+firstLine["read"]+firstLine["push"] != 0
 	f.setRules(rules)
 	return f, nil
 }
 
 // costlyRules checks the limits of the kinds of rule that cost more than others.
 func costlyRules(rules []Rule) (bad faults) {
-	patterns, ranges := 0, 0
+	patterns, ranges, pushes := 0, 0, 0
 	for _, r := range rules {
+		if r.Push != (Push{}) {
+			pushes++
+		}
 		if r.IsPattern() {
 			patterns++
 		}
@@ -210,6 +253,9 @@ func costlyRules(rules []Rule) (bad faults) {
 	}
 	if patterns > maxPatterns {
 		bad = append(bad, fmt.Errorf("more than %d rules have a wildcard inside a label", maxPatterns))
+	}
+	if pushes > maxPushes {
+		bad = append(bad, fmt.Errorf("more than %d rules are push rules", maxPushes))
 	}
 	if ranges > maxPortRanges {
 		bad = append(bad, fmt.Errorf("more than %d rules have a range of ports", maxPortRanges))
@@ -229,4 +275,16 @@ func conflict(keyword string, firstLine map[string]int) error {
 		return fmt.Errorf("%q contradicts %q on line %d: remove one of them", keyword, other, firstLine[other])
 	}
 	return nil
+}
+
+// ParseRule reads one line that makes exactly one rule, as [Rule.String] writes it.
+func ParseRule(line string) (Rule, error) {
+	_, rules, err := parseLine(line, nil)
+	if err != nil {
+		return Rule{}, err
+	}
+	if len(rules) != 1 || strings.ContainsAny(line, "\r\n") {
+		return Rule{}, fmt.Errorf("%s is not one rule", quote(line))
+	}
+	return rules[0], nil
 }

@@ -112,7 +112,7 @@ var badFiles = []struct{ text, want string }{
 	{"lock", `did you mean "locked"?`},
 	{"block a.com", `did you mean "deny"?`},
 	{"allow: a.com", `did you mean "allow"?`},
-	{"frobnicate", "a line starts with one of allow, deny"},
+	{"frobnicate", "a line starts with one of allow, read, push, deny"},
 	{"GitHub.com", `did you mean "allow github.com"?`},
 	{"python", `did you mean "allow python"?`},
 	{"// note", "a comment starts with #"},

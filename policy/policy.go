@@ -26,8 +26,8 @@ type Policy struct {
 	expiry time.Time
 	host   []netip.Prefix
 
-	names        map[Name]node
-	patterns     map[Name][]Name // the keys of names that are patterns, by their parent
+	layers       [layerCount]layer
+	pushes       []*Rule
 	prefixes     map[netip.Prefix]node
 	lengths      []int   // of the keys of prefixes, longest first
 	addressRules []*Rule // with those for Host
@@ -52,7 +52,7 @@ func (f *File) Without(ended func(Rule) bool, host ...netip.Prefix) *Policy {
 
 // compile indexes the rules but for those that skip marks.
 func (f *File) compile(skip []bool, host []netip.Prefix) *Policy {
-	p := &Policy{file: *f, mode: f.Mode(), names: map[Name]node{}, patterns: map[Name][]Name{}, prefixes: map[netip.Prefix]node{}}
+	p := &Policy{file: *f, mode: f.Mode(), prefixes: map[netip.Prefix]node{}}
 	p.file.text = ""
 	p.asAllowlist = sync.OnceValue(func() *Policy {
 		f := p.file
@@ -82,12 +82,14 @@ func (f *File) compile(skip []bool, host []netip.Prefix) *Policy {
 		if !r.Until.IsZero() && (p.expiry.IsZero() || r.Until.Before(p.expiry)) {
 			p.expiry = r.Until
 		}
-		if p.mode == Allowlist || r.holdsWhileOpen() {
+		if p.mode == Allowlist && (!r.Read || f.gateway) || r.holdsWhileOpen() {
 			p.index(r)
 		}
 	}
-	for _, n := range p.names {
-		n.finish()
+	for _, l := range p.layers {
+		for _, n := range l.names {
+			n.finish()
+		}
 	}
 	for _, n := range p.prefixes {
 		n.finish()
@@ -108,12 +110,12 @@ func (p *Policy) AsAllowlist() *Policy {
 
 func (p *Policy) index(r *Rule) {
 	if r.Name != "" {
-		n, known := p.names[r.Name]
-		if p.names[r.Name] = n.with(r); !known && r.IsPattern() {
-			p.patterns[r.Name.parent()] = append(p.patterns[r.Name.parent()], r.Name)
-		}
+		p.layers[layerOf(r)].add(r)
 	}
-	if r.Name == "" || r.Name == Host {
+	if r.Push != (Push{}) {
+		p.pushes = append(p.pushes, r)
+	}
+	if r.isAddress() {
 		p.addressRules = append(p.addressRules, r)
 		for _, prefix := range p.prefixesOf(r) {
 			p.prefixes[prefix] = p.prefixes[prefix].with(r)
@@ -144,6 +146,11 @@ func (p *Policy) Locked() bool { return p.file.Locked() }
 // Checked reports whether connections' names are checked, as they are under a
 // locked allowlist.
 func (p *Policy) Checked() bool { return p.file.Locked() && p.mode == Allowlist }
+
+// Reads reports whether any read or push rule is in force.
+func (p *Policy) Reads() bool {
+	return slices.ContainsFunc(p.layers[readLayer:], func(l layer) bool { return l.names != nil })
+}
 
 // Digest returns the file's digest.
 func (p *Policy) Digest() string { return p.file.digest }

@@ -131,25 +131,3 @@ func (x *portIndex) find(port uint16) span {
 	}
 	return span{}
 }
-
-// Ports is a [PortSet] with each port listed. Both lists are sorted.
-type Ports struct {
-	All    bool     // every port but those in Except
-	Named  []uint16 // the allowed ports that a rule names
-	Except []uint16 // empty unless All
-}
-
-// Empty reports whether no port is allowed.
-func (ps Ports) Empty() bool { return !ps.All && len(ps.Named) == 0 }
-
-func (s PortSet) listed() Ports {
-	list := func(ranges []PortRange) (ports []uint16) {
-		for _, r := range ranges {
-			for port := int(r.First); port <= int(r.Last); port++ {
-				ports = append(ports, uint16(port))
-			}
-		}
-		return ports
-	}
-	return Ports{s.All, list(s.Named), list(s.Except)}
-}

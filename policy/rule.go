@@ -57,12 +57,35 @@ func (t Target) appendTo(b []byte) []byte {
 	return b
 }
 
-// Rule is one allow or deny line. A zero Until means for ever.
+// Rule is one allow, read, push or deny line. A zero Until means for ever.
 type Rule struct {
 	Deny bool
+	// Read limits the rule to the requests that [Policy.Judge] takes for reading.
+	// It is set for a push rule too, which reads its one host.
+	Read bool
+	// Public keeps the rule from opening a private address.
+	Public bool
 	Target
+	// Push is set for a push rule, whose Target is the repository's host.
+	Push  Push
 	Until time.Time
 }
+
+// Verb returns the word that starts r's line: allow, read, push or deny.
+func (r Rule) Verb() string {
+	switch {
+	case r.Deny:
+		return "deny"
+	case r.Push != Push{}:
+		return "push"
+	case r.Read:
+		return "read"
+	}
+	return "allow"
+}
+
+// Subject returns the word that follows the verb: a target, or REPO[:BRANCHES].
+func (r Rule) Subject() string { return string(r.Push.appendTo(r.Target.appendTo(nil))) }
 
 // String returns r as a line of the policy file.
 func (r Rule) String() string {
@@ -70,16 +93,41 @@ func (r Rule) String() string {
 }
 
 func (r Rule) appendTo(b []byte) []byte {
-	if r.Deny {
-		b = append(b, "deny "...)
-	} else {
-		b = append(b, "allow "...)
-	}
-	b = r.Target.appendTo(b)
+	b = append(append(b, r.Verb()...), ' ')
+	b = r.Push.appendTo(r.Target.appendTo(b))
 	if !r.Until.IsZero() {
 		b = r.Until.UTC().AppendFormat(append(b, " until "...), time.RFC3339)
 	}
+	if r.Public {
+		b = append(b, " public"...)
+	}
 	return b
+}
+
+// OnlyPublic returns r with Public set. A deny rule, and one for an address or
+// for [Host], can't have it and comes back as it is.
+func (r Rule) OnlyPublic() Rule {
+	r.Public = !r.Deny && !r.isAddress()
+	return r
+}
+
+// isAddress reports whether t opens addresses without a lookup.
+func (t Target) isAddress() bool { return t.Name == "" || t.Name == Host }
+
+// Covers reports whether r grants, or denies, all that other does, and for at
+// least as long. Adding other beside r then changes nothing.
+func (r Rule) Covers(other Rule) bool {
+	// Only a rule for the very name, with no star, opens a private address.
+	opensPrivate := !other.Deny && !other.Public && !other.isAddress() && !other.IsPattern()
+	switch {
+	case r.Deny != other.Deny, other.outlasts(r), !r.Target.Covers(other.Target):
+		return false
+	case opensPrivate && (r.Public || r.Name != other.Name):
+		return false
+	case r.Push != Push{}:
+		return r.Name == other.Name && r.Push.covers(other.Push)
+	}
+	return !r.Read || other.Verb() == "read"
 }
 
 // Expired reports whether r has an Until that is not after now.
@@ -90,29 +138,36 @@ func (r Rule) Expired(now time.Time) bool {
 // holdsWhileOpen reports whether r works without an allowlist. A denied name
 // then gets NXDOMAIN and nothing more, which can't close just one port.
 func (r Rule) holdsWhileOpen() bool {
-	return r.Deny && (r.Name == "" || r.Name == Host || r.Port == 0)
+	return r.Deny && (r.isAddress() || r.Port == 0)
 }
 
 func (r Rule) outlasts(other Rule) bool {
 	return !other.Until.IsZero() && !r.Expired(other.Until)
 }
 
-// forever returns r without its Until. Rules that are equal in this form are
+// Forever returns r without its Until. Rules that are equal in this form are
 // repeats of each other.
-func (r Rule) forever() Rule {
-	return Rule{Deny: r.Deny, Target: r.Target}
+func (r Rule) Forever() Rule {
+	r.Until = time.Time{}
+	return r
 }
 
 // compareRules orders rules so that repeats compare equal.
 func compareRules(a, b *Rule) int {
-	if a.Deny != b.Deny {
-		if a.Deny {
-			return 1
-		}
-		return -1
-	}
-	if c := cmp.Compare(a.Name, b.Name); c != 0 {
+	if c := cmp.Or(compareBools(a.Deny, b.Deny), cmp.Compare(a.Name, b.Name)); c != 0 {
 		return c
 	}
-	return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port), cmp.Compare(a.LastPort, b.LastPort))
+	return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port), cmp.Compare(a.LastPort, b.LastPort),
+		compareBools(a.Read, b.Read), compareBools(a.Public, b.Public),
+		cmp.Compare(a.Push.Repo, b.Push.Repo), cmp.Compare(a.Push.Branches, b.Push.Branches))
+}
+
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }

@@ -15,6 +15,10 @@ type Verdict struct {
 	Rule    *Rule // the file's rule that decided, or nil; not to be changed
 }
 
+// ReadOnly reports whether v allows by a read or push rule, so that only the
+// requests that [Policy.Judge] accepts may pass.
+func (v Verdict) ReadOnly() bool { return v.Allowed && v.Rule != nil && v.Rule.Read }
+
 // Lookup decides whether n may resolve, which it may if some port is allowed.
 // It doesn't allocate.
 func (p *Policy) Lookup(n Name) Verdict { return p.Connect(n, 0) }
@@ -52,9 +56,6 @@ func (p *Policy) unlimited() Verdict {
 	return Verdict{Allowed: true, Reason: WhileOpen}
 }
 
-// Ports is [Policy.NamePorts] with each port listed.
-func (p *Policy) Ports(n Name) Ports { return p.NamePorts(n).listed() }
-
 // NamePorts returns the ports that the rules for names allow n.
 func (p *Policy) NamePorts(n Name) PortSet {
 	var buf chainBuffer
@@ -64,11 +65,6 @@ func (p *Policy) NamePorts(n Name) PortSet {
 	}
 	return c.ports(c)
 }
-
-// Admits is the former name of [Policy.Answer].
-//
-// Deprecated: Use Answer.
-func (p *Policy) Admits(n Name, a netip.Addr) Verdict { return p.Answer(n, a) }
 
 // Answer decides whether a may stay in an answer for the allowed name n. That
 // does not by itself allow the address: loopback addresses stay, and so do those
@@ -102,29 +98,26 @@ func (p *Policy) Answer(n Name, a netip.Addr) Verdict {
 // rules make at least n ranges, so that an enforcer can prepare them once.
 func (p *Policy) LongPortLists(n int) iter.Seq[[]PortRange] {
 	return func(yield func([]PortRange) bool) {
-		for name, own := range p.names {
-			if own.ports == nil || len(own.ports.allow.ranges)+len(own.ports.deny.ranges) < n {
-				continue
-			}
-			set := p.NamePorts(name)
-			for _, list := range [][]PortRange{set.Named, set.Except} {
-				if len(list) >= n && !yield(list) {
-					return
+		for _, l := range p.layers {
+			for name, own := range l.names {
+				if own.ports == nil || len(own.ports.allow.ranges)+len(own.ports.deny.ranges) < n {
+					continue
+				}
+				set := p.NamePorts(name)
+				for _, list := range [][]PortRange{set.Named, set.Except} {
+					if len(list) >= n && !yield(list) {
+						return
+					}
 				}
 			}
 		}
 	}
 }
 
-// Grants is [Policy.AnswerPorts] with each port listed.
-//
-// Deprecated: Use AnswerPorts.
-func (p *Policy) Grants(n Name, a netip.Addr) Ports { return p.AnswerPorts(n, a).listed() }
-
 // AnswerPorts returns the ports that an answer for n allows at a. For a public
 // address they are NamePorts(n). A private one gets only the ports of n's own
-// rules, not a parent's or a pattern's; the host, loopback, reserved and denied
-// addresses get none. Address rules apply on top, and come first.
+// rules, not a parent's, a pattern's or a public rule's; the host, loopback,
+// reserved and denied addresses get none. Address rules apply on top, and come first.
 func (p *Policy) AnswerPorts(n Name, a netip.Addr) PortSet {
 	if p.mode != Allowlist {
 		return p.NamePorts(n)
@@ -144,7 +137,7 @@ func (p *Policy) AnswerPorts(n Name, a netip.Addr) PortSet {
 	case Listed:
 		return allows.ports(denies)
 	case PrivateAddress:
-		return chain{p.names[n]}.ports(denies)
+		return p.privateChain(&addressBuf, n).ports(denies)
 	}
 	return PortSet{}
 }

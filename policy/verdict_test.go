@@ -98,15 +98,15 @@ func TestAddressesInAnswers(t *testing.T) {
 	} {
 		for address := range strings.FieldsSeq(c.addresses) {
 			a := netip.MustParseAddr(address)
-			if v, grants := p.Answer(c.name, a), fmt.Sprint(p.Grants(c.name, a)); v.Allowed != c.stays || v.Reason != c.reason || grants != c.grants {
+			if v, grants := p.Answer(c.name, a), fmt.Sprint(listPorts(p.AnswerPorts(c.name, a))); v.Allowed != c.stays || v.Reason != c.reason || grants != c.grants {
 				t.Errorf("%s at %s: got %+v, granting %s", c.name, a, v, grants)
 			}
 		}
 	}
-	if v := compile(t, "allow a.com").Admits("a.com", gateway.Addr()); v.Allowed || v.Reason != HostAddress {
+	if v := compile(t, "allow a.com").Answer("a.com", gateway.Addr()); v.Allowed || v.Reason != HostAddress {
 		t.Errorf("the gateway without a rule: %+v", v)
 	}
-	if v := compile(t, "learn").Admits("a.com", gateway.Addr()); !v.Allowed {
+	if v := compile(t, "learn").Answer("a.com", gateway.Addr()); !v.Allowed {
 		t.Errorf("while learning: %+v", v)
 	}
 }
@@ -239,10 +239,10 @@ func TestVerdictsMatchTheReference(t *testing.T) {
 		rules = append(rules, Rule{Target: Target{Name: "ntp.ubuntu.com"}})
 		for range 10 {
 			n, a := anyName.Draw(t, "name"), anyPrefix.Draw(t, "address").Addr()
-			ports := p.Ports(n)
+			ports := listPorts(p.NamePorts(n))
 			for _, port := range append(somePorts, 0) {
 				want := reference(rules, func(r Rule) bool { return n.Under(Name(strings.ReplaceAll(string(r.Name), "*", ""))) }, port)
-				inPorts := port == 0 && !ports.Empty() || slices.Contains(ports.Named, port) || ports.All && !slices.Contains(ports.Except, port)
+				inPorts := port == 0 && (ports.All || len(ports.Named) > 0) || slices.Contains(ports.Named, port) || ports.All && !slices.Contains(ports.Except, port)
 				if v := p.Connect(n, port); v.Allowed != want || inPorts != want {
 					t.Fatalf("%s:%d: got %+v and ports %+v, want %t", n, port, v, ports, want)
 				}
@@ -265,7 +265,7 @@ func TestVerdictsDoNotAllocate(t *testing.T) {
 			p.Lookup(n)
 			p.Connect(n, 443)
 		}
-		p.Ports("x.a.com")
+		p.NamePorts("x.a.com")
 		for _, a := range []netip.Addr{public, private} {
 			p.Address(a, 443)
 			p.Answer("x.a.com", a)

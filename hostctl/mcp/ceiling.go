@@ -60,7 +60,7 @@ func (c *Ceiling) covers(allowed []policy.Rule) (subdomains bool, err error) {
 func (c *Ceiling) find(t policy.Target) (within, listed bool) {
 	udp := spec.PassesUDP(t)
 	for _, entry := range c.rules {
-		if entry.Covers(t) && (!udp || entry.Port != 0) {
+		if entry.Target.Covers(t) && (!udp || entry.Port != 0) {
 			within, listed = true, listed || entry.Name == t.Name
 		}
 	}

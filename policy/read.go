@@ -1,0 +1,100 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// The reasons for refusing a connection to a read host's address.
+const (
+	OnlyHTTP     Reason = "only HTTP reaches a read host"
+	ReadHostAddr Reason = "the address is a read host's"
+)
+
+// connectAt is Connect for a name at one of its addresses. A private address
+// that a read rule opened stays limited by it, whatever a parent domain may do.
+func (p *Policy) connectAt(n Name, a netip.Addr, port uint16) Verdict {
+	v := p.Connect(n, port)
+	if v.Allowed && IsPrivate(a) {
+		var buf chainBuffer
+		if own := p.privateChain(&buf, n).decide(port); own.ReadOnly() {
+			return own
+		}
+	}
+	return v
+}
+
+// onlyReads reports whether a read or push rule covers n, and no allow rule does on this port.
+func (p *Policy) onlyReads(n Name, a netip.Addr, port uint16) bool {
+	if v := p.connectAt(n, a, port); v.Allowed && port != 0 {
+		return v.ReadOnly()
+	}
+	var buf chainBuffer
+	if len(p.layerChain(&buf, n, readLayer, layerCount)) == 0 {
+		return false
+	}
+	return !p.layerChain(&buf, n, allowLayer, readLayer).ports(nil).All
+}
+
+// decideAtReadHost decides on a flow to an address that a read host has. The
+// server there may ignore the name that it is given, so nothing may pass
+// unread but what an allow rule opened this very address for.
+func (p *Policy) decideAtReadHost(f Flow) Decision {
+	if f.Protocol == TCP && f.Name != "" && !f.Nameless {
+		v := p.connectAt(f.Name, f.Addr, f.Port)
+		if v.Allowed && !v.ReadOnly() && !slices.Contains(f.Lookups, f.Name) {
+			return refuse(ReadHostAddr)
+		}
+		return checked(f, v)
+	}
+	portIsNamed := func(n Name) bool {
+		var buf chainBuffer
+		v := p.connectAt(n, f.Addr, f.Port)
+		return v.Allowed && !v.ReadOnly() && contains(p.layerChain(&buf, n, allowLayer, readLayer).ports(nil).Named, f.Port)
+	}
+	v := Verdict{Allowed: true, Reason: Listed}
+	switch {
+	case f.Protocol <= UDP && slices.ContainsFunc(f.Lookups, portIsNamed):
+		if f.Name != "" {
+			v = p.Connect(f.Name, f.Port)
+		}
+		return checked(f, v)
+	case f.Protocol == TCP && !f.Nameless:
+		return Decision{Verdict: v, Inspect: true, WebOnly: true}
+	}
+	return refuse(OnlyHTTP)
+}
+
+// An IdleRule is a read or push rule that limits nothing, because an allow rule
+// lets every request through to its target.
+type IdleRule struct{ Rule, Allow Rule }
+
+func (i IdleRule) String() string {
+	return fmt.Sprintf("%q limits nothing, since %q lets every upload through: remove the allow rule to make it hold", i.Rule, i.Allow)
+}
+
+// Idle returns the read and push rules that an allow rule makes idle. Rules
+// that have expired don't count. Without a gateway there are none.
+func (f *File) Idle() (idle []IdleRule) {
+	if !f.gateway || !slices.ContainsFunc(f.rules, func(r Rule) bool { return r.Read }) {
+		return nil
+	}
+	now := time.Now()
+	p := f.At(now).AsAllowlist()
+	for _, r := range f.rules {
+		if !r.Read || r.Expired(now) {
+			continue
+		}
+		// A rule for any port is there for the web's.
+		port := r.Port
+		if port == 0 {
+			port = httpsPort
+		}
+		if v := p.Connect(r.Name, port); v.Allowed && v.Rule != nil && !v.Rule.Read {
+			idle = append(idle, IdleRule{r, *v.Rule})
+		}
+	}
+	return idle
+}
