@@ -36,6 +36,7 @@ func TestNotCached(t *testing.T) {
 	for want, handle := range map[string]dns.HandlerFunc{
 		"NXDOMAIN": fails(dns.RcodeNameError),
 		"SERVFAIL": fails(dns.RcodeServerFailure),
+		"REFUSED":  fails(dns.RcodeRefused),
 		"NOERROR":  says("test. 60 SOA ns.test. x.test. 1 1 1 1 60"),
 		resolved:   says("@ 4000000000 A 198.51.100.1"),
 	} {

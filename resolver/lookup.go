@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -86,7 +87,12 @@ func (r *Resolver) finish(ctx context.Context, l *pending) Answer {
 		var err error
 		if a, err = r.upstream.Load().lookup(ctx, l.question, r.now); err != nil {
 			r.warn(l.name, err)
-			return r.fail(&l.request, policy.NoUpstream)
+			a = r.fail(&l.request, policy.NoUpstream)
+			// The extended codes are about our EDNS options, and not the client's.
+			if code, ok := errors.AsType[rcodeError](err); ok && code <= maskRcode {
+				a.Rcode = int(code)
+			}
+			return a
 		}
 	}
 	return r.admit(&l.request, a)

@@ -29,7 +29,7 @@ type Lookup struct {
 	Type    uint16
 	Client  netip.Addr
 	Allowed bool
-	Failed  bool // allowed, but answered with SERVFAIL
+	Failed  bool // allowed, but answered with an error such as SERVFAIL
 	Reason  policy.Reason
 	Addrs   []netip.Addr // those admitted; may be kept, but not changed
 }

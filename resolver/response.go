@@ -17,6 +17,14 @@ const maxAliases = 16
 
 var errAliasLoop = errors.New("CNAME chain loops or is too long")
 
+// An rcodeError is a response code with which a server declined to answer. The
+// next server is asked, and if none answers, the client gets the last code.
+type rcodeError int
+
+func (e rcodeError) Error() string {
+	return fmt.Sprintf("response code %d %s", int(e), dns.RcodeToString[int(e)])
+}
+
 // A response is what one upstream message says about a question.
 type response struct {
 	Answer
@@ -32,7 +40,7 @@ func readResponse(q question, m *dns.Msg) (response, error) {
 		return response{Answer: Answer{Rcode: m.Rcode}}, nil
 	}
 	if m.Rcode != dns.RcodeSuccess {
-		return response{}, fmt.Errorf("response code %d %s", m.Rcode, dns.RcodeToString[m.Rcode])
+		return response{}, rcodeError(m.Rcode)
 	}
 	sets := make(map[question][]dns.RR)
 	for _, rr := range m.Answer {

@@ -2,11 +2,7 @@ package resolver
 
 import (
 	"context"
-	"errors"
-	"net"
 	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -15,17 +11,14 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-const (
-	// lookupTimeout ends a lookup before the 5 s that clients wait.
-	lookupTimeout = 3 * time.Second
-	// systemTTL stands in for the TTL, which the system's resolver doesn't give.
-	systemTTL = 5
-)
+// lookupTimeout ends a lookup before the 5 s that clients wait.
+const lookupTimeout = 3 * time.Second
 
 // An Upstream finds the records of a name that the policy has allowed.
 type Upstream interface {
 	// Resolve is called concurrently. It returns within a few seconds, and
-	// soon after ctx ends. An error gives the client SERVFAIL.
+	// soon after ctx ends. An error gives the client SERVFAIL, unless it is a
+	// server's own response code.
 	Resolve(ctx context.Context, name policy.Name, qtype uint16) (Answer, error)
 }
 
@@ -67,45 +60,4 @@ func (u *cachedUpstream) lookup(ctx context.Context, q question, now func() time
 		return a, err
 	})
 	return a.(Answer), err
-}
-
-// System returns an Upstream that asks r, usually net.DefaultResolver, and so
-// knows the names of the computer's VPN and hosts file. It finds only
-// addresses: other types get an empty answer.
-func System(r *net.Resolver) Upstream { return system{r} }
-
-type system struct{ resolver *net.Resolver }
-
-func (s system) Resolve(ctx context.Context, name policy.Name, qtype uint16) (Answer, error) {
-	network := "ip4"
-	if qtype == dns.TypeAAAA {
-		network = "ip6"
-	} else if qtype != dns.TypeA {
-		return Answer{}, nil
-	}
-	if name == "" || strings.Contains(string(name), `\`) {
-		// Systems read escapes differently, so they might ask for another name.
-		return Answer{Rcode: dns.RcodeNameError}, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	// The final dot keeps the computer's search domains from being tried.
-	found, err := s.resolver.LookupNetIP(ctx, network, string(name)+".")
-	dnsErr, _ := errors.AsType[*net.DNSError](err)
-	_, otherFamily := errors.AsType[*net.AddrError](err)
-	switch notFound := dnsErr != nil && dnsErr.IsNotFound; {
-	case notFound && qtype == dns.TypeA:
-		return Answer{Rcode: dns.RcodeNameError}, nil
-	case notFound || otherFamily:
-		// The error doesn't tell a missing name from a missing type, and
-		// musl gives up on a name if either family gets NXDOMAIN.
-		return Answer{}, nil
-	}
-	a := Answer{TTL: systemTTL}
-	for _, addr := range found {
-		if addr = addr.Unmap().WithZone(""); addr.BitLen() == 8*addrSize(qtype) && !slices.Contains(a.Addrs, addr) {
-			a.Addrs = append(a.Addrs, addr)
-		}
-	}
-	return a, err
 }

@@ -1,7 +1,6 @@
 package resolver
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -213,7 +212,7 @@ func TestEverySocketIsPrepared(t *testing.T) {
 // anyPacketConn hides that a socket is a *net.UDPConn.
 type anyPacketConn struct{ net.PacketConn }
 
-func TestSystemUpstreamForAnIPv4Guest(t *testing.T) {
+func TestIPv4GuestAndFixedHosts(t *testing.T) {
 	up := newServer(t, func(w dns.ResponseWriter, m *dns.Msg) {
 		reply := replyTo(m)
 		switch q := m.Question[0]; {
@@ -234,9 +233,8 @@ func TestSystemUpstreamForAnIPv4Guest(t *testing.T) {
 		hosts := map[policy.Name]netip.Addr{"fixed.a.test": netip.MustParseAddr("198.51.100.9"), "b.test": netip.MustParseAddr("198.51.100.9")}
 		r := &rig{Resolver: New(Config{Admitter: w, Recorder: w, IPv4Only: ipv4Only, Hosts: hosts}), world: w, t: t}
 		r.SetPolicy(compile(allowA))
-		r.SetUpstream(System(&net.Resolver{PreferGo: true, Dial: func(_ context.Context, network, _ string) (net.Conn, error) {
-			return net.Dial(network, up.addr.String())
-		}}))
+		r.use(up)
+		t.Cleanup(r.Close)
 		conn := must(net.ListenPacket("udp", "127.0.0.1:0"))
 		r.addr = conn.LocalAddr().String()
 		var serving sync.WaitGroup
@@ -248,7 +246,6 @@ func TestSystemUpstreamForAnIPv4Guest(t *testing.T) {
 		r.want("a.test", dns.TypeMX, "NOERROR")
 		r.want("v4.a.test", dns.TypeAAAA, "NOERROR")
 		r.want("missing.a.test", dns.TypeA, "NXDOMAIN")
-		r.want(`x\.y.a.test`, dns.TypeA, "NXDOMAIN")
 		r.want("broken.a.test", dns.TypeA, "SERVFAIL")
 		r.want("fixed.a.test", dns.TypeA, "NOERROR 198.51.100.9")
 		r.want("fixed.a.test", dns.TypeAAAA, "NOERROR")

@@ -91,7 +91,7 @@ func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()
 	if len(e.upstreams) > 0 {
 		dns.SetUpstreams(e.upstreams)
 	} else {
-		dns.SetUpstream(resolver.System(net.DefaultResolver))
+		dns.UseSystem()
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	datagrams, streams := e.gateway.DNS()
