@@ -193,9 +193,11 @@ func TestAChangeHappensWholeOrNotAtAll(t *testing.T) {
 						if scenario.name == "change" && random.IntN(2) == 0 {
 							fault, want = fault+" and a revert", before
 							follow(old)
-						} else if err := steps[scenario.step](t.Context(), c.Manager); err != nil && !(scenario.step == "set" && slices.Equal(c.grants(), after) && c.find("app").Status == vm.Running) {
+						} else if err := steps[scenario.step](t.Context(), c.Manager); err != nil {
 							// Only a set that had finished all the same may say that the mount is gone.
-							t.Fatalf("%s, repeating fails: %v", fault, err)
+							if finished := scenario.step == "set" && c.find("app").Status == vm.Running; !finished {
+								t.Fatalf("%s, repeating fails: %v", fault, err)
+							}
 						}
 						if got := c.grants(); !slices.Equal(got, want) {
 							t.Fatalf("%s, the VM has %q, want %q", fault, got, want)

@@ -53,10 +53,10 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestModes(t *testing.T) {
 	for text, want := range map[string]string{
-		"cpus: 1":              "offline",
-"network: {open: true}": "open",
-		"network: {allow: []}": "offline",
-		"network:\n  allow:\n": "offline",
+		"cpus: 1":               "offline",
+		"network: {open: true}": "open",
+		"network: {allow: []}":  "offline",
+		"network:\n  allow:\n":  "offline",
 		"network:\n  locked: true\n  allow:\n  - ruby\n  - a.example\n": "3 domains, locked",
 	} {
 		if got := spec.Describe(mustParse(t, text).Policy); got != want {
@@ -67,27 +67,27 @@ func TestModes(t *testing.T) {
 
 func TestErrorsNameTheLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"# nothing\n":                             "no settings",
-		"cpus: 1\nmounts: [a]\nvm: {}":            `line 3: the key "vm" is unsupported`,
-		"network:\n  alow: [npm]":                 `line 2: the key "network.alow" is unsupported`,
-		"network:\nallow: [npm]":                  `line 2: the key "allow"`,
-		"network:\n\tallow: [npm]":                "line 2",
-		"cpus: 1\ncpus: 2":                        "line 2: cpus was given on line 1",
-		"cpus: 1\n---\ncpus: 2":                   "line 2: a second document",
-		"cpus: 1.5":                               "line 1: cpus is a whole number",
-		"memory: 512MB":                           "line 1: give a number of GiB",
-		"name: ../a":                              "line 1: ",
-		"template: ../a.yaml":                     "line 1: the template must be",
-		"template: /a.yaml":                       "line 1: the template must be",
-		"packages: [--option]":                    "line 1: ",
-		"secrets: [GH_TOKEN]\nnetwork: {locked: true}":                     "line 1: secrets need",
-		"secrets: ['GH_TOKEN=cmd:id']":            "line 1: a secret here is one of",
-		"secrets: [GH_TOKEN@a.example]":           "line 1: a secret here is one of",
-		"network:\n allow:\n - npm\n - pip":       "line 4: ",
-		"network:\n allow:\n - a.example: 1":      "line 3: expected a single value",
-		"network:\n allow: [localhost:80]":        "line 2: ",
-		"network:\n locked: maybe":                "line 2: expected true or false",
-		"network:\n gateway: true\n locked: true": "line 3: a VM behind the gateway",
+		"# nothing\n":                                  "no settings",
+		"cpus: 1\nmounts: [a]\nvm: {}":                 `line 3: the key "vm" is unsupported`,
+		"network:\n  alow: [npm]":                      `line 2: the key "network.alow" is unsupported`,
+		"network:\nallow: [npm]":                       `line 2: the key "allow"`,
+		"network:\n\tallow: [npm]":                     "line 2",
+		"cpus: 1\ncpus: 2":                             "line 2: cpus was given on line 1",
+		"cpus: 1\n---\ncpus: 2":                        "line 2: a second document",
+		"cpus: 1.5":                                    "line 1: cpus is a whole number",
+		"memory: 512MB":                                "line 1: give a number of GiB",
+		"name: ../a":                                   "line 1: ",
+		"template: ../a.yaml":                          "line 1: the template must be",
+		"template: /a.yaml":                            "line 1: the template must be",
+		"packages: [--option]":                         "line 1: ",
+		"secrets: [GH_TOKEN]\nnetwork: {locked: true}": "line 1: secrets need",
+		"secrets: ['GH_TOKEN=cmd:id']":                 "line 1: a secret here is one of",
+		"secrets: [GH_TOKEN@a.example]":                "line 1: a secret here is one of",
+		"network:\n allow:\n - npm\n - pip":            "line 4: ",
+		"network:\n allow:\n - a.example: 1":           "line 3: expected a single value",
+		"network:\n allow: [localhost:80]":             "line 2: ",
+		"network:\n locked: maybe":                     "line 2: expected true or false",
+		"network:\n gateway: true\n locked: true":      "line 3: a VM behind the gateway",
 	} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
