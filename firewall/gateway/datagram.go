@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -17,12 +18,8 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-const (
-	// maxDatagramFlows bounds the pairs of a guest's port and a destination that have a socket.
-	maxDatagramFlows = 1024
-	// datagramIdle is how long such a flow outlasts its last datagram (RFC 4787, section 4.3).
-	datagramIdle = 2 * time.Minute
-)
+// datagramIdle is how long a flow outlasts its last datagram (RFC 4787, section 4.3).
+const datagramIdle = 2 * time.Minute
 
 var datagramBuffers = sync.Pool{New: func() any { return new([link.MaxDatagram]byte) }}
 
@@ -35,10 +32,16 @@ type datagramKey struct {
 
 // A datagramFlow has a connected socket, so only its destination can answer.
 type datagramFlow struct {
-	conn   *os.File
-	raw    syscall.RawConn
-	active atomic.Bool // A datagram has passed since the idle timer was set.
+	key  datagramKey
+	conn *os.File
+	raw  syscall.RawConn
+	used atomic.Pointer[time.Time] // when a datagram last passed
 }
+
+func (f *datagramFlow) touch() { f.used.Store(new(time.Now())) }
+
+// LastUsed makes a flow a fair.Member.
+func (f *datagramFlow) LastUsed() (at time.Time, carried bool) { return *f.used.Load(), true }
 
 // datagram takes one of the guest's UDP datagrams.
 func (g *Gateway) datagram(dest netip.AddrPort, port uint16, payload []byte) {
@@ -62,12 +65,27 @@ func (g *Gateway) pass(key datagramKey, payload []byte) bool {
 	if f == nil {
 		f = g.openDatagramFlow(key)
 	}
-	return f != nil && !errors.Is(f.send(payload), unix.ECONNREFUSED)
+	if f == nil {
+		return false
+	}
+	err := f.send(payload)
+	if slices.Contains(routeErrors, err) {
+		// The socket's source address may be of a network that the computer has left.
+		g.closeDatagramFlow(f)
+		if f = g.openDatagramFlow(key); f == nil {
+			return false
+		}
+		err = f.send(payload)
+		g.reportError(key.protocol, key.dest, err)
+	}
+	return !errors.Is(err, unix.ECONNREFUSED)
 }
+
+var routeErrors = []error{unix.ENETUNREACH, unix.EHOSTUNREACH, unix.ENETDOWN, unix.EADDRNOTAVAIL, unix.EINVAL}
 
 // send drops the datagram if the socket is full, rather than hold up the link.
 func (f *datagramFlow) send(payload []byte) (err error) {
-	f.active.Store(true)
+	f.touch()
 	_ = f.raw.Write(func(fd uintptr) bool { // A closed socket drops it too.
 		_, err = unix.Write(int(fd), payload)
 		return true
@@ -77,51 +95,71 @@ func (f *datagramFlow) send(payload []byte) (err error) {
 
 // openDatagramFlow returns nil if the flow is refused.
 func (g *Gateway) openDatagramFlow(key datagramKey) *datagramFlow {
-	own := g.isOwn(key.dest.Addr())
-	if !g.permit(key.protocol, key.dest, own) {
+	own, ok := g.checkOwn(key.protocol, key.dest)
+	if !ok || !g.permit(key.protocol, key.dest, own) {
 		return nil
 	}
+	g.makeDatagramRoom(key.dest)
 	conn, err := g.dialDatagrams(key)
 	if err != nil {
+		g.reportError(key.protocol, key.dest, err)
 		return nil
 	}
-	f := &datagramFlow{conn: conn}
+	f := &datagramFlow{key: key, conn: conn}
 	f.raw, _ = conn.SyscallConn() // This fails only for a nil file.
-	if !g.addDatagramFlow(key, f, own) {
+	f.touch()
+	if !g.addDatagramFlow(f, own) {
 		conn.Close()
-		g.refuse(key.protocol, key.dest, "", policy.Verdict{Reason: policy.TooManyConnections})
 		return nil
 	}
 	// A policy that came before the flow was listed has not seen it.
 	if !g.decide(key.protocol, key.dest, own).Allowed {
-		g.closeDatagramFlow(key, f)
+		g.closeDatagramFlow(f)
 		return nil
 	}
 	return f
 }
 
-// addDatagramFlow reports whether there was room, and if so starts passing on replies.
-func (g *Gateway) addDatagramFlow(key datagramKey, f *datagramFlow, own bool) bool {
+// makeDatagramRoom closes a flow if the table is full. Nothing tells the gateway
+// that the guest has closed a socket, and a flow that is still in use opens again
+// with its next datagram.
+func (g *Gateway) makeDatagramRoom(dest netip.AddrPort) {
+	var victim *datagramFlow
+	g.mu.Lock()
+	if g.datagramsByDest.Len() >= withinFiles(maxDatagramFlows, datagramParts) {
+		victim, _ = g.datagramsByDest.Victim(dest, 0)
+	}
+	g.mu.Unlock()
+	if victim != nil {
+		g.closeDatagramFlow(victim)
+		g.fail(victim.key.protocol, victim.key.dest, policy.TooManyConnections)
+	}
+}
+
+// addDatagramFlow starts passing on replies. It reports false if the gateway has closed.
+func (g *Gateway) addDatagramFlow(f *datagramFlow, own bool) bool {
+	key := f.key
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if len(g.datagrams) >= maxDatagramFlows || g.ctx.Err() != nil {
+	if g.ctx.Err() != nil {
 		return false
 	}
 	g.datagrams[key] = f
+	g.datagramsByDest.Add(key.dest, f)
 	g.addPeer(key.dest.Addr(), own)
 	g.serving.Go(func() {
-		defer g.closeDatagramFlow(key, f)
+		defer g.closeDatagramFlow(f)
 		defer context.AfterFunc(g.ctx, func() { f.conn.Close() })()
 		g.passReplies(key, f)
 	})
 	return true
 }
 
-func (g *Gateway) closeDatagramFlow(key datagramKey, f *datagramFlow) {
+func (g *Gateway) closeDatagramFlow(f *datagramFlow) {
 	f.conn.Close()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.datagrams[key] == f {
+	if key := f.key; g.datagramsByDest.Remove(key.dest, f) {
 		delete(g.datagrams, key)
 		g.removePeer(key.dest.Addr())
 	}
@@ -137,7 +175,7 @@ func (g *Gateway) passReplies(key datagramKey, f *datagramFlow) {
 		case err == nil && key.protocol == policy.ICMP:
 			g.stack.SendEchoReply(key.dest.Addr(), key.port, buf[:n])
 		case err == nil:
-			f.active.Store(true)
+			f.touch()
 			g.stack.SendUDP(key.dest, key.port, buf[:n])
 		case errors.Is(err, unix.ECONNREFUSED) && key.protocol == policy.UDP:
 			g.stack.RefuseUDP(key.dest, key.port)
@@ -145,11 +183,11 @@ func (g *Gateway) passReplies(key datagramKey, f *datagramFlow) {
 		return !errors.Is(err, unix.EAGAIN)
 	}
 	for {
-		err := f.conn.SetReadDeadline(time.Now().Add(datagramIdle))
+		err := f.conn.SetReadDeadline(f.used.Load().Add(datagramIdle))
 		for err == nil {
 			err = f.raw.Read(receive)
 		}
-		if !errors.Is(err, os.ErrDeadlineExceeded) || !f.active.Swap(false) {
+		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Since(*f.used.Load()) >= datagramIdle {
 			return
 		}
 	}
@@ -162,7 +200,7 @@ func (g *Gateway) revokeDatagrams() {
 	g.mu.Unlock()
 	for key, f := range flows {
 		if !g.decide(key.protocol, key.dest, g.knownOwn(key.dest.Addr())).Allowed {
-			g.closeDatagramFlow(key, f)
+			g.closeDatagramFlow(f)
 		}
 	}
 }

@@ -9,12 +9,10 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/firewall/internal/relay"
+	"github.com/limabean/limabean/policy"
 )
 
 const (
-	// maxForwarded bounds one listener's connections. They don't count towards
-	// maxStreams, so a guest that is at its limit can still be reached.
-	maxForwarded = 256
 	// guestTimeout is how long the guest has to answer a SYN.
 	guestTimeout = 10 * time.Second
 	// acceptPause is the wait after a failed accept, as when no descriptor is free.
@@ -27,7 +25,10 @@ func (g *Gateway) Forward(ctx context.Context, l *net.TCPListener, port uint16) 
 	defer context.AfterFunc(ctx, func() { l.Close() })()
 	var conns sync.WaitGroup
 	defer conns.Wait()
-	for slots := make(chan struct{}, maxForwarded); ; {
+	for slots := make(chan struct{}, withinFiles(maxForwarded, forwardedParts)); ; {
+		if len(slots) == cap(slots) {
+			g.fail(policy.TCP, netip.AddrPortFrom(g.cfg.Guest.Addr(), port), policy.TooManyConnections)
+		}
 		slots <- struct{}{}
 		conn, err := l.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {

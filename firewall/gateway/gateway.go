@@ -15,6 +15,7 @@ import (
 
 	"github.com/limabean/limabean/firewall/gateway/internal/link"
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
+	"github.com/limabean/limabean/firewall/internal/fair"
 	"github.com/limabean/limabean/firewall/internal/ledger"
 	"github.com/limabean/limabean/firewall/internal/relay"
 	"github.com/limabean/limabean/policy"
@@ -34,6 +35,8 @@ type Config struct {
 	Uptime func() time.Duration
 	// Refused is told of each refusal before the guest is.
 	Refused func(policy.Refusal)
+	// Failed is told of each allowed flow that waits, gives way or fails for a cause on the computer.
+	Failed func(policy.Refusal)
 	// Advice returns the text of a 403 that follows its first line.
 	Advice func(policy.Refusal) string
 	// Learned is told of each connection that passes because the policy is learning.
@@ -50,6 +53,7 @@ type Gateway struct {
 	outbound *relay.Relay
 	inbound  *relay.Relay
 	queries  *queryConn
+	sockets  sockets
 	journal  *os.File
 	policy   atomic.Pointer[policy.Policy]
 	foreign  atomic.Pointer[foreignAddr] // the last that isOwn found
@@ -60,19 +64,19 @@ type Gateway struct {
 
 	// mu guards what follows. The ledger and the relay call functions that take
 	// it, so neither is called while it is held.
-	mu        sync.Mutex
-	streams   map[*stream]struct{}
-	datagrams map[datagramKey]*datagramFlow
-	peers     map[netip.Addr]*peer
-	dialling  map[netip.AddrPort]int
-	listeners map[netip.AddrPort]*listener
+	mu                    sync.Mutex
+	streams, localStreams streamTable
+	datagramsByDest       fair.Table[netip.AddrPort, *datagramFlow]
+	datagrams             map[datagramKey]*datagramFlow
+	peers                 map[netip.Addr]*peer
+	listeners             map[netip.AddrPort]*listener
 }
 
 // New returns a Gateway with no policy and no link.
 func New(cfg Config) (*Gateway, error) {
 	g := &Gateway{
-		cfg: cfg, streams: map[*stream]struct{}{}, datagrams: map[datagramKey]*datagramFlow{},
-		peers: map[netip.Addr]*peer{}, dialling: map[netip.AddrPort]int{}, listeners: map[netip.AddrPort]*listener{},
+		cfg: cfg, sockets: sockets{all: map[*net.TCPConn]struct{}{}}, datagrams: map[datagramKey]*datagramFlow{},
+		peers: map[netip.Addr]*peer{}, listeners: map[netip.AddrPort]*listener{},
 	}
 	err := os.MkdirAll(cfg.RunDir, 0o700)
 	if err != nil {
@@ -83,7 +87,7 @@ func New(cfg Config) (*Gateway, error) {
 	}
 	g.stack, err = netstack.New(netstack.Config{
 		Guest: cfg.Guest, Router: cfg.Router, Screen: g.screen, Connect: g.connect, Datagram: g.datagram,
-		Ping: g.ping, Unsupported: g.unsupported, Journal: g.journal,
+		Ping: g.ping, Unsupported: g.unsupported, Journal: g.journal, MaxPending: 2 * maxStreams,
 	})
 	if err != nil {
 		g.journal.Close()
@@ -92,12 +96,13 @@ func New(cfg Config) (*Gateway, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.queries = newQueryConn(g)
 	g.ledger = ledger.Open(ledger.Config{Path: filepath.Join(cfg.StateDir, "addresses"), Boot: cfg.Boot, Uptime: cfg.Uptime, InUse: g.inUse})
-	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, MaxConns: maxStreams, Ledger: g.ledger}
+	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, Ledger: g.ledger}
 	if cfg.Secrets != nil {
 		outbound.Intercepts, outbound.Intercept = cfg.Secrets.Intercepts, g.intercept
 	}
 	g.outbound = relay.New(outbound)
 	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) policy.Flow { return policy.Flow{} }})
+	g.serving.Go(g.followNetwork)
 	return g, nil
 }
 

@@ -28,31 +28,44 @@ type foreignAddr struct {
 
 // isOwn reports whether addr belongs to one of the computer's interfaces. It asks
 // the kernel each time, because a VPN or a new network can add an address at any
-// moment. When it can't tell, it reports true.
-func (g *Gateway) isOwn(addr netip.Addr) bool {
+// moment. It fails if no descriptor is free.
+func (g *Gateway) isOwn(addr netip.Addr) (bool, error) {
 	// Trying to bind the address is far quicker than listing the interfaces.
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
-		return true
+		return false, err
 	}
 	err = unix.Bind(fd, &unix.SockaddrInet4{Addr: addr.As4()})
 	unix.Close(fd)
 	if errors.Is(err, unix.EADDRNOTAVAIL) {
-		return false
+		return false, nil
 	}
 	// Linux can be set to let programs bind other addresses too.
 	if last := g.foreign.Load(); last != nil && last.addr == addr && time.Since(last.seen) < time.Second {
-		return false
+		return false, nil
 	}
 	addrs, err := net.InterfaceAddrs()
-	own := err != nil || slices.ContainsFunc(addrs, func(a net.Addr) bool {
+	if err != nil {
+		return false, err
+	}
+	own := slices.ContainsFunc(addrs, func(a net.Addr) bool {
 		prefix, ok := a.(*net.IPNet)
 		return ok && prefix.IP.Equal(addr.AsSlice())
 	})
 	if !own {
 		g.foreign.Store(&foreignAddr{addr, time.Now()})
 	}
-	return own
+	return own, nil
+}
+
+// checkOwn is isOwn for a new flow. If it can't tell, that flow alone must be
+// refused, which it records.
+func (g *Gateway) checkOwn(protocol policy.Protocol, dest netip.AddrPort) (own, ok bool) {
+	own, err := g.isOwn(dest.Addr())
+	if err != nil {
+		g.refuseBusy(protocol, dest)
+	}
+	return own, err == nil
 }
 
 // outside returns the address to dial for one that the guest used.
@@ -69,8 +82,10 @@ func (g *Gateway) dialTCP(ctx context.Context, dest netip.AddrPort) (*net.TCPCon
 	// DialTCP would bind first, and so use up a port for all destinations.
 	conn, err := d.DialContext(ctx, "tcp4", g.outside(dest).String())
 	if err != nil {
+		g.reportError(policy.TCP, dest, err)
 		return nil, err
 	}
+	g.sockets.add(conn.(*net.TCPConn))
 	return conn.(*net.TCPConn), nil
 }
 

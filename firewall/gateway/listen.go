@@ -37,11 +37,7 @@ func (g *Gateway) listenerFor(dest netip.AddrPort) *listener {
 }
 
 // serve hands a connection to Accept, and returns once it has been closed.
-func (l *listener) serve(ctx context.Context, r *netstack.Request) {
-	conn, err := r.Accept(ctx)
-	if err != nil {
-		return
-	}
+func (l *listener) serve(ctx context.Context, conn *netstack.Conn) {
 	defer conn.Release(ctx)
 	select {
 	case l.conns <- conn:

@@ -6,6 +6,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/policy"
@@ -123,6 +124,7 @@ func (l *link) forward(f *flow, b []byte, eof bool) ([]byte, error) {
 
 // sent notes that n cleared bytes have been written.
 func (l *link) sent(f *flow, n int) {
+	l.used.Store(int64(time.Since(l.opened)))
 	l.mu.Lock()
 	f.cleared -= int64(n)
 	refused := l.refusal != nil

@@ -1,8 +1,10 @@
 package relay
 
 import (
+	"net/netip"
 	"time"
 
+	"github.com/limabean/limabean/firewall/internal/fair"
 	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/policy"
 )
@@ -16,16 +18,40 @@ const (
 	ticks   = 3                // how often in that time a link is looked at
 )
 
-// add counts l among the connections, and reports whether there was room. So
-// that one client can't shut out the rest, a client that has few connections
-// may go a little past the limit, and none evicts a client that has fewer.
+// A route is a client with a destination. The links of each are a group, for fairness.
+type route struct {
+	from netip.Addr
+	dest netip.AddrPort
+}
+
+func (l *link) route() route { return route{l.From, l.Dest} }
+
+// LastUsed makes a link a fair.Member.
+func (l *link) LastUsed() (at time.Time, carried bool) {
+	since := time.Duration(l.used.Load())
+	return l.opened.Add(since), since > 0
+}
+
+// add counts l among the connections, and reports whether there was room. A
+// client that has few connections may go a little past the limit. Otherwise a
+// stalled link gives way, or the one that package fair picks, but never one of a
+// client that has fewer.
 func (r *Relay) add(l *link) bool {
 	reserve := r.config.MaxConns / 8
-	return r.makeRoom(func(other *link) bool { return r.perClient[other.From] >= r.perClient[l.From] }, func() bool {
-		if over := len(r.links) - r.config.MaxConns; over >= reserve || over >= 0 && r.perClient[l.From] >= reserve {
+	evictable := func(other *link) bool { return r.perClient[other.From] >= r.perClient[l.From] }
+	return r.makeRoom(func() *link {
+		if stalled := r.longestStalled(evictable); stalled != nil {
+			return stalled
+		}
+		if victim, found := r.links.Victim(l.route(), fair.IdleAfter); found && evictable(victim) {
+			return victim
+		}
+		return nil
+	}, func() bool {
+		if over := r.links.Len() - r.config.MaxConns; over >= reserve || over >= 0 && r.perClient[l.From] >= reserve {
 			return false
 		}
-		r.links[l] = struct{}{}
+		r.links.Add(l.route(), l)
 		r.perClient[l.From]++
 		return true
 	})
@@ -33,8 +59,10 @@ func (r *Relay) add(l *link) bool {
 
 // hold counts n more held bytes for l, and reports whether there was room.
 func (r *Relay) hold(l *link, n int) bool {
-	return r.makeRoom(func(other *link) bool { return other != l && other.held > 0 }, func() bool {
-		if _, open := r.links[l]; !open {
+	return r.makeRoom(func() *link {
+		return r.longestStalled(func(other *link) bool { return other != l && other.held > 0 })
+	}, func() bool {
+		if !r.links.Has(l.route(), l) {
 			return true
 		}
 		if r.held+n > r.maxHeld {
@@ -46,35 +74,42 @@ func (r *Relay) hold(l *link, n int) bool {
 	})
 }
 
-// makeRoom calls take until it succeeds. Between tries it drops the evictable
-// link that has waited longest, so that stalled clients don't shut others out.
-// Both functions are called with r.mu held.
-func (r *Relay) makeRoom(evictable func(*link) bool, take func() bool) bool {
+// makeRoom calls take until it succeeds, and between tries ends the link that
+// pick returns, if any. Both functions are called with r.mu held.
+func (r *Relay) makeRoom(pick func() *link, take func() bool) bool {
 	for {
 		r.mu.Lock()
 		taken := take()
-		var oldest *link
-		for e := r.waiting.Front(); e != nil && !taken && oldest == nil; e = e.Next() {
-			if l := e.Value.(*link); evictable(l) {
-				oldest = l
-			}
+		var victim *link
+		if !taken {
+			victim = pick()
 		}
 		r.mu.Unlock()
-		if oldest == nil {
+		if victim == nil {
 			return taken
 		}
-		oldest.abandon(policy.TooManyConnections)
+		victim.abandon(policy.TooManyConnections)
 	}
+}
+
+// longestStalled returns the evictable link whose timeout has run longest, or nil.
+// The caller holds r.mu.
+func (r *Relay) longestStalled(evictable func(*link) bool) *link {
+	for e := r.waiting.Front(); e != nil; e = e.Next() {
+		if l := e.Value.(*link); evictable(l) {
+			return l
+		}
+	}
+	return nil
 }
 
 // remove frees all that is counted for l.
 func (r *Relay) remove(l *link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, counted := r.links[l]; !counted {
+	if !r.links.Remove(l.route(), l) {
 		return
 	}
-	delete(r.links, l)
 	if r.perClient[l.From]--; r.perClient[l.From] == 0 {
 		delete(r.perClient, l.From)
 	}

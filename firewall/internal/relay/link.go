@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/limabean/limabean/firewall/internal/inspect"
@@ -23,6 +24,9 @@ type link struct {
 	workers  sync.WaitGroup // the goroutine of down
 
 	named chan policy.Name // takes the first name that passes, to a dial under way
+
+	opened time.Time
+	used   atomic.Int64 // when bytes last passed, as time since opened
 
 	held int // bytes counted in relay.held; guarded by relay.mu
 
@@ -73,6 +77,9 @@ func (l *link) open() policy.Reason {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.closed { // It has already given way.
+		return policy.TooManyConnections
+	}
 	d := l.relay.decide(l.Dest, inspect.Use{})
 	switch l.checked = d.Inspect; {
 	case !d.Allowed:

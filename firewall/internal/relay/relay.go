@@ -9,13 +9,13 @@ package relay
 import (
 	"container/list"
 	"context"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/limabean/limabean/firewall/internal/fair"
 	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/policy"
 )
@@ -74,7 +74,7 @@ type Relay struct {
 	fallbacks atomic.Int32 // dials under way beside a link's first
 
 	mu        sync.Mutex // guards what follows, and is taken after a link's own
-	links     map[*link]struct{}
+	links     fair.Table[route, *link]
 	perClient map[netip.Addr]int // how many of links each has
 	waiting   list.List          // of the links that have a timeout running, oldest first
 	held      int
@@ -85,13 +85,13 @@ func New(config Config) *Relay {
 	if config.MaxConns == 0 {
 		config.MaxConns = MaxConns
 	}
-	return &Relay{config: config, timeout: timeout, maxHeld: maxHeld, links: map[*link]struct{}{}, perClient: map[netip.Addr]int{}}
+	return &Relay{config: config, timeout: timeout, maxHeld: maxHeld, perClient: map[netip.Addr]int{}}
 }
 
 // Serve relays one connection until it ends, and closes both of its ends. When
 // ctx ends, it resets them.
 func (r *Relay) Serve(ctx context.Context, req Request) {
-	l := &link{Request: req, relay: r, peer: req.Dest, named: make(chan policy.Name, 1)}
+	l := &link{Request: req, relay: r, peer: req.Dest, opened: time.Now(), named: make(chan policy.Name, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	l.changed.L = &l.mu
 	l.up.src, l.up.dst, l.down.dst = req.Client, req.Server, req.Client
@@ -110,7 +110,7 @@ func (r *Relay) Serve(ctx context.Context, req Request) {
 func (r *Relay) SetPolicy(p *policy.Policy) {
 	r.policy.Store(p)
 	r.mu.Lock()
-	links := slices.Collect(maps.Keys(r.links))
+	links := slices.Collect(r.links.All())
 	r.mu.Unlock()
 	for _, l := range links {
 		if !l.stillAllowed() {

@@ -40,6 +40,7 @@ type rig struct {
 	admitted, locked atomic.Bool
 	dials            atomic.Int32
 	from             atomic.Pointer[netip.Addr]
+	elsewhere        atomic.Bool // they are going to the next address instead
 	refused          chan policy.Refusal
 	stop             func()
 }
@@ -87,6 +88,9 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 				return
 			}
 			req := Request{Client: TCP(conn), From: *r.from.Load(), Dest: r.dest}
+			if r.elsewhere.Load() {
+				req.Dest = netip.AddrPortFrom(r.dest.Addr().Next(), r.dest.Port())
+			}
 			if r.dialFirst {
 				req.Server, _ = r.dial(ctx, r.dest, false)
 			}
@@ -115,7 +119,7 @@ func (r *rig) dial(context.Context, netip.AddrPort, bool) (Conn, error) {
 func (r *rig) used() (conns, held int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.links), r.held
+	return r.links.Len(), r.held
 }
 
 func (r *rig) idle() bool {
@@ -446,6 +450,22 @@ func TestOneClientDoesNotShutOutAnother(t *testing.T) {
 	r.wantTurnedAway() // It can't evict the other's unfinished request.
 	client.say(".test\r\n\r\n")
 	server.hear(goodGet)
+}
+
+func TestOneHostDoesNotShutOutAnother(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.config.MaxConns = 3 })
+	first, firstServer := r.exchange(banner)
+	idlest, _ := r.exchange(banner)
+	r.exchange(banner)
+	first.say("more")
+	firstServer.hear("more")
+
+	r.elsewhere.Store(true)
+	r.exchange(banner)
+	idlest.wantReset()
+	r.wantRefusal("", policy.TooManyConnections)
+	first.say("more")
+	firstServer.hear("more")
 }
 
 func TestRunningOutOfDescriptorsIsARefusal(t *testing.T) {

@@ -51,7 +51,7 @@ func (e *enforcer) open(cfg service.Config) error {
 	e.gateway, err = gateway.New(gateway.Config{
 		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr,
 		RunDir: cfg.RunDir, StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
-		Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
+		Failed: e.service.RecordFailure, Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
 	})
 	return err
 }

@@ -23,9 +23,6 @@ import (
 
 const (
 	nic = 1
-	// maxPending bounds the requests that are waiting for a verdict, a server or
-	// the guest's last ACK. Past it a SYN is dropped, and the guest sends it again.
-	maxPending = 512
 	// handshakeTimeout is how long the guest has to complete a handshake.
 	handshakeTimeout = 10 * time.Second
 )
@@ -39,6 +36,9 @@ type Config struct {
 	// Journal is a file that outlasts the process. The connections that an earlier
 	// Stack left in it are reset as soon as the guest is heard from.
 	Journal *os.File
+	// MaxPending bounds the requests that are waiting for a verdict, a server or
+	// the guest's last ACK. Past it a SYN is dropped, and the guest sends it again.
+	MaxPending int
 	// Screen sees each SYN first. If it reports false, the guest gets a reset.
 	Screen func(dest netip.AddrPort) bool
 	// Connect is called on its own goroutine, before the SYN is answered.
@@ -90,7 +90,7 @@ func New(cfg Config) (*Stack, error) {
 	} {
 		check(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber, option))
 	}
-	s.forwarder = tcp.NewForwarder(s.stack, minBuffer, maxPending, func(r *tcp.ForwarderRequest) { cfg.Connect(&Request{s, r}) })
+	s.forwarder = tcp.NewForwarder(s.stack, minBuffer, cfg.MaxPending, func(r *tcp.ForwarderRequest) { cfg.Connect(&Request{s, r}) })
 	s.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, s.handleSegment)
 	s.stack.SetTransportProtocolHandler(udp.ProtocolNumber, s.handleDatagram)
 

@@ -35,8 +35,8 @@ func FuzzStack(f *testing.F) {
 		}
 		defer journal.Close()
 		s, err := New(Config{
-			Journal: journal,
-			Guest:   netip.MustParsePrefix("192.168.5.15/24"), Router: netip.MustParseAddr("192.168.5.2"),
+			Journal: journal, MaxPending: 512,
+			Guest: netip.MustParsePrefix("192.168.5.15/24"), Router: netip.MustParseAddr("192.168.5.2"),
 			Screen: func(netip.AddrPort) bool { return true },
 			Connect: func(r *Request) {
 				if conn, err := r.Accept(ctx); err == nil {

@@ -1,0 +1,10 @@
+package service
+
+import "github.com/limabean/limabean/policy"
+
+// RecordFailure logs a flow that the policy allows, and that did not get through.
+func (s *Service) RecordFailure(r policy.Refusal) {
+	record := recordOf(r)
+	record.Allowed, record.Failed = true, true
+	s.recorder.Record(record)
+}

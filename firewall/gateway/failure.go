@@ -1,0 +1,44 @@
+package gateway
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/limabean/limabean/policy"
+)
+
+// fail records an allowed flow that did not get through.
+func (g *Gateway) fail(protocol policy.Protocol, dest netip.AddrPort, reason policy.Reason) {
+	name := g.ledger.NameFor(dest.Addr(), policy.Verdict{})
+	g.cfg.Failed(policy.Refusal{Name: name, Dest: dest, Protocol: protocol, Client: g.cfg.Guest.Addr(), Reason: reason})
+}
+
+// reportError records the error of a socket, which the guest sees only as a refusal.
+func (g *Gateway) reportError(protocol policy.Protocol, dest netip.AddrPort, err error) {
+	switch reason := failureReason(runtime.GOOS, dest.Addr(), err); reason {
+	case "":
+	case policy.TooManyConnections:
+		g.refuseBusy(protocol, dest)
+	default:
+		g.fail(protocol, dest, reason)
+	}
+}
+
+// failureReason returns "" for a server's own refusal, and for a dial that was cancelled.
+func failureReason(goos string, dest netip.Addr, err error) policy.Reason {
+	switch {
+	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+		return policy.TooManyConnections
+	case errors.Is(err, unix.EHOSTUNREACH) && goos == "darwin" && (dest.IsPrivate() || dest.IsLinkLocalUnicast()):
+		return policy.NoLocalNetwork
+	case errors.Is(err, unix.EHOSTUNREACH), errors.Is(err, unix.ENETUNREACH), errors.Is(err, unix.ENETDOWN), errors.Is(err, unix.EHOSTDOWN):
+		return policy.NoRoute
+	case os.IsTimeout(err):
+		return policy.NoAnswer
+	}
+	return ""
+}
