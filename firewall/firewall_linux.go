@@ -49,7 +49,9 @@ type Config struct {
 	// because the policy is learning. Both are called concurrently, and must not block.
 	Refused func(policy.Refusal)
 	Learned func(policy.Connection)
-	Log     *zap.Logger
+	// Lost is called when packets came too fast for either to be told of them.
+	Lost func()
+	Log  *zap.Logger
 }
 
 // Network is what the rules need to know of the guest's interfaces.
@@ -68,6 +70,7 @@ type Firewall struct {
 	ledger  *ledger.Ledger
 	refused func(policy.Refusal)
 	learned func(policy.Connection)
+	lost    func()
 	log     *zap.Logger
 	packets *nft.PacketLog
 	repairs atomic.Uint64
@@ -101,7 +104,7 @@ func Open(cfg Config) (*Firewall, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Firewall{refused: cfg.Refused, learned: cfg.Learned, log: cfg.Log}
+	f := &Firewall{refused: cfg.Refused, learned: cfg.Learned, lost: cfg.Lost, log: cfg.Log}
 	if f.packets, err = nft.OpenPacketLog(); errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("%w: this takes CAP_NET_ADMIN, and no other limabean-network serving in this network namespace", err)
 	} else if err != nil {
@@ -141,7 +144,7 @@ func (f *Firewall) Enforce(p *policy.Policy, n Network) error {
 func (f *Firewall) Run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
-		if err := f.packets.Receive(f.explain); ctx.Err() == nil {
+		if err := f.packets.Receive(f.explain, f.lost); ctx.Err() == nil {
 			return fmt.Errorf("reading refused packets: %w", err)
 		}
 		return nil

@@ -68,7 +68,7 @@ func (f *fixture) must(err error) {
 
 func (f *fixture) open(text string) {
 	var err error
-	f.Firewall, err = Open(Config{StateDir: f.dir, Uptime: func() time.Duration { return f.now }, Refused: func(policy.Refusal) {}, Learned: func(policy.Connection) {}, Log: zap.NewNop()})
+	f.Firewall, err = Open(Config{StateDir: f.dir, Uptime: func() time.Duration { return f.now }, Refused: func(policy.Refusal) {}, Learned: func(policy.Connection) {}, Lost: func() {}, Log: zap.NewNop()})
 	f.must(err)
 	f.enforce(text)
 }

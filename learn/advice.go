@@ -12,6 +12,8 @@ import (
 	"github.com/limabean/limabean/policy/setup"
 )
 
+const httpsPort = 443
+
 // An Advisor says which recorded blocks still hold under one policy, and which
 // rule would lift each. All advice comes from here: the log's, the 403 page's,
 // run's and MCP's. Its methods may be called concurrently.
@@ -63,7 +65,7 @@ func (a *Advisor) Advise(e api.Entry) api.Advice {
 	if v.Rule != nil && v.Rule.Deny {
 		advice.Remove.Target = v.Rule.Target
 	} else if flow.Addr.IsValid() {
-		advice.Allow.Target = a.addressRule(flow, v.Reason)
+		advice.Allow.Target = addressRule(a.policy, flow, v.Reason)
 	} else {
 		advice.Allow.Target, advice.Domain.Target = nameRules(e, flow, v.Reason)
 		if v.Reason == policy.NotListed {
@@ -78,15 +80,7 @@ func (a *Advisor) flowOf(e api.Entry) (policy.Flow, bool) {
 	f := policy.Flow{Port: e.Port, Gateway: a.gateway, Nameless: e.Reason == policy.NotWeb}
 	if e.Kind == Connection {
 		f.CheckNames = a.gateway || a.policy.Locked()
-		// The record doesn't keep the protocol, but the port and the reason tell enough.
-		switch notTCP := e.Reason == policy.NotTCP; {
-		case notTCP && e.Port == 0:
-			f.Protocol = policy.OtherProtocol
-		case notTCP:
-			f.Protocol = policy.UDP
-		case e.Port == 0:
-			f.Protocol = policy.ICMP
-		}
+		f.Protocol = policy.ParseProtocol(e.Protocol)
 	}
 	if dest, err := netip.ParseAddrPort(e.Name); err == nil {
 		f.Addr, f.Port, f.Admission = dest.Addr().Unmap().WithZone(""), dest.Port(), policy.NotAdmitted
@@ -136,11 +130,11 @@ func hasPrivatePort(p *policy.Policy, f policy.Flow) bool {
 }
 
 // addressRule returns the rule for a connection that no name stands for.
-func (a *Advisor) addressRule(f policy.Flow, why policy.Reason) policy.Target {
+func addressRule(p *policy.Policy, f policy.Flow, why policy.Reason) policy.Target {
 	switch {
 	case why == policy.ServiceDNS || why == policy.ReservedAddress || !f.Addr.IsGlobalUnicast():
 		return policy.Target{}
-	case !a.policy.IsHost(f.Addr):
+	case !p.IsHost(f.Addr):
 		return policy.Target{Prefix: netip.PrefixFrom(f.Addr, f.Addr.BitLen()), Port: f.Port}
 	case f.Port == 0:
 		return policy.Target{} // A ping is no reason to open every port of the host.
@@ -150,18 +144,17 @@ func (a *Advisor) addressRule(f policy.Flow, why policy.Reason) policy.Target {
 
 // nameRules returns the narrowest rule for a name, and the wider second choice.
 func nameRules(e api.Entry, f policy.Flow, why policy.Reason) (allow, domain policy.Target) {
-	const https = 443
 	switch {
-	case why == policy.ServiceDNS, f.Protocol == policy.OtherProtocol, f.Protocol == policy.UDP && f.Port == https:
+	case why == policy.ServiceDNS, f.Protocol == policy.OtherProtocol, f.Protocol == policy.UDP && f.Port == httpsPort:
 		return allow, domain // No rule for a name lets these pass. QUIC falls back to TCP.
 	case e.Folded && (e.Private || !standsForSubdomains(f.Name)):
 		return allow, domain
 	case e.Folded:
-		return allow, nameTarget(ruleFor(f.Name), 0)
+		return allow, nameTarget(f.Name.Site(), 0)
 	case why != policy.NotListed || f.Nameless || f.Protocol == policy.UDP:
 		return nameTarget(f.Name, f.Port), domain
 	}
-	if site := ruleFor(f.Name); site != f.Name && !e.Private {
+	if site := f.Name.Site(); site != f.Name && !e.Private {
 		domain = nameTarget(site, 0)
 	}
 	return nameTarget(f.Name, 0), domain

@@ -23,7 +23,10 @@ func advisor(t interface{ Fatal(...any) }, rules string, gateway bool) *Advisor 
 }
 
 func because(reason policy.Reason, rec Record) Record {
-	rec.Reason = reason
+	rec.Reason, rec.Private = reason, reason == policy.PrivateAddress
+	if reason == policy.NotTCP {
+		rec.Protocol = policy.UDP
+	}
 	return rec
 }
 
@@ -63,7 +66,7 @@ func TestAdvice(t *testing.T) {
 		{because(policy.NoLookup, dialled("", "198.51.100.7:22")), "allowed,,,"},
 		{because(policy.ReservedAddress, dialled("", "169.254.169.254:80")), "blocked,,,"},
 		{because("no server name", dialled("", "203.0.113.9:443")), "blocked,203.0.113.9:443,,"},
-		// An older guest doesn't say which name had admitted the address.
+		// An earlier release's history doesn't say which name had admitted the address.
 		{because(policy.PortNotAllowed, dialled("", "203.0.113.9:8443")), ",,,"},
 	} {
 		for _, gateway := range []bool{false, true} {

@@ -14,35 +14,33 @@ import (
 // attemptGap is the longest pause within one attempt, in milliseconds.
 const attemptGap = 1000
 
-// attempts counts how often programs tried a name. One try is several records:
-// a lookup of each type, or a connection to each of the name's addresses.
-type attempts struct {
-	count uint32
-	// recent holds, since the last pause, the lookups of A, AAAA and HTTPS.
-	// For connections it holds the end of the first address that was tried.
-	recent [3]uint16
-}
+// An attempt is one try of a name by a program, which makes several records: a
+// lookup of each type, or a connection to each of the name's addresses. It
+// holds the numbers of A, AAAA and HTTPS lookups since the last pause. For
+// connections it holds the end of the first address that was tried.
+type attempt [3]uint16
 
-// add reports whether rec begins a new attempt. paused says that the name was
-// last used more than attemptGap ago.
-func (a *attempts) add(rec *Record, paused bool) (begins bool) {
-	if paused || slices.Max(a.recent[:]) == math.MaxUint16 && rec.Kind != Connection {
-		a.recent = [3]uint16{}
+// add reports whether rec begins a new attempt, and if so raises count. paused
+// says that the name was last used more than attemptGap ago.
+func (a *attempt) add(rec *Record, paused bool, count *uint32) (begins bool) {
+	most := max(a[0], a[1], a[2])
+	if paused || most == math.MaxUint16 && rec.Kind != Connection {
+		*a, most = attempt{}, 0
 	}
 	begins = true
 	if rec.Kind == Connection {
 		addr := rec.Dest.Addr().As16()
-		id := [3]uint16{1, uint16(addr[12])<<8 | uint16(addr[13]), uint16(addr[14])<<8 | uint16(addr[15])}
-		if begins = a.recent[0] == 0 || a.recent == id; begins {
-			a.recent = id
+		id := attempt{1, uint16(addr[12])<<8 | uint16(addr[13]), uint16(addr[14])<<8 | uint16(addr[15])}
+		if begins = a[0] == 0 || *a == id; begins {
+			*a = id
 		}
 	} else if i := slices.Index([]uint16{dns.TypeA, dns.TypeAAAA, dns.TypeHTTPS}, rec.Type); i >= 0 {
 		// Programs that run at once mix their lookups, so the most frequent type counts.
-		begins = a.recent[i] == slices.Max(a.recent[:])
-		a.recent[i]++
+		begins = a[i] == most
+		a[i]++
 	}
-	if begins && a.count < math.MaxUint32 {
-		a.count++
+	if begins && *count < math.MaxUint32 {
+		*count++
 	}
 	return begins
 }
@@ -67,19 +65,21 @@ func Fold(entries []api.Entry) []api.Entry {
 			continue
 		}
 		if e.Attempts > 0 {
-			e.Lookups, e.Blocked, e.Failed = e.Attempts, e.BlockedAttempts, failedAttempts(e)
+			e.Failed, e.Containers = attemptsAmong(e, e.Failed), attemptsAmong(e, e.Containers)
+			e.Lookups, e.Blocked = e.Attempts, e.BlockedAttempts
 		}
 		folded = append(folded, e)
 	}
 	return folded
 }
 
-// failedAttempts is exact only where it matters: when every lookup failed.
-func failedAttempts(e api.Entry) uint64 {
-	if e.Failed == e.Lookups {
+// attemptsAmong turns some of e's lookups into attempts. It is exact only where
+// that matters: when they are all of the lookups.
+func attemptsAmong(e api.Entry, some uint64) uint64 {
+	if some == e.Lookups {
 		return e.Attempts
 	}
-	return min(e.Failed, e.Attempts-1)
+	return min(some, e.Attempts-1)
 }
 
 // hasStem reports whether name begins with two or more labels that are in stems.

@@ -23,7 +23,7 @@ type boots struct {
 	earlier, latest string // paths
 	// stale says that latest holds a previous boot's rows, which have yet to join earlier.
 	stale bool
-	saved api.Counters // when latest was written
+	saved uint64 // the Recorder's number of records when latest was written
 }
 
 // openHistory files away the previous boot's rows, unless only the service has
@@ -31,7 +31,7 @@ type boots struct {
 func (r *Recorder) openHistory() error {
 	b, sameBoot := &r.boots, false
 	_ = readHistory(b.latest, func(e api.Entry) bool { // archive reports any error
-		sameBoot = len(r.counts.rows) > 0 && r.counts.rows[0].key == keyOf(e) && r.counts.rows[0].first == e.First.UnixMilli()
+		sameBoot = len(r.counts.rows) > 0 && r.counts.rows[0].key == keyOf(e) && r.counts.rows[0].First == e.First.UnixMilli()
 		return false
 	})
 	b.stale = !sameBoot
@@ -57,11 +57,13 @@ func (r *Recorder) archive() error {
 }
 
 func (r *Recorder) flushHistory() {
-	b, counters := &r.boots, r.Counters()
+	r.mu.Lock()
+	b, records := &r.boots, r.records
+	r.mu.Unlock()
 	err := r.archive()
-	if !b.stale && counters != b.saved {
+	if !b.stale && records != b.saved {
 		if err = writeHistory(b.latest, r.thisBoot()); err == nil {
-			b.saved = counters
+			b.saved = records
 		}
 	}
 	r.report(historyPart, err)
@@ -82,6 +84,7 @@ func (r *Recorder) thisBoot() iter.Seq[api.Entry] {
 				e = joinRows(sum, e, func(a, b uint64) uint64 { return a + b })
 			}
 			e.Name, e.Port, e.Folded = api.Overflow, 0, true
+			e.Protocol, e.Method, e.Path, e.Needs = "", "", "", ""
 			rest[e.Kind] = e
 		}
 		for _, kind := range []Kind{Lookup, Connection} {

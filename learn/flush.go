@@ -44,7 +44,11 @@ func (r *Recorder) Run(ctx context.Context) error {
 	loops.Wait()
 	r.learning.Lock()
 	defer r.learning.Unlock()
-	if err := errors.Join(r.log.close(), r.countsFile.close(), r.learnedFile.close()); err != nil {
+	err := errors.Join(r.log.close(), r.countsFile.close())
+	if r.learnedFile.table != nil {
+		r.report(learnedPart, r.learnedFile.finish())
+	}
+	if err != nil {
 		r.onError(err)
 	}
 	return nil

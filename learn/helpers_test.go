@@ -59,8 +59,14 @@ func open(t testing.TB, c Config) *Recorder {
 	return r
 }
 
-func counts(r *Recorder) []api.Entry      { return slices.Collect(r.Lookups()) }
-func learnedBy(r *Recorder) []api.Learned { return slices.Collect(r.Learned()) }
+func counts(r *Recorder) []api.Entry { return slices.Collect(r.Lookups()) }
+
+// learnedBy returns the uses that r has recorded, and gapsOf its gaps.
+func learnedBy(r *Recorder) []api.Learned {
+	return slices.DeleteFunc(slices.Collect(r.Learned()), func(l api.Learned) bool { return l.Kind == api.Missing })
+}
+
+func gapsOf(r *Recorder) []string { return gaps(slices.Collect(r.Learned())) }
 
 // abandon leaves the files as a killed process would.
 func abandon(r *Recorder) {
@@ -127,11 +133,15 @@ func folderSize(t testing.TB, dir string) (size int64) {
 	return size
 }
 
-func compile(t testing.TB, text string) *policy.Policy {
-	t.Helper()
-	f, err := policy.Parse([]byte(text))
+func propose(t interface{ Fatal(...any) }, learned []api.Learned, rules string, o Options) Proposal {
+	f, err := policy.Parse([]byte(rules))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return f.At(today)
+	o.Now = today
+	p, err := Propose(learned, f, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
 )
 
 // A history is the counts of many boots: a row for each name in each boot, told
@@ -47,7 +48,7 @@ func readHistory(path string, yield func(api.Entry) bool) error {
 		} else if n == 0 || n > maxHistoryRows || json.Unmarshal(lines.Bytes(), &e) != nil {
 			return fmt.Errorf("%s, line %d: %w, or written by a later version", path, n+1, errDamaged)
 		}
-		if !yield(e.Cleaned()) {
+		if upgrade(&e); !yield(e.Cleaned()) {
 			return nil
 		}
 	}
@@ -133,11 +134,9 @@ func combine(rows []api.Entry, byBoot bool, join func(a, b uint64) uint64) []api
 	}
 	index, combined := map[identity]int{}, []api.Entry{}
 	for _, e := range rows {
-		// A guest's row may hold anything, and an older guest's has no attempts.
+		// A guest's row may hold anything.
 		e.Advice, e.First, e.Last = api.Advice{}, storableTime(e.First), storableTime(e.Last)
-		if e.Attempts == 0 {
-			e.Attempts, e.BlockedAttempts = e.Lookups, e.Blocked
-		}
+		upgrade(&e)
 		id := identity{key: keyOf(e)}
 		if byBoot {
 			id.first = e.First.UnixMilli()
@@ -153,25 +152,32 @@ func combine(rows []api.Entry, byBoot bool, join func(a, b uint64) uint64) []api
 
 func joinRows(a, b api.Entry, join func(a, b uint64) uint64) api.Entry {
 	if !b.Last.Before(a.Last) {
-		a.Last, a.Allowed, a.Reason = b.Last, b.Allowed, b.Reason
+		a.Last, a.Allowed, a.Reason, a.Needs = b.Last, b.Allowed, b.Reason, b.Needs
 	}
 	a.Lookups, a.Blocked, a.Failed = join(a.Lookups, b.Lookups), join(a.Blocked, b.Blocked), join(a.Failed, b.Failed)
 	a.Attempts, a.BlockedAttempts = join(a.Attempts, b.Attempts), join(a.BlockedAttempts, b.BlockedAttempts)
+	a.Containers, a.Sent = join(a.Containers, b.Containers), join(a.Sent, b.Sent)
 	a.Resolved, a.Private = a.Resolved || b.Resolved, a.Private || b.Private
 	return a
 }
 
 func keyOf(e api.Entry) key {
-	k := key{name: e.Name, port: e.Port}
+	k := key{Name: e.Name, Port: e.Port}
 	if e.Kind == Connection {
-		k.class |= connection
+		k.Class |= connection
 	}
 	if e.Folded {
-		k.class |= folded
+		k.Class |= folded
+	}
+	if e.Protocol != "" {
+		k.Protocol = policy.ParseProtocol(e.Protocol)
+	}
+	if e.Method != "" {
+		k.Request = e.Method + " " + e.Path
 	}
 	return k
 }
 
 func storableTime(t time.Time) time.Time {
-	return time.UnixMilli(clampTime(uint64(max(0, t.UnixMilli())))).UTC()
+	return time.UnixMilli(clampTime(t.UnixMilli())).UTC()
 }

@@ -113,9 +113,8 @@ func TestFloodOfAMillionLongNames(t *testing.T) {
 	if total != uint64(flood)+1 || entries[0].Name != "early.example.com" || r.Err() != nil {
 		t.Errorf("%d lookups counted, the first for %s; error %v", total, entries[0].Name, r.Err())
 	}
-	proposal := Propose(learnedBy(r), compile(t, "learn"), false)
-	if !proposal.Incomplete || !slices.Contains(proposal.Domains, Use{policy.Target{Name: "example.com"}, 1}) {
-		t.Errorf("incomplete %t, or the early name is lost", proposal.Incomplete)
+	if p := propose(t, learnedBy(r), "learn", Options{}); len(p.Gaps) != 1 || !strings.Contains(describe(p), "example.com=1") {
+		t.Errorf("the gaps are %q, or the early name is lost", p.Gaps)
 	}
 	flush(r)
 	flush(r)
@@ -124,10 +123,39 @@ func TestFloodOfAMillionLongNames(t *testing.T) {
 	}
 }
 
-func TestLargestFilesFitTheRunFolder(t *testing.T) {
-	counts := len(fileHeader) + (maxExact+spareConnections+maxFolded+2)*layout(recordFixed).recordSize(maxRowName)
-	if total := counts + 2*maxLogSize; total > 27<<20 {
-		t.Errorf("up to %d bytes", total)
+func TestRepeatsDoNotGrowTheFile(t *testing.T) {
+	c := newConfig(t)
+	r := open(t, c)
+	for range 50 {
+		for i := range 2000 {
+			r.Record(answered(policy.Name(fmt.Sprintf("%d.a.com", i))))
+		}
+		r.flushCounts()
+		if size := folderSize(t, c.RunDir); size > maxOutdated+2*2000*usualLine {
+			t.Fatalf("the file has %d bytes", size)
+		}
+	}
+	if got := counts(open(t, c)); !slices.Equal(got, counts(r)) || got[0].Lookups != 50 {
+		t.Errorf("after a restart the first of %d rows is %+v", len(got), got[0])
+	}
+}
+
+func TestFloodOfPathsIsCountedUnderItsHost(t *testing.T) {
+	c := newConfig(t)
+	r := open(t, c)
+	rec := because("a reason that is far longer than the thirty-nine bytes of a fixed record", dialled("a.com", "203.0.113.9:443"))
+	for i := range maxRequests + 2 {
+		rec.Method, rec.Path, rec.Needs = "POST", fmt.Sprint("/", i, " \x1b", strings.Repeat(`"`, 5000)), "allow a.com"
+		r.Record(rec)
+	}
+	flush(r)
+	got := counts(open(t, c))
+	first, last := got[0], got[len(got)-1]
+	if first.Method != "POST" || !strings.HasPrefix(first.Path, `/0??"`) || len(first.Path) != 256 || first.Reason != rec.Reason || first.Needs != rec.Needs {
+		t.Errorf("the first row is %+v", first)
+	}
+	if len(got) != maxRequests+1 || last.Name != "a.com" || last.Path != "" || last.Blocked != 2 || readLog(t, c)[0].Path != first.Path {
+		t.Errorf("the last of %d rows is %+v", len(got), last)
 	}
 }
 

@@ -5,78 +5,141 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
-// Proposal is what ending learning would do. Both lists are sorted.
+// Options say how learning ends.
+type Options struct {
+	Now time.Time
+	// Gateway says that the VM is behind the gateway, as the command of `limabean run` is.
+	Gateway bool
+	// Exact keeps every name whole.
+	Exact bool
+	// Except are domains to add no rule for. Their uses are listed as refused.
+	Except []policy.Name
+}
+
+// A Proposal is what ending learning would do. Every use that was recorded
+// passes under File, or is in Refused.
 type Proposal struct {
-	Domains   []Use // to add to the allowlist
-	Addresses []Use // dialled with no lookup, and so blocked from then on
-	// Incomplete means that too many names were used to keep them all apart, and
-	// that some of them are not in Domains.
-	Incomplete bool
+	// File is the policy with Added, and with learning ended.
+	File    *policy.File
+	Added   []Addition // sorted
+	Refused []Refused  // sorted
+	// Gaps say, as sentences, why some uses may not have been recorded.
+	Gaps []string
 }
 
-// Use is a target and the number of lookups or connections that led to it.
-type Use struct {
-	Target policy.Target
-	Count  uint64
+// An Addition is a proposed rule, with what led to it.
+type Addition struct {
+	Rule  policy.Rule
+	Names []policy.Name // sorted
+	Count uint64        // of their lookups, or of connections if there was no lookup
 }
 
-// Rules returns the allow rules for p.Domains.
+// Rules returns the rules of p.Added.
 func (p Proposal) Rules() []policy.Rule {
-	rules := make([]policy.Rule, len(p.Domains))
-	for i, use := range p.Domains {
-		rules[i] = policy.Rule{Target: use.Target}
+	rules := make([]policy.Rule, len(p.Added))
+	for i, a := range p.Added {
+		rules[i] = a.Rule
 	}
 	return rules
 }
 
-// Propose turns learned names into the domains to allow: each one's registered
-// domain, or with exact the name itself. It leaves out what the rules of p,
-// waiting or in force, already allow or deny. Every target is valid in a rule,
-// whatever the guest sent. docs/reference/policy.md has the whole rule.
-func Propose(learned []api.Learned, p *policy.Policy, exact bool) Proposal {
-	p = p.AsAllowlist()
-	var proposal Proposal
-	domains, addresses := tally{}, tally{}
+// Propose works out the rules that a learning policy needs for what was used,
+// and judges every use by them. It doesn't change f. Every rule is valid and
+// names a domain, whatever the guest sent. The error says that the rules don't
+// fit in the file. docs/reference/policy.md describes the choice of domains.
+func Propose(learned []api.Learned, f *policy.File, o Options) (Proposal, error) {
+	p := Proposal{File: new(*f), Added: additions(learned, o.compile(f).AsAllowlist(), o), Gaps: gaps(learned)}
+	if err := p.File.Add(p.Rules()...); err != nil {
+		return Proposal{}, err
+	}
+	p.File.SetLearning(false)
+	p.Refused = refusedUses(learned, o.compile(p.File), o.Gateway)
+	return p, nil
+}
+
+func (o Options) compile(f *policy.File) *policy.Policy {
+	if o.Gateway {
+		f = f.BehindGateway()
+	}
+	return f.At(o.Now, netip.PrefixFrom(setup.HostAddr, setup.HostAddr.BitLen()))
+}
+
+// A usage is all that was recorded of one name.
+type usage struct {
+	lookups, connections uint64
+	// public and private say which kinds of address the name led to.
+	public, private  bool
+	searched, folded bool
+}
+
+// usages gathers the rows of each name that could become a rule.
+func usages(learned []api.Learned) map[policy.Name]usage {
+	all := map[policy.Name]usage{}
 	for _, l := range learned {
 		n := policy.Name(l.Name)
-		switch {
-		case l.Name == api.Overflow:
-			proposal.Incomplete = proposal.Incomplete || l.Kind != Connection
-		case l.Kind == Connection:
-			if t, ok := blockedAddress(p, l.Name); ok {
-				addresses[t] += l.Lookups
-			}
-		case !couldBeRule(n) || !needsRule(p, n, l.Private):
-		case l.Folded && (exact || l.Private || !standsForSubdomains(n)):
-			proposal.Incomplete = true
-		case exact || l.Private:
-			domains.add(n, l.Lookups)
-		default:
-			domains.add(ruleFor(n), l.Lookups)
+		if l.Kind == api.Missing || l.Ambiguous || l.Kind == Connection && !l.Address.IsValid() || !couldBeRule(n) {
+			continue
+		}
+		u := all[n]
+		if l.Kind == Connection {
+			u.connections += l.Lookups
+		} else {
+			u.lookups += l.Lookups
+		}
+		u.public = u.public || policy.IsPublic(l.Address) || !l.Address.IsValid() && l.Type == "" && !l.Private
+		u.private = u.private || l.Private && l.Address != setup.HostAddr
+		u.searched, u.folded = u.searched || l.Searched, u.folded || l.Folded
+		all[n] = u
+	}
+	return all
+}
+
+// additions returns the rules for the names that p neither allows nor denies.
+func additions(learned []api.Learned, p *policy.Policy, o Options) []Addition {
+	used, domains := usages(learned), map[policy.Name]policy.Name{}
+	chosen := map[policy.Name]bool{}
+	for n, u := range used {
+		if domain := o.domainFor(n, u); needsRule(p, n, u.private) && nameTarget(domain, 0).Name != "" {
+			domains[n], chosen[domain] = domain, true
 		}
 	}
-	proposal.Domains, proposal.Addresses = domains.sorted(), addresses.sorted()
-	return proposal
-}
-
-// Suggest returns, sorted, the whole domains that would let through what was
-// blocked and still is under p. It never suggests an address.
-//
-// Deprecated: Use an [Advisor] and [PlanFor], which put the narrowest rules first.
-func Suggest(entries []api.Entry, p *policy.Policy) []policy.Target {
-	plan := PlanFor(NewAdvisor(p, false).Review(entries))
-	if len(plan.Domains) == 0 {
-		plan.Domains = plan.Names
+	added := map[policy.Name]Addition{}
+	for _, n := range slices.Sorted(maps.Keys(domains)) {
+		domain, u := domains[n], used[n]
+		// A wider rule does for a subdomain, but for its private addresses.
+		for parent := range parents(domain) {
+			if chosen[parent] && !u.private {
+				domain = parent
+			}
+		}
+		a := added[domain]
+		added[domain] = Addition{policy.Rule{Target: policy.Target{Name: domain}}, append(a.Names, n), a.Count + cmp.Or(u.lookups, u.connections)}
 	}
-	return append([]policy.Target(nil), plan.Domains...)
+	return slices.SortedFunc(maps.Values(added), func(a, b Addition) int { return compareTargets(a.Rule.Target, b.Rule.Target) })
 }
 
-// somePrivate stands for a name's private addresses, which aren't recorded.
+// domainFor returns the domain to allow for n, or "" if none is to be added.
+func (o Options) domainFor(n policy.Name, u usage) policy.Name {
+	site := n.Site()
+	// A search domain may answer for any name, and so says nothing of who was meant.
+	whole := o.Exact || !u.public || u.private || u.searched || slices.ContainsFunc(o.Except, func(e policy.Name) bool { return e.Under(site) })
+	switch {
+	case n.SpellsAddress(), slices.ContainsFunc(o.Except, n.Under), u.folded && (whole || !standsForSubdomains(n)):
+		return ""
+	case whole:
+		return n
+	}
+	return site
+}
+
+// somePrivate stands for a name's private address where that isn't known.
 var somePrivate = netip.MustParseAddr("fd00::1")
 
 // needsRule reports whether n is neither usable under p nor denied by it.
@@ -90,35 +153,24 @@ func needsRule(p *policy.Policy, n policy.Name, private bool) bool {
 
 // standsForSubdomains reports whether the names folded into domain would each
 // have led to it.
-func standsForSubdomains(domain policy.Name) bool {
-	return ruleFor("a."+domain) == ruleFor(domain)
+func standsForSubdomains(domain policy.Name) bool { return ("a." + domain).Site() == domain.Site() }
+
+var gapSentences = map[api.Gap]string{
+	api.GapInterrupted:  "the network service was killed or could not write its record while learning, so some of what was used may be missing",
+	api.GapFlood:        "connections came faster than they could be recorded, so some ports may be missing",
+	api.GapOlderRelease: "learning began under an older release, which recorded no ports and only some types of lookup",
 }
 
-func blockedAddress(p *policy.Policy, name string) (policy.Target, bool) {
-	dest, err := netip.ParseAddrPort(name)
-	if err != nil {
-		return policy.Target{}, false
+func gaps(learned []api.Learned) []string {
+	found := map[string]bool{}
+	for _, l := range learned {
+		if l.Kind == api.Missing {
+			found[cmp.Or(gapSentences[api.Gap(l.Name)], "part of the record is missing")] = true
+		} else if l.Folded {
+			found["more names were used than can be kept apart, so the list may lack some"] = true
+		}
 	}
-	a := dest.Addr().Unmap().WithZone("")
-	t := policy.Target{Prefix: netip.PrefixFrom(a, a.BitLen()), Port: dest.Port()}
-	return t, p.Address(a, dest.Port()).Rule == nil
-}
-
-type tally map[policy.Target]uint64
-
-// add counts n if a rule can name it just as it is.
-func (t tally) add(n policy.Name, count uint64) {
-	if target := nameTarget(n, 0); target.Name != "" {
-		t[target] += count
-	}
-}
-
-func (t tally) sorted() []Use {
-	var uses []Use
-	for _, target := range slices.SortedFunc(maps.Keys(t), compareTargets) {
-		uses = append(uses, Use{target, t[target]})
-	}
-	return uses
+	return slices.Sorted(maps.Keys(found))
 }
 
 func compareTargets(a, b policy.Target) int {

@@ -7,6 +7,7 @@
 package learn
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -23,40 +24,63 @@ const (
 	Connection = api.Connection
 )
 
-// SearchSuffix is [policy.SearchSuffix].
-const SearchSuffix = policy.SearchSuffix
-
-// Record is one lookup or one attempt to connect.
+// Record is one lookup, one attempt to connect, or one refused HTTP request.
 type Record struct {
 	Kind    Kind
-	Name    policy.Name    // may be "" for a connection
-	Dest    netip.AddrPort // of a connection
-	Type    uint16         // of a lookup
+	Name    policy.Name // may be "" for a connection
 	Client  netip.Addr
 	Allowed bool
-	Failed  bool // it was not refused, but got no answer
+	Failed  bool // It was not refused, but got no answer.
 	Reason  policy.Reason
-	Addrs   []netip.Addr // the answer; kept, so never to be changed
+
+	// These describe a lookup.
+	Type       uint16
+	Addrs      []netip.Addr // the answer; kept, so never to be changed
+	HasRecords bool         // The answer had records of that Type.
+	Private    bool         // An address was left out of the answer for being private.
+
+	// These describe a connection or a request.
+	Dest         netip.AddrPort
+	Protocol     policy.Protocol
+	Method, Path string
+	Needs        string // the line of the narrowest rule that would let the request pass
+
+	container bool
+}
+
+// RecordOf returns the record of a refusal. It has the port that the name was
+// refused for, which behind a proxy is not the connection's.
+func RecordOf(r policy.Refusal) Record {
+	rec := Record{
+		Kind: Connection, Name: r.Name, Client: r.Client, Reason: r.Reason, Protocol: r.Protocol,
+		Dest:   netip.AddrPortFrom(r.Dest.Addr(), cmp.Or(r.Port, r.Dest.Port())),
+		Method: r.Method, Path: r.Path,
+	}
+	if r.Needs != nil {
+		rec.Needs = r.Needs.String()
+	}
+	return rec
 }
 
 // Entry returns the counts of rec alone, for [Advisor.Advise].
 func (rec *Record) Entry() api.Entry {
 	w := row{key: rec.key()}
-	w.count(rec, 0)
+	w.add(rec, 0)
 	return w.entry()
 }
 
 func (rec *Record) key() key {
-	switch {
-	case rec.Kind == Connection && rec.Name == "":
-		dest := netip.AddrPortFrom(rec.Dest.Addr().Unmap().WithZone(""), rec.Dest.Port())
-		return key{name: dest.String(), port: dest.Port(), class: connection}
-	case rec.Kind == Connection:
-		return key{name: string(rec.Name), port: rec.Dest.Port(), class: connection}
-	case rec.Name == "":
-		return key{name: "."}
+	if rec.Kind != Connection {
+		return key{Name: cmp.Or(string(rec.Name), ".")}
 	}
-	return key{name: string(rec.Name)}
+	k := key{Name: string(rec.Name), Class: connection, Protocol: rec.Protocol, Port: rec.Dest.Port()}
+	if k.Name == "" {
+		k.Name = netip.AddrPortFrom(rec.Dest.Addr().Unmap().WithZone(""), k.Port).String()
+	}
+	if rec.Method != "" {
+		k.Request = api.CleanMethod(rec.Method) + " " + api.CleanPath(rec.Path)
+	}
+	return k
 }
 
 func (rec *Record) verdict() api.Verdict {
@@ -74,6 +98,6 @@ func (rec *Record) resolved() bool {
 }
 
 func (rec *Record) private() bool {
-	return rec.Reason == policy.PrivateAddress || slices.ContainsFunc(rec.Addrs, policy.IsPrivate) ||
+	return rec.Private || slices.ContainsFunc(rec.Addrs, policy.IsPrivate) ||
 		rec.Name != "" && policy.IsPrivate(rec.Dest.Addr())
 }

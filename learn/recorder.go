@@ -2,10 +2,8 @@ package learn
 
 import (
 	"errors"
-	"io/fs"
 	"iter"
-	"math"
-	"os"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -20,23 +18,29 @@ type Config struct {
 	RunDir   string           // for the log and the counts, which end with the VM's boot
 	StateDir string           // for the history and the learned names, which outlast it
 	Now      func() time.Time // time.Now if nil
-	OnError  func(error)      // told once of each damaged file, and of writes that start to fail
+	// Search is the search domains of a command that `limabean run` started. They
+	// matter only to learning. A guest's are given to [Recorder.SetSearch].
+	Search  []policy.Name
+	OnError func(error) // told once of each damaged file, and of writes that start to fail
 }
 
 // Recorder keeps the log, the counts and the learned names. Its methods are safe
 // for concurrent use.
 type Recorder struct {
-	now     func() time.Time
-	onError func(error)
+	now           func() time.Time
+	onError       func(error)
+	commandSearch []policy.Name
 
 	// mu is all that Record waits for. It is never held during I/O.
-	mu       sync.Mutex
-	counts   *table
-	learned  *table // nil unless learning
-	batch    batch
-	search   []policy.Name
-	counters api.Counters
-	faults   [partCount]error
+	mu         sync.Mutex
+	counts     *table
+	learned    *table // nil unless learning
+	batch      batch
+	search     []policy.Name
+	containers func(netip.Addr) bool
+	counters   api.Counters
+	records    uint64 // rises whenever the counts change
+	faults     [partCount]error
 
 	// learning is taken before mu, and held during I/O on learnedFile.
 	learning    sync.Mutex
@@ -60,8 +64,8 @@ func Open(c Config) (*Recorder, error) {
 		return nil, errors.New("the recorder needs a run folder and a state folder")
 	}
 	r := &Recorder{
-		now: c.Now, onError: c.OnError,
-		counts:    newTable(math.MaxInt),
+		now: c.Now, onError: c.OnError, commandSearch: c.Search,
+		counts:    newTable(maxCountsText),
 		log:       logFile{path: filepath.Join(c.RunDir, "dns.log")},
 		boots:     boots{earlier: filepath.Join(c.StateDir, earlierBootsFile), latest: filepath.Join(c.StateDir, latestBootFile)},
 		flushNow:  make(chan struct{}, 1),
@@ -78,13 +82,10 @@ func Open(c Config) (*Recorder, error) {
 	r.report(logPart, r.log.open())
 	r.report(countsPart, r.countsFile.open())
 	r.report(historyPart, r.openHistory())
-	if _, err := os.Lstat(r.learnedFile.path); err == nil {
-		r.learned = newTable(maxLearnedText)
-		r.learnedFile.table = r.learned
-		r.report(learnedPart, r.learnedFile.open())
-	}
+	r.report(learnedPart, r.openLearned())
 	for _, w := range r.counts.rows {
-		r.addTotals(w.kind(), w.lookups, w.blocked, w.failed)
+		r.records++
+		r.addTotals(w.kind(), w.Count, w.Blocked, w.Failed)
 	}
 	return r, nil
 }
@@ -106,17 +107,20 @@ func (r *Recorder) Record(rec Record) {
 	case api.Failed:
 		r.addTotals(k.kind(), 1, 0, 1)
 	}
-	if k == (key{name: string(ProbeName)}) {
+	if rec.Name == ProbeName && rec.Kind != Connection {
 		return
 	}
-	w := r.counts.count(k, &rec, now)
-	if w.key == k {
-		k = w.key // share the row's copy of the name
+	rec.container = r.containers != nil && r.containers(rec.Client)
+	r.records++
+	w := r.counts.rowFor(&k)
+	repeat := w.add(&rec, now)
+	if w.Name == k.Name {
+		k.Name = w.Name // Share the row's copy of the name.
 	}
-	if r.learned != nil && r.shouldLearn(&rec) {
-		r.learned.count(k, &rec, now)
+	if r.learned != nil {
+		r.learnRecord(k, &rec, now)
 	}
-	if !r.batch.add(w, k, &rec, now, w.repeat || rec.Reason == policy.SearchSuffix && r.triedJustNow(r.withoutSearchDomain(rec.Name), now)) {
+	if !r.batch.add(w, &k, &rec, now, repeat || rec.Reason == policy.SearchSuffix && r.triedJustNow(r.withoutSearchDomain(rec.Name), now)) {
 		r.counters.LogDropped++
 	}
 	if r.batch.cost > maxBatch/2 {
@@ -127,10 +131,24 @@ func (r *Recorder) Record(rec Record) {
 	}
 }
 
+// RecordSent adds to the bytes that requests have carried to a host, in the row of its lookups.
+func (r *Recorder) RecordSent(name policy.Name, bytes uint64) {
+	now := r.now().UnixMilli()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.records++
+	w := r.counts.rowFor(&key{Name: string(name)})
+	if w.Count == 0 { // The guest got the address from another name.
+		w.State |= allowed
+	}
+	w.touch(now)
+	w.Sent += bytes
+}
+
 // triedJustNow reports whether a lookup of n is part of the present attempt.
 func (r *Recorder) triedJustNow(n policy.Name, now int64) bool {
-	w := r.counts.byKey[key{name: string(n)}]
-	return w != nil && uint64(now-w.last) <= attemptGap
+	w := r.counts.byName[string(n)]
+	return w != nil && uint64(now-w.Last) <= attemptGap
 }
 
 func (r *Recorder) addTotals(kind Kind, all, blocked, failed uint64) {
@@ -141,19 +159,6 @@ func (r *Recorder) addTotals(kind Kind, all, blocked, failed uint64) {
 	r.counters.Lookups += all
 	r.counters.Blocked += blocked
 	r.counters.Failed += failed
-}
-
-func (r *Recorder) shouldLearn(rec *Record) bool {
-	if rec.Kind == Connection {
-		return rec.Allowed && rec.Name == ""
-	}
-	if !rec.resolved() {
-		return false
-	}
-	// wiki.corp.example is what a search domain is for, and must keep working.
-	// pypi.org.corp.example resolved only because corp.example has a wildcard.
-	stem := r.withoutSearchDomain(rec.Name)
-	return singleLabel(stem) || !hasPublicSuffix(stem) && r.counts.byKey[key{name: string(stem)}] == nil
 }
 
 // withoutSearchDomain returns what n was before a search domain was added to it, or "".
@@ -167,8 +172,7 @@ func (r *Recorder) withoutSearchDomain(n policy.Name) (stem policy.Name) {
 }
 
 // SetSearch gives the guest's search domains. A refused name under one of them
-// gets the reason [policy.SearchSuffix] and is never suggested, and a full name that
-// only resolves with one added is not learned.
+// gets the reason [policy.SearchSuffix] and is never suggested, and a learned one stays whole.
 func (r *Recorder) SetSearch(domains []policy.Name) {
 	domains = slices.Clone(domains)
 	slices.SortFunc(domains, func(a, b policy.Name) int { return len(b) - len(a) })
@@ -177,29 +181,11 @@ func (r *Recorder) SetSearch(domains []policy.Name) {
 	r.search = domains
 }
 
-// SetLearning starts learning with no names, or ends it and forgets them. If
-// that is already the state, which outlasts the process, it does nothing.
-func (r *Recorder) SetLearning(on bool) {
-	r.learning.Lock()
-	defer r.learning.Unlock()
-	f := &r.learnedFile
-	if on == (f.table != nil) {
-		return
-	}
-	err := f.close()
-	f.table = nil
-	if on {
-		f.table = newTable(maxLearnedText)
-	}
+// SetContainers gives the function that tells a container's address from the guest's own. It must not block.
+func (r *Recorder) SetContainers(isContainer func(client netip.Addr) bool) {
 	r.mu.Lock()
-	r.learned = f.table
-	r.mu.Unlock()
-	if on {
-		err = errors.Join(err, f.create())
-	} else if removeErr := os.Remove(f.path); !errors.Is(removeErr, fs.ErrNotExist) {
-		err = errors.Join(err, removeErr, syncDir(f.path))
-	}
-	r.report(learnedPart, err)
+	defer r.mu.Unlock()
+	r.containers = isContainer
 }
 
 // Lookups yields the counts of the names seen so far, in order of appearance.
@@ -207,17 +193,6 @@ func (r *Recorder) Lookups() iter.Seq[api.Entry] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return readRows(&r.mu, r.counts.rows, (*row).entry)
-}
-
-// Learned yields what was used since learning began; nothing if it has ended.
-func (r *Recorder) Learned() iter.Seq[api.Learned] {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var rows []*row
-	if r.learned != nil {
-		rows = r.learned.rows
-	}
-	return readRows(&r.mu, rows, (*row).learned)
 }
 
 // readRows holds mu only to read each row, so a slow reader delays no lookup.

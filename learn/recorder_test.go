@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
 	"github.com/limabean/limabean/learn/api"
@@ -25,7 +26,7 @@ func TestCounts(t *testing.T) {
 	r.SetSearch([]policy.Name{"lan"})
 	for _, rec := range []Record{
 		refused("a.com"),
-		{Name: "db.a.com", Reason: policy.PrivateAddress},
+		{Name: "db.a.com", Reason: policy.PrivateAddress, Private: true},
 		{Name: "db.a.com", Type: 28, Allowed: true, Reason: policy.Listed},
 		{Name: "down.a.com", Allowed: true, Failed: true, Reason: "no answer"},
 		refused("a.com.lan"),
@@ -44,8 +45,8 @@ func TestCounts(t *testing.T) {
 		{Name: "down.a.com", Kind: Lookup, Lookups: 1, Failed: 1, Allowed: true, Reason: "no answer"},
 		{Name: "a.com.lan", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: policy.SearchSuffix},
 		{Name: ".", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: policy.NotListed},
-		{Name: "203.0.113.9:443", Kind: Connection, Port: 443, Lookups: 1, Blocked: 1, Reason: policy.NotListed},
-		{Name: "a.com", Kind: Connection, Port: 443, Lookups: 1, Blocked: 1, Reason: policy.NotListed},
+		{Name: "203.0.113.9:443", Kind: Connection, Port: 443, Protocol: "tcp", Lookups: 1, Blocked: 1, Reason: policy.NotListed},
+		{Name: "a.com", Kind: Connection, Port: 443, Protocol: "tcp", Lookups: 1, Blocked: 1, Reason: policy.NotListed},
 	}
 	for i := range want {
 		want[i].First, want[i].Last = today, today
@@ -60,6 +61,22 @@ func TestCounts(t *testing.T) {
 		if got := r.Counters(); got != (api.Counters{Lookups: 7, Blocked: 4, Failed: 1, BlockedConnections: 2}) {
 			t.Errorf("%s: %+v", name, got)
 		}
+	}
+}
+
+func TestContainersAndSentBytesAreCounted(t *testing.T) {
+	c := newConfig(t)
+	r := open(t, c)
+	inside := answered("a.com")
+	inside.Client = netip.MustParseAddr("172.17.0.2")
+	r.SetContainers(func(a netip.Addr) bool { return a == inside.Client })
+	r.Record(inside)
+	r.Record(answered("a.com"))
+	r.RecordSent("a.com", 100)
+	r.RecordSent("a.com", 23)
+	flush(r)
+	if e, log := counts(open(t, c))[0], readLog(t, c); e.Lookups != 2 || e.Containers != 1 || e.Sent != 123 || !log[0].Container || log[1].Container {
+		t.Errorf("got %+v and %+v", e, log)
 	}
 }
 
@@ -169,18 +186,20 @@ func TestLearning(t *testing.T) {
 	r.SetSearch([]policy.Name{"example", "corp.example"})
 	r.Record(answered("before.com"))
 	r.SetLearning(true)
-	raw, nas := dialled("", "203.0.113.9:22"), answered("nas.a.com")
-	raw.Allowed, nas.Addrs = true, []netip.Addr{netip.MustParseAddr("10.0.0.1")}
+	nas, srv := answered("nas.a.com"), Record{Name: "_db._tcp.a.com", Type: 33, Allowed: true, HasRecords: true}
+	nas.Addrs = []netip.Addr{netip.MustParseAddr("10.0.0.1"), public[0]}
 	for _, rec := range []Record{
-		answered("a.com"), answered("a.com"), nas, raw, answered("wiki.corp.example"), answered("x.eu1.corp.example"),
+		answered("a.com"), answered("a.com"), nas, srv, answered("wiki.corp.example"),
 		// None of these is learned.
-		refused("denied.com"), {Name: "empty.com", Allowed: true}, {Name: "down.com", Allowed: true, Failed: true},
-		dialled("", "203.0.113.7:22"), answered("pypi.org.corp.example"),
-		{Name: "gone.test", Allowed: true}, answered("gone.test.corp.example"),
+		refused("denied.com"), {Name: "empty.com", Allowed: true}, {Name: "down.com", Allowed: true, Failed: true}, dialled("", "203.0.113.7:22"),
 	} {
 		r.Record(rec)
 	}
-	flush(r)
+	dest := netip.AddrPortFrom(public[0], 22)
+	r.RecordConnection(policy.Connection{Dest: dest})
+	r.RecordConnection(policy.Connection{Dest: dest, Protocol: policy.UDP, Names: []policy.Name{"a.com"}})
+	r.RecordConnection(policy.Connection{Dest: dest, Names: []policy.Name{"a.com", "b.com"}})
+	start(t, r)()
 
 	c.RunDir = t.TempDir() // the VM restarts
 	r = open(t, c)
@@ -188,11 +207,15 @@ func TestLearning(t *testing.T) {
 	r.Record(answered("a.com"))
 	if diff := cmp.Diff([]api.Learned{
 		{Name: "a.com", Kind: Lookup, Lookups: 3},
-		{Name: "nas.a.com", Kind: Lookup, Lookups: 1, Private: true},
-		{Name: "203.0.113.9:22", Kind: Connection, Lookups: 1},
-		{Name: "wiki.corp.example", Kind: Lookup, Lookups: 1},
-		{Name: "x.eu1.corp.example", Kind: Lookup, Lookups: 1},
-	}, learnedBy(r)); diff != "" {
+		{Name: "nas.a.com", Kind: Lookup, Lookups: 1},
+		{Name: "nas.a.com", Kind: Lookup, Lookups: 1, Private: true, Address: nas.Addrs[0]},
+		{Name: "_db._tcp.a.com", Kind: Lookup, Lookups: 1, Type: "SRV"},
+		{Name: "wiki.corp.example", Kind: Lookup, Lookups: 1, Searched: true},
+		{Name: "198.51.100.10:22", Kind: Connection, Lookups: 1, Port: 22, Protocol: "tcp"},
+		{Name: "a.com", Kind: Connection, Lookups: 1, Address: public[0], Port: 22, Protocol: "udp"},
+		{Name: "a.com", Kind: Connection, Lookups: 1, Address: public[0], Port: 22, Protocol: "tcp", Ambiguous: true},
+		{Name: "b.com", Kind: Connection, Lookups: 1, Address: public[0], Port: 22, Protocol: "tcp", Ambiguous: true},
+	}, learnedBy(r), cmpopts.EquateComparable(netip.Addr{})); diff != "" {
 		t.Error(diff)
 	}
 

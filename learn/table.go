@@ -1,8 +1,11 @@
 package learn
 
 import (
+	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
@@ -13,11 +16,14 @@ const (
 	maxExact = 50_000
 	// spareConnections are rows that a flood of lookups can't use up.
 	spareConnections = 1_000
-	maxFolded        = 5_000
+	// maxRequests are the rows for refused HTTP requests, each with its own path.
+	maxRequests = 1_000
+	maxFolded   = 5_000
 	// maxRowName is the longest plain name. One that escapes make longer is folded.
 	maxRowName = 253
-	// maxLearnedText bounds the learned names' text, which after a restart of the
-	// VM is in memory beside that of a whole new set of counts.
+	// maxCountsText and maxLearnedText bound the text of the exact rows' names.
+	// After a restart of the VM, both tables can be full at once.
+	maxCountsText  = 4 << 20
 	maxLearnedText = 2 << 20
 )
 
@@ -29,76 +35,120 @@ type (
 
 const (
 	connection class = 1 << iota
-	folded
+	folded           // The row stands for many names.
+	gap              // The row's name is an [api.Gap].
 )
 
 const (
-	allowed state = 1 << iota
-	resolved
-	private
+	allowed  state = 1 << iota // the latest verdict
+	resolved                   // Some lookup got an address.
+	private                    // Some address was a private one.
+	searched                   // The name is under one of the guest's search domains.
+	certain                    // Some connection's address had no other name.
 )
 
+// A key tells one row from another. Its fields, and those of tally, are a line of the table's file.
 type key struct {
-	name  string
-	port  uint16
-	class class
+	Name     string          `json:"name"`
+	Class    class           `json:"class,omitzero"`
+	Protocol policy.Protocol `json:"protocol,omitzero"`
+	Port     uint16          `json:"port,omitzero"`
+	// Type and Addr are kept only while learning, as in [api.Learned].
+	Type uint16     `json:"type,omitzero"`
+	Addr netip.Addr `json:"addr,omitzero"`
+	// Request is a refused HTTP request's method, a space, and its path.
+	Request string `json:"request,omitzero"`
 }
 
-func (k key) kind() Kind {
-	if k.class&connection != 0 {
+func (k *key) kind() Kind {
+	switch {
+	case k.Class&gap != 0:
+		return api.Missing
+	case k.Class&connection != 0:
 		return Connection
 	}
 	return Lookup
 }
 
-// row is the counts for one key. key, index and offset never change.
-type row struct {
-	key
-	lookups, blocked, failed uint64
-	first, last              int64 // Unix milliseconds
-	tries, blockedTries      attempts
-	reason                   policy.Reason
-	index                    int32 // in table.rows
-	offset                   int32 // in the table's file
-	line                     int32 // where to look in the log's batch for its latest line
-	state                    state
-	dirty                    bool
-	repeat                   bool // the latest record belonged to the attempt before it
+// isName reports whether k is a name and nothing more, as most keys are.
+func (k *key) isName() bool { return k.Class == 0 && k.Type == 0 && !k.Addr.IsValid() }
+
+// protocol returns the name of a connection's protocol, or "" for any other row.
+func (k *key) protocol() string {
+	if k.Class != connection {
+		return ""
+	}
+	return k.Protocol.String()
 }
 
-// count adds rec, and notes whether it repeats an attempt.
-func (w *row) count(rec *Record, now int64) {
-	paused := uint64(now-w.last) > attemptGap
-	w.repeat = !w.tries.add(rec, paused)
+// A tally is what has been counted under one key.
+type tally struct {
+	Count           uint64        `json:"count"`
+	Blocked         uint64        `json:"blocked,omitzero"`
+	Failed          uint64        `json:"failed,omitzero"`
+	Containers      uint64        `json:"containers,omitzero"`
+	Sent            uint64        `json:"sent,omitzero"`
+	Attempts        uint32        `json:"attempts,omitzero"`
+	BlockedAttempts uint32        `json:"blocked_attempts,omitzero"`
+	First           int64         `json:"first"` // Unix milliseconds
+	Last            int64         `json:"last"`
+	Reason          policy.Reason `json:"reason,omitzero"`
+	Needs           string        `json:"needs,omitzero"`
+	State           state         `json:"state,omitzero"`
+}
+
+// A row is the counts for one key, which never changes.
+type row struct {
+	key
+	tally
+	attempt, blockedAttempt attempt
+	line                    int32 // where to look in the log's batch for its latest line
+	dirty                   bool  // It has changed since it was written.
+	written                 bool  // The file has a line for it.
+}
+
+// add counts rec, and reports whether it repeats an attempt.
+func (w *row) add(rec *Record, now int64) (repeat bool) {
+	paused := uint64(now-w.Last) > attemptGap
+	repeat = !w.attempt.add(rec, paused, &w.Attempts)
 	if paused {
-		w.blockedTries.recent = [3]uint16{}
+		w.blockedAttempt = attempt{}
 	}
-	if w.lookups == 0 {
-		w.first = now
-	}
-	w.lookups++
-	w.last = now
+	w.touch(now)
+	w.Count++
 	if rec.Failed {
-		w.failed++
+		w.Failed++
 	} else if !rec.Allowed {
-		w.blocked++
-		w.repeat = !w.blockedTries.add(rec, false)
+		w.Blocked++
+		repeat = !w.blockedAttempt.add(rec, false, &w.BlockedAttempts)
+	}
+	if rec.container {
+		w.Containers++
 	}
 	if rec.resolved() {
-		w.state |= resolved
+		w.State |= resolved
 	}
-	if w.state&private == 0 && rec.private() {
-		w.state |= private
+	if w.State&private == 0 && rec.private() {
+		w.State |= private
 	}
 	// An empty AAAA answer mustn't hide that the A answer's address was refused.
-	if rec.Allowed && len(rec.Addrs) == 0 && refusesAddress(w.reason) {
-		return
+	if rec.Allowed && len(rec.Addrs) == 0 && refusesAddress(w.Reason) {
+		return repeat
 	}
-	w.reason = rec.Reason
-	w.state &^= allowed
+	w.Reason, w.Needs = rec.Reason, rec.Needs
+	w.State &^= allowed
 	if rec.Allowed {
-		w.state |= allowed
+		w.State |= allowed
 	}
+	return repeat
+}
+
+// touch notes that the row was used at that time.
+func (w *row) touch(now int64) {
+	if w.First == 0 {
+		w.First = now
+	}
+	w.Last = now
 }
 
 func refusesAddress(r policy.Reason) bool {
@@ -106,87 +156,118 @@ func refusesAddress(r policy.Reason) bool {
 }
 
 func (w *row) entry() api.Entry {
+	method, path, _ := strings.Cut(w.Request, " ")
 	return api.Entry{
-		Name: w.name, Kind: w.kind(), Port: w.port,
-		Lookups: w.lookups, Blocked: w.blocked, Failed: w.failed,
-		Attempts: uint64(w.tries.count), BlockedAttempts: uint64(w.blockedTries.count),
-		Allowed: w.state&allowed != 0, Resolved: w.state&resolved != 0, Private: w.state&private != 0,
-		Folded: w.class&folded != 0, Reason: w.reason,
-		First: time.UnixMilli(w.first).UTC(), Last: time.UnixMilli(w.last).UTC(),
+		Name: w.Name, Kind: w.kind(), Port: w.Port, Protocol: w.protocol(), Method: method, Path: path, Needs: w.Needs,
+		Lookups: w.Count, Blocked: w.Blocked, Failed: w.Failed, Containers: w.Containers, Sent: w.Sent,
+		Attempts: uint64(w.Attempts), BlockedAttempts: uint64(w.BlockedAttempts),
+		Allowed: w.State&allowed != 0, Resolved: w.State&resolved != 0, Private: w.State&private != 0,
+		Folded: w.Class&folded != 0, Reason: w.Reason,
+		First: time.UnixMilli(w.First).UTC(), Last: time.UnixMilli(w.Last).UTC(),
 	}
 }
 
 func (w *row) learned() api.Learned {
-	return api.Learned{
-		Name: w.name, Kind: w.kind(), Lookups: w.lookups,
-		Private: w.state&private != 0, Folded: w.class&folded != 0,
+	l := api.Learned{
+		Name: w.Name, Kind: w.kind(), Lookups: w.Count, Address: w.Addr, Port: w.Port, Protocol: w.protocol(),
+		Private: w.State&private != 0, Searched: w.State&searched != 0, Folded: w.Class&folded != 0,
+		Ambiguous: w.Class == connection && w.Addr.IsValid() && w.State&certain == 0,
 	}
+	if w.Type != 0 {
+		l.Type = dns.Type(w.Type).String()
+	}
+	return l
 }
 
 // table is a bounded set of rows that only ever grows, so no flood can push an
 // earlier row out. Recorder.mu guards it.
 type table struct {
-	layout  layout // of its file
-	maxText int    // of the exact rows' names
+	maxText int // of the exact rows' names
 
-	byKey map[key]*row
-	rows  []*row // in order of appearance, as in the file
-	dirty []*row // changed since they were written
+	// A map with a string for its key is the quicker one, so it takes the lookups.
+	byName map[string]*row
+	byKey  map[key]*row
+	rows   []*row // in order of appearance
+	dirty  []*row // changed since they were written
 
-	exact, folded, text int
-	size                int32 // of the file, once every row is written
+	exact, spare, requests, folded, text int
 }
 
 func newTable(maxText int) *table {
-	return &table{layout: recordFixed, maxText: maxText, byKey: map[key]*row{}, size: int32(len(fileHeader))}
+	return &table{maxText: maxText, byName: map[string]*row{}, byKey: map[key]*row{}}
 }
 
-// count adds rec to its own row, or else its registered domain's, or else the
-// overflow row, and returns that row.
-func (t *table) count(k key, rec *Record, now int64) *row {
+// rowFor returns the row to count k in, marked as changed. If k's own row has no
+// room, a request is counted under its host, a lookup under its registered
+// domain, and anything else in an overflow row.
+func (t *table) rowFor(k *key) *row {
 	w := t.find(k)
-	if w == nil && k.class&connection == 0 {
-		if domain, ok := registeredDomain(rec.Name); ok {
-			w = t.find(key{name: string(domain), class: folded})
+	if w == nil && k.Request != "" {
+		w = t.find(&key{Name: k.Name, Class: k.Class, Protocol: k.Protocol, Port: k.Port})
+	}
+	if w == nil && k.Class == 0 {
+		if domain, ok := registeredDomain(policy.Name(k.Name)); ok {
+			w = t.find(&key{Name: string(domain), Class: folded})
 		}
 	}
 	if w == nil {
-		w = t.find(key{name: api.Overflow, class: k.class | folded})
+		w = t.find(&key{Name: api.Overflow, Class: k.Class&connection | folded})
 	}
-	w.count(rec, now)
 	t.markDirty(w)
 	return w
 }
 
+// get returns k's row, or nil.
+func (t *table) get(k *key) *row {
+	if k.isName() {
+		return t.byName[k.Name]
+	}
+	return t.byKey[*k]
+}
+
 // find returns k's row, adding it if there is room, or nil.
-func (t *table) find(k key) *row {
-	if w := t.byKey[k]; w != nil || !t.hasRoom(k) {
+func (t *table) find(k *key) *row {
+	if w := t.get(k); w != nil || !t.takeRoom(k) {
 		return w
 	}
-	if k.class&folded == 0 {
-		t.exact++
-		t.text += len(k.name)
-	} else if k.name != api.Overflow {
-		t.folded++
-		k.name = strings.Clone(k.name) // let go of the whole name
+	w := &row{key: *k}
+	if k.Class&folded != 0 {
+		w.Name = strings.Clone(k.Name) // Let go of the whole name.
 	}
-	w := &row{key: k, index: int32(len(t.rows)), offset: t.size}
-	t.size += int32(t.layout.recordSize(len(k.name)))
-	t.byKey[k] = w
+	if k.isName() {
+		t.byName[w.Name] = w
+	} else {
+		t.byKey[w.key] = w
+	}
 	t.rows = append(t.rows, w)
 	return w
 }
 
-func (t *table) hasRoom(k key) bool {
-	switch {
-	case len(k.name) > maxRowName:
-		return false
-	case k.class&folded != 0:
-		return t.folded < maxFolded || k.name == api.Overflow && k.port == 0
-	case k.class&connection != 0:
-		return t.exact < maxExact+spareConnections
+// takeRoom counts a new row for k against the limits, and reports whether it fits.
+func (t *table) takeRoom(k *key) bool {
+	take := func(used *int, limit int) bool {
+		if *used >= limit {
+			return false
+		}
+		*used++
+		return true
 	}
-	return t.exact < maxExact && t.text+len(k.name) <= t.maxText
+	switch {
+	case len(k.Name) > maxRowName:
+		return false
+	case k.Class == gap:
+		return api.Gap(k.Name).Known()
+	case *k == key{Name: api.Overflow, Class: k.Class&connection | folded}:
+		return true
+	case k.Class&folded != 0:
+		return take(&t.folded, maxFolded)
+	case k.Request != "":
+		return take(&t.requests, maxRequests)
+	case t.text+len(k.Name) <= t.maxText && take(&t.exact, maxExact):
+		t.text += len(k.Name)
+		return true
+	}
+	return k.Class == connection && take(&t.spare, spareConnections)
 }
 
 func (t *table) markDirty(w *row) {

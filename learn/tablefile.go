@@ -2,167 +2,111 @@ package learn
 
 import (
 	"bufio"
-	"cmp"
-	"encoding/binary"
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/limabean/limabean/policy"
 )
 
-// A table's file is fileHeader and then one record for each row:
+// A table's file is fileHeader and then lines of JSON, each a storedRow. A row
+// that changes is appended again, and its last line counts. Once the outdated
+// lines would pass maxOutdated, a new file takes the place of the old one.
 //
-//	 0  CRC-32 of bytes 4 to 7 and the name
-//	 4  length of the name, class, port (2 bytes)
-//	 8  lookups, blocked, failed, first, last (8 bytes each)
-//	48  state, then the reason padded with zeros
-//	88  attempts, blocked attempts (4 bytes each)
-//	96  the name, padded with zeros to a multiple of 8
-//
-// Numbers are little-endian. A record never moves or changes size, so the file
-// is updated in place: a flush costs what has changed, needs no room for a
-// second copy, and still works on a full disk. The numbers are aligned and so
-// never straddle a page or a sector; a write that is cut short leaves each of
-// them old or new. The CRC covers only what never changes, and finds the end of
-// an interrupted append.
-//
-// Version 1 lacks the attempts. Such a file stays as it is until its boot or its
-// learning ends, so there is no migration that could be interrupted.
+// A Recorder that stops with everything written ends the file with fileTrailer,
+// and the next one removes that. Without it, the latest records may be missing.
 const (
-	fileHeader    = "limabean counts, v2    \n"
-	recordFixed   = 96
-	fileHeaderV1  = "limabean counts, v1    \n"
-	recordFixedV1 = 88
-	reasonStart   = 49
-	reasonEnd     = 88
+	fileHeader  = "limabean counts, v3\n"
+	fileTrailer = "end\n"
 
+	maxOutdated  = 4 << 20
+	usualLine    = 160 // bytes, for a guess at what appending would take
+	maxLine      = 8 << 10
 	rowsPerWrite = 256
-	maxGap       = 8 // unchanged rows that are cheaper to write again than to skip
 )
 
-// A layout is a version of the file, known by where a record's name starts.
-type layout int
-
-func (l layout) header() string {
-	if l == recordFixedV1 {
-		return fileHeaderV1
-	}
-	return fileHeader
+type storedRow struct {
+	key
+	tally
 }
 
-func (l layout) recordSize(nameLen int) int {
-	return int(l) + (nameLen+7)&^7
-}
-
-func (l layout) appendRecord(b []byte, w *row) []byte {
-	start := len(b)
-	b = append(b, make([]byte, l.recordSize(len(w.name)))...)
-	record := b[start:]
-	record[4], record[5] = byte(len(w.name)), byte(w.class)
-	binary.LittleEndian.PutUint16(record[6:], w.port)
-	for i, n := range [...]uint64{w.lookups, w.blocked, w.failed, uint64(w.first), uint64(w.last)} {
-		binary.LittleEndian.PutUint64(record[8+8*i:], n)
-	}
-	record[reasonStart-1] = byte(w.state)
-	copy(record[reasonStart:reasonEnd], w.reason)
-	if l == recordFixed {
-		binary.LittleEndian.PutUint32(record[reasonEnd:], w.tries.count)
-		binary.LittleEndian.PutUint32(record[reasonEnd+4:], w.blockedTries.count)
-	}
-	copy(record[l:], w.name)
-	binary.LittleEndian.PutUint32(record, l.checksum(record))
-	return b
-}
-
-func (l layout) checksum(record []byte) uint32 {
-	name := record[l:][:record[4]]
-	return crc32.Update(crc32.ChecksumIEEE(record[4:8]), crc32.IEEETable, name)
+// A fileState is what loading a file found out about it.
+type fileState struct {
+	size     int64 // of the header and the good lines; 0 if the file must be written anew
+	outdated int64
+	complete bool // It ended with fileTrailer.
+	older    bool // It is in the format of an earlier release.
 }
 
 // load adds the rows in r to an empty table, up to the first that is damaged.
-func (t *table) load(r io.Reader) error {
-	in := bufio.NewReader(r)
-	header, err := in.Peek(len(fileHeader))
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
+func (t *table) load(r io.Reader) (s fileState, err error) {
+	in := bufio.NewReaderSize(r, maxLine)
+	header, err := in.ReadSlice('\n')
+	switch nameAt, older := binaryFormats[string(header)]; {
+	case older:
+		return fileState{older: true}, t.loadBinary(in, nameAt)
+	case errors.Is(err, io.EOF) && strings.HasPrefix(fileHeader, string(header)):
+		return s, nil
+	case string(header) != fileHeader:
+		return s, errors.New("damaged, or written by a later version: starting afresh")
 	}
-	if string(header) == fileHeaderV1 {
-		t.layout = recordFixedV1
-	} else if !strings.HasPrefix(fileHeader, string(header)) {
-		return errors.New("damaged, or written by a later version: starting afresh")
-	}
-	_, _ = in.Discard(len(header))
-	reasons := map[string]policy.Reason{}
-	for {
-		record, err := in.Peek(int(t.layout))
-		if err == nil {
-			record, err = in.Peek(t.layout.recordSize(int(record[4])))
+	for s.size = int64(len(header)); ; {
+		line, err := in.ReadSlice('\n')
+		var stored storedRow
+		switch {
+		case errors.Is(err, io.EOF):
+			return s, nil // This is the end, or an append that was cut short.
+		case string(line) == fileTrailer:
+			s.complete = true
+			return s, nil
+		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
+			return s, err
 		}
-		if errors.Is(err, io.EOF) {
-			return nil // the end, or an append that was cut short
+		rows := len(t.rows)
+		if err != nil || json.Unmarshal(line, &stored) != nil || !t.restore(&stored) {
+			return s, fmt.Errorf("damaged at byte %d: keeping the %d rows before it", s.size, rows)
 		}
-		if err != nil {
-			return err
+		if s.size += int64(len(line)); len(t.rows) == rows {
+			s.outdated += int64(len(line))
 		}
-		if !t.loadRecord(record, reasons) {
-			return fmt.Errorf("damaged at byte %d: keeping the %d rows before it", t.size, len(t.rows))
-		}
-		_, _ = in.Discard(len(record))
 	}
 }
 
-func (t *table) loadRecord(record []byte, reasons map[string]policy.Reason) bool {
-	k := key{
-		name:  string(record[t.layout:][:record[4]]),
-		class: class(record[5]),
-		port:  binary.LittleEndian.Uint16(record[6:]),
-	}
-	if t.layout.checksum(record) != binary.LittleEndian.Uint32(record) || k.name == "" ||
-		k.class&^(connection|folded) != 0 || t.byKey[k] != nil || !t.hasRoom(k) {
+// restore puts a row from a file in the table, and reports whether it is a valid one.
+func (t *table) restore(s *storedRow) bool {
+	if s.Name == "" || s.Class&^(connection|folded) != 0 && s.Class != gap {
 		return false
 	}
-	number := func(i int) uint64 { return binary.LittleEndian.Uint64(record[8+8*i:]) }
-	w := t.find(k)
-	w.lookups, w.blocked, w.failed = number(0), number(1), number(2)
-	w.first, w.last = clampTime(number(3)), clampTime(number(4))
-	// Without a count of its own, each lookup stands for an attempt.
-	w.tries.count, w.blockedTries.count = uint32(min(w.lookups, math.MaxUint32)), uint32(min(w.blocked, math.MaxUint32))
-	if t.layout == recordFixed {
-		w.tries.count, w.blockedTries.count = binary.LittleEndian.Uint32(record[reasonEnd:]), binary.LittleEndian.Uint32(record[reasonEnd+4:])
+	w := t.find(&s.key)
+	if w == nil {
+		return false
 	}
-	w.state = state(record[reasonStart-1])
-	reason, _, _ := strings.Cut(string(record[reasonStart:reasonEnd]), "\x00")
-	if reasons[reason] == "" {
-		reasons[reason] = policy.Reason(reason)
-	}
-	w.reason = reasons[reason]
+	w.tally, w.written = s.tally, true
+	w.First, w.Last = clampTime(s.First), clampTime(s.Last)
 	return true
 }
 
 // clampTime keeps a damaged time within the years that JSON can carry.
-func clampTime(millis uint64) int64 {
+func clampTime(millis int64) int64 {
 	const year9999 = 253_370_764_800_000
-	return int64(min(millis, year9999))
+	return max(0, min(millis, year9999))
 }
 
 // tableFile keeps a table in a file. One goroutine at a time may use it.
 type tableFile struct {
 	path    string
-	durable bool        // new rows must survive a loss of power
+	durable bool        // New rows must survive a loss of power.
 	mu      *sync.Mutex // guards table; never held during I/O
 	table   *table
 
-	file   *os.File // nil until the file can be made
-	synced int32    // the size at the last fsync
+	file *os.File // nil until the file has been written in today's format
+	fileState
 }
 
 // open loads the file, if there is one, and cuts off what follows the last good
@@ -175,101 +119,138 @@ func (f *tableFile) open() error {
 	if err != nil {
 		return err
 	}
-	if err = f.table.load(file); err != nil {
+	if f.fileState, err = f.table.load(file); err != nil {
 		err = fmt.Errorf("%s: %w", f.path, err)
 	}
-	if len(f.table.rows) > 0 && file.Truncate(int64(f.table.size)) == nil {
-		f.file, f.synced = file, f.table.size
+	if f.size > 0 && file.Truncate(f.size) == nil {
+		f.file = file
 		return err
 	}
 	return errors.Join(err, file.Close())
 }
 
-// create starts the file anew, and queues every row for it.
-func (f *tableFile) create() error {
+// flush writes the rows that have changed. If that fails, they wait for the next flush.
+func (f *tableFile) flush() error {
+	f.mu.Lock()
+	all, dirty := f.table.rows, f.table.dirty
+	f.table.dirty = nil
+	f.mu.Unlock()
+	var err error
+	if f.file == nil || f.outdated+usualLine*int64(len(dirty)) > maxOutdated {
+		err = f.replace(all)
+	} else if len(dirty) > 0 {
+		err = f.append(dirty)
+	}
+	if err != nil {
+		f.requeue(dirty)
+	}
+	return err
+}
+
+// append adds lines to the file, all or none.
+func (f *tableFile) append(rows []*row) error {
+	size, outdated, err := f.write(io.NewOffsetWriter(f.file, f.size), rows)
+	if err == nil && f.durable && outdated < size {
+		err = f.file.Sync()
+	}
+	if err != nil {
+		return errors.Join(err, f.file.Truncate(f.size))
+	}
+	f.size, f.outdated = f.size+size, f.outdated+outdated
+	return nil
+}
+
+// replace writes a new file with one line for each row, and renames it into place.
+func (f *tableFile) replace(rows []*row) error {
 	if err := os.MkdirAll(filepath.Dir(f.path), 0o755); err != nil {
 		return err
 	}
-	file, err := openRegular(f.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	// The name is fixed, so that crashes leave at most one such file behind.
+	temporary := f.path + ".new"
+	file, err := openRegular(temporary, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteString(f.table.layout.header()); err == nil && f.durable {
-		err = errors.Join(file.Sync(), syncDir(f.path))
+	var size int64
+	if _, err = file.WriteString(fileHeader); err == nil {
+		size, _, err = f.write(file, rows)
+	}
+	if err == nil && f.durable {
+		err = file.Sync()
+	}
+	if err == nil {
+		err = os.Rename(temporary, f.path)
 	}
 	if err != nil {
-		return errors.Join(err, file.Close())
+		return errors.Join(err, file.Close(), os.Remove(temporary))
 	}
-	f.file, f.synced = file, int32(len(fileHeader))
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, w := range f.table.rows {
-		f.table.markDirty(w)
+	err = f.close()
+	f.file, f.fileState = file, fileState{size: int64(len(fileHeader)) + size}
+	if f.durable {
+		err = errors.Join(err, syncDir(f.path))
 	}
-	return nil
+	return err
 }
 
-// flush writes the rows that have changed. Those that fail wait for the next flush.
-func (f *tableFile) flush() error {
-	if f.file == nil {
-		if err := f.create(); err != nil {
-			return err
+// write gives each row a line, and marks it as written. It returns the size of
+// the lines, and of those among them that replace an earlier line.
+func (f *tableFile) write(out io.Writer, rows []*row) (size, outdated int64, err error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	copies := make([]row, 0, min(len(rows), rowsPerWrite))
+	var stored storedRow
+	for chunk := range slices.Chunk(rows, rowsPerWrite) {
+		copies = copies[:0]
+		f.mu.Lock()
+		for _, w := range chunk {
+			copies = append(copies, *w)
+			w.dirty, w.written = false, true
+		}
+		f.mu.Unlock()
+		for i := range copies {
+			start := text.Len()
+			stored = storedRow{copies[i].key, copies[i].tally}
+			if err := encoder.Encode(&stored); err != nil {
+				return 0, 0, err
+			}
+			if copies[i].written {
+				outdated += int64(text.Len() - start)
+			}
+		}
+		n, err := text.WriteTo(out)
+		if size += n; err != nil {
+			return 0, 0, err
 		}
 	}
+	return size, outdated, nil
+}
+
+// requeue puts rows that could not be written before those that have changed
+// since, so that the file keeps the order of appearance.
+func (f *tableFile) requeue(rows []*row) {
 	f.mu.Lock()
-	dirty, size := f.table.dirty, f.table.size
+	defer f.mu.Unlock()
+	rows = append(rows, f.table.dirty...)
 	f.table.dirty = nil
-	f.mu.Unlock()
-	slices.SortFunc(dirty, func(a, b *row) int { return cmp.Compare(a.index, b.index) })
-	var buf []byte
-	for len(dirty) > 0 {
-		n := contiguous(dirty)
-		buf = f.encode(buf[:0], dirty[:n])
-		if _, err := f.file.WriteAt(buf, int64(dirty[0].offset)); err != nil {
-			f.requeue(dirty[:n], dirty[n:])
-			return err
-		}
-		dirty = dirty[n:]
-	}
-	if f.durable && size != f.synced {
-		if err := f.file.Sync(); err != nil {
-			return err
-		}
-		f.synced = size
-	}
-	return nil
-}
-
-// contiguous returns how many of the sorted rows can share one write.
-func contiguous(rows []*row) int {
-	n := 1
-	for n < len(rows) && rows[n].index-rows[n-1].index <= maxGap && rows[n].index-rows[0].index < rowsPerWrite {
-		n++
-	}
-	return n
-}
-
-// encode appends the records from the first of dirty to the last, and marks
-// those of dirty as written.
-func (f *tableFile) encode(b []byte, dirty []*row) []byte {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, w := range f.table.rows[dirty[0].index : dirty[len(dirty)-1].index+1] {
-		b = f.table.layout.appendRecord(b, w)
-	}
-	for _, w := range dirty {
+	for _, w := range rows {
 		w.dirty = false
 	}
-	return b
-}
-
-func (f *tableFile) requeue(failed, untried []*row) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.table.dirty = append(f.table.dirty, untried...) // still marked
-	for _, w := range failed {
+	for _, w := range rows {
 		f.table.markDirty(w)
 	}
+}
+
+// finish writes all that is left and then the trailer, and closes the file.
+func (f *tableFile) finish() error {
+	err := f.flush()
+	if err == nil {
+		_, err = f.file.WriteAt([]byte(fileTrailer), f.size)
+	}
+	if err == nil && f.durable {
+		err = f.file.Sync()
+	}
+	return errors.Join(err, f.close())
 }
 
 func (f *tableFile) close() error {

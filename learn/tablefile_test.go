@@ -2,6 +2,7 @@ package learn
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -86,7 +87,7 @@ func reopen(t *testing.T, c Config, data []byte) (rows int, reported bool) {
 func TestFileCutAtAnyByteKeepsItsWholeRows(t *testing.T) {
 	c, data := newConfig(t), sampleFile(t)
 	for size := range len(data) + 1 {
-		if rows, reported := reopen(t, c, data[:size]); rows != max(0, size-len(fileHeader))/layout(recordFixed).recordSize(8) || reported {
+		if rows, reported := reopen(t, c, data[:size]); rows != max(0, bytes.Count(data[:size], []byte("\n"))-1) || reported {
 			t.Errorf("%d bytes gave %d rows, reported %t", size, rows, reported)
 		}
 	}
@@ -94,15 +95,14 @@ func TestFileCutAtAnyByteKeepsItsWholeRows(t *testing.T) {
 
 func TestDamageIsReportedAndEarlierRowsStay(t *testing.T) {
 	c, data := newConfig(t), sampleFile(t)
-	second := len(fileHeader) + layout(recordFixed).recordSize(8)
 	for name, damage := range map[string]struct {
 		data []byte
 		rows int
 	}{
-		"a later version":  {slices.Concat([]byte("limabean counts, v3"), data[19:]), 0},
-		"a changed name":   {slices.Concat(data[:second+recordFixed], []byte("X"), data[second+recordFixed+1:]), 1},
-		"a repeated row":   {slices.Concat(data, data[second:]), 3},
-		"a block of zeros": {slices.Concat(data, make([]byte, 4096)), 3},
+		"a later version":  {bytes.Replace(data, []byte("v3"), []byte("v4"), 1), 0},
+		"a broken line":    {bytes.Replace(data, []byte(`bb.com"`), []byte("bb.com"), 1), 1},
+		"no name":          {slices.Concat(data, []byte("{}\n")), 3},
+		"a block of zeros": {slices.Concat(data, make([]byte, 2*maxLine)), 3},
 	} {
 		if rows, reported := reopen(t, c, damage.data); rows != damage.rows || !reported {
 			t.Errorf("%s: %d rows, reported %t", name, rows, reported)
@@ -158,7 +158,7 @@ func TestFirstFormatStillLoads(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []api.Entry{{
-		Name: "a.com", Kind: Connection, Port: 443, Lookups: 5, Blocked: 2, Failed: 1, Attempts: 5, BlockedAttempts: 2,
+		Name: "a.com", Kind: Connection, Port: 443, Protocol: "tcp", Lookups: 5, Blocked: 2, Failed: 1, Attempts: 5, BlockedAttempts: 2,
 		Allowed: true, Private: true, Reason: policy.Listed, First: today, Last: today.Add(time.Second),
 	}}
 	r := open(t, c)
@@ -188,11 +188,64 @@ func TestFirstFormatOfLearnedNamesStillLoads(t *testing.T) {
 	}
 }
 
+// The files of the second format, and the history beside them, were written by the release.
+func TestSecondFormatStillLoads(t *testing.T) {
+	c := newConfig(t)
+	for from, to := range map[string]string{"counts-v2": c.RunDir + "/counts", "learned-v2": c.StateDir + "/learned", "history-v1": c.StateDir + "/history"} {
+		data, err := os.ReadFile("testdata/" + from)
+		if err := errors.Join(err, os.WriteFile(to, data, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	history, err := SavedHistory(c.StateDir)
+	var protocols []string
+	for _, e := range history {
+		protocols = append(protocols, e.Protocol)
+	}
+	if err != nil || !slices.Equal(protocols, []string{"", "", "tcp", "", "udp", "tcp", "icmp"}) {
+		t.Fatalf("the history has the protocols %q, %v", protocols, err)
+	}
+	for _, when := range []string{"at first", "in the new format"} {
+		r := open(t, c)
+		p := propose(t, slices.Collect(r.Learned()), "learn", Options{})
+		if !slices.Equal(counts(r), history) || r.Err() != nil {
+			t.Errorf("%s: got %+v, %v; want %+v", when, counts(r), r.Err(), history)
+		}
+		if describe(p) != "db.a.com=1 pypi.org=2" || len(p.Refused) != 1 || p.Refused[0].Rule.String() != "allow 203.0.113.9:22" ||
+			!slices.Equal(p.Gaps, []string{gapSentences[api.GapOlderRelease]}) {
+			t.Errorf("%s: got %+v", when, p)
+		}
+		start(t, r)()
+	}
+}
+
+func TestRecordThatMayLackSomethingSaysSo(t *testing.T) {
+	c := newConfig(t)
+	r := open(t, c)
+	r.SetLearning(true)
+	r.Record(answered("a.com"))
+	start(t, r)()
+	if r = open(t, c); len(gapsOf(r)) != 0 {
+		t.Errorf("after an orderly stop: %q", gapsOf(r))
+	}
+	abandon(r)
+	for _, when := range []string{"after a kill", "at the start after that"} {
+		if r = open(t, c); len(gapsOf(r)) != 1 || len(learnedBy(r)) != 1 {
+			t.Errorf("%s: %q and %v", when, gapsOf(r), learnedBy(r))
+		}
+		start(t, r)()
+	}
+}
+
 func FuzzCountsFile(f *testing.F) {
 	data := sampleFile(f)
 	f.Add(data)
 	f.Add(data[:100])
-	f.Add(slices.Concat(data[:len(fileHeader)+32], slices.Repeat([]byte{0xff}, 40), data[len(fileHeader)+72:]))
+	older, err := os.ReadFile("testdata/counts-v2")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(older)
 	f.Fuzz(func(t *testing.T, data []byte) { reopen(t, newConfig(t), data) })
 }
 
@@ -300,6 +353,9 @@ func TestFullFolder(t *testing.T) {
 		if !errors.Is(r.Err(), syscall.EFBIG) || reports != 3 || len(readLog(t, c)) != 0 {
 			t.Fatalf("with room for %d bytes: error %v, %d reports", room, r.Err(), reports)
 		}
+	}
+	if restarted := open(t, Config{RunDir: t.TempDir(), StateDir: dir}); len(gapsOf(restarted)) != 1 {
+		t.Errorf("a restart lost names, and its gaps are %q", gapsOf(restarted))
 	}
 	leaveRoom(limit.Cur)
 	r.Record(answered("last.com"))

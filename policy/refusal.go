@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -31,6 +32,7 @@ const (
 // The reasons that the resolver and the log give for a lookup.
 const (
 	AnsweredLocally Reason = "answered locally"
+	NoSuchName      Reason = "no such name"
 	NoUpstream      Reason = "no upstream answer"
 	FirewallError   Reason = "firewall error"
 	TooManyLookups  Reason = "too many lookups"
@@ -105,9 +107,9 @@ var protocolNames = []string{TCP: "tcp", UDP: "udp", ICMP: "icmp", OtherProtocol
 // String returns the protocol's name in the log.
 func (p Protocol) String() string { return protocolNames[min(p, OtherProtocol)] }
 
-// ParseProtocol undoes [Protocol.String]. An unknown name is OtherProtocol.
+// ParseProtocol undoes [Protocol.String]. No name is TCP, and an unknown one is OtherProtocol.
 func ParseProtocol(name string) Protocol {
-	if i := slices.Index(protocolNames, name); i >= 0 {
+	if i := slices.Index(protocolNames, cmp.Or(name, "tcp")); i >= 0 {
 		return Protocol(i)
 	}
 	return OtherProtocol

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-
-	"golang.org/x/net/publicsuffix"
 )
 
 // Warning says why allowing t does more, or less, than its author may think, or returns "".
@@ -16,9 +14,11 @@ func (t Target) Warning() string {
 	switch {
 	case t.Prefix.IsValid() && t.Prefix.Bits() == 0:
 		return fmt.Sprintf("%s covers every address, the host's and the local network's included", t)
-	case t.IsPattern() && (isShared(t.Name.parent()) || slices.ContainsFunc(cloudDomains, t.Name.Under)):
+	case t.Name.SpellsAddress():
+		return fmt.Sprintf("%s opens any public address: its service answers with the address that a subdomain spells out", t.Name)
+	case t.IsPattern() && (isSharedUnawares(t.Name.parent()) || isSharedUnawares(t.Name.lastTwoLabels()) && t.Name.lastTwoLabels().isListedAsShared()):
 		return fmt.Sprintf("%s is shared by strangers: anyone can register a name that matches it", t.Name)
-	case t.Name != "" && !t.IsPattern() && isShared(t.Name):
+	case t.Name != "" && !t.IsPattern() && isSharedUnawares(t.Name):
 		return fmt.Sprintf("%s is shared by strangers: anyone can run a site under it", t.Name)
 	case t.Port == dnsPort && t.LastPort == 0:
 		return fmt.Sprintf("%s allows nothing on that port: limabean answers port 53 itself, at every address", t)
@@ -42,23 +42,14 @@ func loopbackError(t Target) error {
 	return fmt.Errorf("%q needs no rule inside the VM; for the host's localhost, write %s", own, t)
 }
 
-// cloudDomains are shared by strangers whatever the public suffix list says.
-var cloudDomains = []Name{
-	"amazonaws.com", "awsapps.com", "azure.com", "azureedge.net",
-	"cloudflarestorage.com", "fastly.net", "googleapis.com", "storage.googleapis.com", "windows.net",
-}
-
-func isShared(n Name) bool {
-	if slices.Contains(cloudDomains, n) {
-		return true
-	}
-	// Asking about a subdomain also finds the list's wildcard entries.
-	if suffix, _ := publicsuffix.PublicSuffix("a." + string(n)); len(suffix) < len(n) {
+// isSharedUnawares reports whether n is shared and deserves a warning. A preset
+// is stored as its domains, which must be as quiet as the preset is.
+func isSharedUnawares(n Name) bool {
+	if !n.IsShared() {
 		return false
 	}
-	// A preset is stored as its domains, which must be as quiet as it was.
-	for _, domains := range presets {
-		if slices.Contains(domains, n) {
+	for preset, domains := range presets {
+		if !slices.Contains(cloudPresets, preset) && slices.Contains(domains, n) {
 			return false
 		}
 	}

@@ -136,15 +136,21 @@ func filter(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Ans
 		// A stub that cached the alias would ask for its target next time.
 		a.TTL = 0
 	}
+	outcome := Lookup{Allowed: true, Reason: verdict.Reason, HasRecords: a.len() > 0}
+	if a.Rcode == dns.RcodeNameError {
+		outcome.Reason = policy.NoSuchName
+	}
 	refused := func(addr netip.Addr) bool { return !p.Answer(q.name, addr).Allowed }
 	if first := slices.IndexFunc(a.Addrs, refused); first >= 0 {
 		reason := p.Answer(q.name, a.Addrs[first]).Reason
+		outcome.Private = slices.ContainsFunc(a.Addrs, func(addr netip.Addr) bool { return p.Answer(q.name, addr).Reason == policy.PrivateAddress })
 		if a.Addrs = slices.DeleteFunc(slices.Clone(a.Addrs), refused); len(a.Addrs) == 0 {
 			a.blocked = reason
-			return a, Lookup{Reason: reason}
+			return a, Lookup{Reason: reason, Private: outcome.Private}
 		}
 	}
-	return a, Lookup{Allowed: true, Reason: verdict.Reason, Addrs: a.Addrs}
+	outcome.Addrs = a.Addrs
+	return a, outcome
 }
 
 func (r *Resolver) refuse(req *request, reason policy.Reason) Answer {

@@ -98,7 +98,7 @@ func TestOnlyNameAndTypeGoUpstream(t *testing.T) {
 	}
 	wantLookup := Lookup{
 		Name: `www\046\200.a.test`, Type: dns.TypeA, Client: netip.MustParseAddr("127.0.0.1"),
-		Allowed: true, Reason: policy.Listed, Addrs: []netip.Addr{netip.MustParseAddr("198.51.100.1")},
+		Allowed: true, Reason: policy.Listed, Addrs: []netip.Addr{netip.MustParseAddr("198.51.100.1")}, HasRecords: true,
 	}
 	if !reflect.DeepEqual(r.recorded(), []Lookup{wantLookup}) {
 		t.Errorf("recorded %+v, want %+v", r.recorded(), wantLookup)

@@ -68,29 +68,35 @@ func (a *App) finishLearning(ctx context.Context, m *vm.Manager, name string, o 
 
 func (a *App) printProposal(p learn.Proposal, asJSON bool) error {
 	if asJSON {
-		return a.PrintJSON(map[string][]use{"rules": uses(p.Domains), "addresses": uses(p.Addresses)})
+		return a.PrintJSON(usesOf(p))
 	}
-	if len(p.Domains) == 0 {
+	if len(p.Added) == 0 {
 		a.Say("nothing new was learned")
 		return nil
 	}
 	rows := [][]string{{"DOMAIN", "LOOKUPS"}}
-	for _, u := range p.Domains {
-		rows = append(rows, []string{u.Target.String(), strconv.FormatUint(u.Count, 10)})
+	for _, u := range p.Added {
+		rows = append(rows, []string{u.Rule.Target.String(), strconv.FormatUint(u.Count, 10)})
 	}
 	return a.PrintTable(rows)
 }
 
-// use is a learn.Use in JSON.
+// use is a target in JSON, with the number of lookups or connections that led to it.
 type use struct {
 	Target string `json:"target"`
 	Count  uint64 `json:"count"`
 }
 
-func uses(list []learn.Use) []use {
-	converted := make([]use, len(list))
-	for i, u := range list {
-		converted[i] = use{u.Target.String(), u.Count}
+// usesOf returns the added rules, and the addresses that were dialled without a lookup.
+func usesOf(p learn.Proposal) map[string][]use {
+	rules, addresses := []use{}, []use{}
+	for _, a := range p.Added {
+		rules = append(rules, use{a.Rule.Target.String(), a.Count})
 	}
-	return converted
+	for _, r := range p.Refused {
+		if r.Rule.Prefix.IsValid() && !r.Rule.Deny {
+			addresses = append(addresses, use{r.Rule.Target.String(), r.Count})
+		}
+	}
+	return map[string][]use{"rules": rules, "addresses": addresses}
 }

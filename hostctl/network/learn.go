@@ -3,6 +3,7 @@ package network
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
@@ -37,20 +38,22 @@ func FinishLearning(ctx context.Context, m *vm.Manager, name string, o FinishOpt
 	if err != nil {
 		return learn.Proposal{}, Change{}, err
 	}
+	def, _ := m.Store.Load(name) // A VM without a definition has no gateway.
+	options := learn.Options{Now: time.Now(), Gateway: def != nil && def.Gateway, Exact: o.Exact}
 	var proposal learn.Proposal
 	finish := func(f *policy.File) error {
 		if f.Mode() != policy.Learning {
 			return errNotLearning(name)
 		}
-		proposal = learn.Propose(learned, spec.Compile(f), o.Exact)
-		if err := f.Add(proposal.Rules()...); err != nil {
+		var err error
+		if proposal, err = learn.Propose(learned, f, options); err != nil {
 			return err
 		}
-		if len(spec.Live(f, false)) == 0 {
+		if len(spec.Live(proposal.File, false)) == 0 {
 			return ui.Failure("%s has looked up nothing to allow, so it is still learning", name).
 				Hint("do the work in the VM first, or name what it needs: limabean network allow %s DOMAIN", name)
 		}
-		f.SetLearning(false)
+		*f = *proposal.File
 		return nil
 	}
 	var c Change
@@ -59,7 +62,7 @@ func FinishLearning(ctx context.Context, m *vm.Manager, name string, o FinishOpt
 	} else {
 		c, err = change(ctx, m, name, finish)
 	}
-	m.Notes(caveats(proposal)...)
+	m.Notes(proposal.Notes()...)
 	return proposal, c, err
 }
 
@@ -90,23 +93,4 @@ func learned(ctx context.Context, m *vm.Manager, name string) (*policy.File, []a
 
 func errNotLearning(name string) error {
 	return ui.Conflict("%s isn't learning", name).Hint("begin with: limabean network learn %s", name)
-}
-
-// caveats returns what a person should know before relying on a proposal.
-func caveats(p learn.Proposal) (notes []string) {
-	if p.Incomplete {
-		notes = append(notes, "the VM looked up more names than can be kept apart, so the list may lack some")
-	}
-	for _, use := range p.Addresses[:min(len(p.Addresses), maxAdvised)] {
-		notes = append(notes, fmt.Sprintf("%s was dialled without a lookup, and will be blocked unless you allow that address", use.Target.String()))
-	}
-	if more := len(p.Addresses) - maxAdvised; more > 0 {
-		notes = append(notes, fmt.Sprintf("%d more addresses will be blocked too", more))
-	}
-	for _, use := range p.Domains {
-		if w := use.Target.Warning(); w != "" {
-			notes = append(notes, w)
-		}
-	}
-	return notes
 }

@@ -151,7 +151,7 @@ func (p *poller) readLog(ctx context.Context, v *vm.VM, view *View) error {
 		}
 		entries, p.uncopied = learn.Fold(entries), true
 		view.Blocks = latest(slices.DeleteFunc(learn.Blocked(entries), func(e api.Entry) bool {
-			return e.Name == string(learn.ProbeName) || e.Reason == learn.SearchSuffix
+			return e.Name == string(learn.ProbeName) || e.Reason == policy.SearchSuffix
 		}))
 		view.Lookups = latest(slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Blocked > 0 }))
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,12 +36,15 @@ func reportRun(a *cli.App, r Result, f *policy.File, save string) error {
 	if p.Mode() != policy.Learning {
 		return nil
 	}
-	proposal := learn.Propose(r.Learned, p, false)
+	proposal, err := learn.Propose(r.Learned, f, learn.Options{Now: time.Now(), Gateway: true})
+	if err != nil {
+		return err
+	}
 	reportLearned(a, proposal, r, len(f.Rules()) > 0)
 	if save == "" {
 		return nil
 	}
-	if err := savePolicy(save, f, proposal); err != nil {
+	if err := savePolicy(save, proposal.File); err != nil {
 		return fmt.Errorf("nothing was saved: %w", err)
 	}
 	a.Say("saved as %[1]s; use it with: limabean run --policy %[1]s -- COMMAND", ui.Quote(save))
@@ -54,7 +58,7 @@ func blockedIn(r Result, p *policy.Policy) (blocked []api.Entry) {
 		if e.Name == string(policy.Host) && e.Reason == policy.HostAddress {
 			e.Reason = rules.Connect(policy.Host, e.Port).Reason // This says what the rules lack.
 		}
-		if e.Blocked > 0 && e.Reason != learn.SearchSuffix {
+		if e.Blocked > 0 && e.Reason != policy.SearchSuffix {
 			blocked = append(blocked, e)
 		}
 	}
@@ -102,7 +106,10 @@ func allowFlags(targets []policy.Target, limit int) string {
 }
 
 func reportLearned(a *cli.App, p learn.Proposal, r Result, hadRules bool) {
-	domains := targetsOf(p.Domains)
+	var domains []policy.Target
+	for _, added := range p.Added {
+		domains = append(domains, added.Rule.Target)
+	}
 	switch {
 	case len(domains) > 0:
 		a.Say("to allow what the command used, replace --learn with:\n%s", allowFlags(domains, len(domains)))
@@ -111,27 +118,21 @@ func reportLearned(a *cli.App, p learn.Proposal, r Result, hadRules bool) {
 	default:
 		a.Say("the command used no name; to keep it so, replace --learn with:\n--offline")
 	}
-	for _, t := range domains {
-		if w := t.Warning(); w != "" {
-			a.Note("%s", w)
+	for _, note := range p.Notes() {
+		a.Note("%s", note)
+	}
+	var needed []policy.Target
+	for _, use := range p.Refused {
+		if use.Rule != (policy.Rule{}) && !use.Rule.Deny && !slices.Contains(needed, use.Rule.Target) && len(needed) < maxReported {
+			needed = append(needed, use.Rule.Target)
 		}
 	}
-	if addresses := targetsOf(p.Addresses); len(addresses) > 0 {
-		a.Note("it also dialled addresses that no lookup gave, which will be blocked unless you add:\n%s", allowFlags(addresses, maxReported))
-	}
-	if p.Incomplete {
-		a.Note("it looked up more names than can be kept apart, so the list may lack some")
+	if len(needed) > 0 {
+		a.Say("to let those through as well, add:\n%s", allowFlags(needed, maxReported))
 	}
 	if r.Status != 0 {
 		a.Note("the command failed, so it may not have used all that it needs")
 	}
-}
-
-func targetsOf(uses []learn.Use) (targets []policy.Target) {
-	for _, u := range uses {
-		targets = append(targets, u.Target)
-	}
-	return targets
 }
 
 // checkSavable fails, before the command has done its work, if path can't be
@@ -156,12 +157,11 @@ func behindLinks(path string) string {
 }
 
 // savePolicy writes the run's own rules and those that it learned.
-func savePolicy(path string, f *policy.File, p learn.Proposal) error {
+func savePolicy(path string, f *policy.File) error {
 	// The command may have put something else there meanwhile.
-	if err := errors.Join(checkSavable(path), f.Add(p.Rules()...)); err != nil {
+	if err := checkSavable(path); err != nil {
 		return err
 	}
-	f.SetLearning(false)
 	path = behindLinks(path)
 	return renameio.WriteFile(path, f.Bytes(), 0o644, renameio.WithTempDir(filepath.Dir(path)))
 }

@@ -84,6 +84,8 @@ type Kind string
 const (
 	Lookup     Kind = "lookup"
 	Connection Kind = "connection"
+	// Missing is the kind of a [Learned] whose Name is a [Gap].
+	Missing Kind = "missing"
 )
 
 // Stand-ins for a name. Neither can be mistaken for one.
@@ -110,20 +112,56 @@ type Entry struct {
 	Last     time.Time     `json:"last"`
 	Advice   Advice        `json:"advice,omitzero"`
 	// Attempts and BlockedAttempts count a program's A and AAAA lookups as one,
-	// and so its connections to each address. An older guest gives neither.
+	// and so its connections to each address.
 	Attempts        uint64 `json:"attempts,omitempty"`
 	BlockedAttempts uint64 `json:"blocked_attempts,omitempty"`
+
+	// Protocol is a connection's, as [policy.Protocol.String] spells it.
+	Protocol string `json:"protocol,omitempty"`
+	// Method and Path are those of a refused HTTP request, and Needs is the line of
+	// the narrowest rule that would have let it pass. Print the Advice, which is validated.
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	Needs  string `json:"needs,omitempty"`
+	// Sent is the bytes that requests have carried to a host whose requests the gateway reads.
+	Sent uint64 `json:"sent,omitempty"`
+	// Containers is how many of Lookups came from containers. A gateway can't tell.
+	Containers uint64 `json:"containers,omitempty"`
 }
 
-// Learned is a name that got an address since learning began, or a connection
-// to an address that no lookup gave. Its fields are those of [Entry].
+// Learned is one use since learning began: a lookup that got records, or a
+// connection. Its fields are those of [Entry], where that has them.
 type Learned struct {
 	Name    string `json:"name"`
 	Kind    Kind   `json:"kind"`
 	Lookups uint64 `json:"lookups"`
-	Private bool   `json:"private,omitempty"`
-	Folded  bool   `json:"folded,omitempty"`
+	// Type is set for a lookup that got other records than addresses, such as "SRV".
+	Type string `json:"type,omitempty"`
+	// Address is where a connection to a name went. For a lookup it is an address
+	// in the answer that isn't public; the public ones share a row that has none.
+	Address  netip.Addr `json:"address,omitzero"`
+	Port     uint16     `json:"port,omitempty"`
+	Protocol string     `json:"protocol,omitempty"`
+	Private  bool       `json:"private,omitempty"`
+	// Searched says that the name is under one of the guest's search domains.
+	Searched bool `json:"searched,omitempty"`
+	// Ambiguous says that Address had several names, so the connection may have been meant for another.
+	Ambiguous bool `json:"ambiguous,omitempty"`
+	Folded    bool `json:"folded,omitempty"`
 }
+
+// A Gap is a reason why some uses may be missing from what was learned.
+type Gap string
+
+// The gaps.
+const (
+	GapInterrupted  Gap = "interrupted"   // The service was killed, or its file was damaged or could not be written.
+	GapFlood        Gap = "flood"         // Connections came faster than they could be recorded.
+	GapOlderRelease Gap = "older-release" // Learning began under a release that recorded no ports.
+)
+
+// Known reports whether g is one of the constants.
+func (g Gap) Known() bool { return g == GapInterrupted || g == GapFlood || g == GapOlderRelease }
 
 // Verdict is the outcome of an Event.
 type Verdict string
@@ -149,4 +187,11 @@ type Event struct {
 	Count     uint64        `json:"count"`
 	Missed    uint64        `json:"missed,omitempty"` // events that this follower was too slow for, just before
 	Repeat    bool          `json:"repeat,omitempty"` // it belongs to an attempt that an earlier event began
+
+	// These are as in Entry.
+	Protocol  string `json:"protocol,omitempty"`
+	Method    string `json:"method,omitempty"`
+	Path      string `json:"path,omitempty"`
+	Private   bool   `json:"private,omitempty"`
+	Container bool   `json:"container,omitempty"` // Client is a container's address.
 }

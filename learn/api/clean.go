@@ -12,6 +12,8 @@ const (
 	maxWord    = 128
 	maxMessage = 4096
 	maxFaults  = 32
+	maxMethod  = 32
+	maxPath    = 256
 	maxList    = 1024
 	maxName    = 1024 // a name of 255 bytes, all escaped
 )
@@ -52,6 +54,24 @@ func cleanName(name string) string {
 	return InvalidName
 }
 
+// CleanMethod returns a request's method as the log keeps it: short, and in printable ASCII.
+func CleanMethod(method string) string { return cleanToken(method, maxMethod) }
+
+// CleanPath is CleanMethod for a request's path.
+func CleanPath(path string) string { return cleanToken(path, maxPath) }
+
+func cleanToken(s string, limit int) string {
+	if len(s) > limit {
+		s = s[:limit-3] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if r <= ' ' || r > '~' {
+			return '?'
+		}
+		return r
+	}, s)
+}
+
 func (s *Status) clean() {
 	s.Version, s.Digest = clean(s.Version, maxWord), clean(s.Digest, maxWord)
 	s.Mode, s.Lock = clean(s.Mode, maxWord), clean(s.Lock, maxWord)
@@ -78,15 +98,18 @@ func (e Entry) Cleaned() Entry {
 func (e *Entry) clean() {
 	e.Advice.Now, e.Advice.Reason = clean(e.Advice.Now, maxWord), clean(e.Advice.Reason, maxWord)
 	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)
+	e.Protocol, e.Method, e.Path, e.Needs = clean(e.Protocol, maxWord), CleanMethod(e.Method), CleanPath(e.Path), clean(e.Needs, maxName)
 }
 
 func (l *Learned) clean() {
 	l.Name, l.Kind = cleanName(l.Name), clean(l.Kind, maxWord)
+	l.Type, l.Protocol, l.Address = clean(l.Type, maxWord), clean(l.Protocol, maxWord), l.Address.WithZone("")
 }
 
 func (e *Event) clean() {
 	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)
 	e.Type, e.Verdict = clean(e.Type, maxWord), clean(e.Verdict, maxWord)
+	e.Protocol, e.Method, e.Path = clean(e.Protocol, maxWord), CleanMethod(e.Method), CleanPath(e.Path)
 	// An IPv6 zone can hold any text.
 	e.Client = e.Client.WithZone("")
 	for i, a := range e.Addresses {

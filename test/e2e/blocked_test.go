@@ -66,7 +66,7 @@ func TestLearningListsRawAddresses(t *testing.T) {
 	s.must(err)
 	var got []string
 	for _, l := range learned {
-		if l.Kind == api.Connection {
+		if l.Kind == api.Connection && l.Name != "good.test" {
 			got = append(got, l.Name)
 		}
 	}

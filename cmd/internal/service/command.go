@@ -5,8 +5,11 @@ import (
 	"io"
 	"net/netip"
 
+	"github.com/miekg/dns"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // NewLogger returns a logger that writes lines of JSON.
@@ -28,4 +31,14 @@ func ParseUpstreams(values []string) (servers []netip.AddrPort, err error) {
 		servers = append(servers, netip.AddrPortFrom(server.Addr().Unmap(), server.Port()))
 	}
 	return servers, nil
+}
+
+// SearchDomains returns the valid search domains of a resolv.conf.
+func SearchDomains(conf *dns.ClientConfig) (search []policy.Name) {
+	for _, domain := range conf.Search {
+		if name, err := policy.ParseName(domain); err == nil {
+			search = append(search, name)
+		}
+	}
+	return search
 }

@@ -1,27 +1,19 @@
 package service
 
 import (
-	"cmp"
 	"fmt"
-	"net/netip"
 
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/policy"
 )
 
-// recordOf has the port that the name was refused for, which behind a proxy is not the connection's.
-func recordOf(r policy.Refusal) learn.Record {
-	dest := netip.AddrPortFrom(r.Dest.Addr(), cmp.Or(r.Port, r.Dest.Port()))
-	return learn.Record{Kind: learn.Connection, Name: r.Name, Dest: dest, Client: r.Client, Reason: r.Reason}
-}
-
 // RecordRefusal logs a refusal.
-func (s *Service) RecordRefusal(r policy.Refusal) { s.recorder.Record(recordOf(r)) }
+func (s *Service) RecordRefusal(r policy.Refusal) { s.recorder.Record(learn.RecordOf(r)) }
 
 // Advice returns the part of a 403 page that says how to allow what was
 // refused. Nothing of the client's goes into it but a validated name.
 func (s *Service) Advice(r policy.Refusal) string {
-	inForce, record := s.policyInForce(), recordOf(r)
+	inForce, record := s.policyInForce(), learn.RecordOf(r)
 	if inForce == nil {
 		return "" // The first policy is still on its way to the resolver.
 	}

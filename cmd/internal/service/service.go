@@ -67,6 +67,8 @@ type Config struct {
 	Gateway bool
 	// DNS holds the enforcer's own settings for the resolver, such as Control.
 	DNS resolver.Config
+	// Search is the search domains that the command of `limabean run` has.
+	Search []policy.Name
 	// VM gives the host's name for the VM, and must not block. It is nil for `limabean run`.
 	VM func() string
 	// Lock, if set, fills in the lock's part of a status. Otherwise the lock is off.
@@ -123,7 +125,7 @@ func (s *Service) Run(ctx context.Context, e Enforcer) (err error) {
 	_ = os.Remove(socket) // A service that was killed leaves its socket behind.
 	defer os.Remove(socket)
 	s.recorder, err = learn.Open(learn.Config{
-		RunDir: s.cfg.RunDir, StateDir: s.cfg.StateDir, Now: s.cfg.Clock.Now,
+		RunDir: s.cfg.RunDir, StateDir: s.cfg.StateDir, Now: s.cfg.Clock.Now, Search: s.cfg.Search,
 		OnError: func(err error) { s.cfg.Log.Error("recording lookups", zap.Error(err)) },
 	})
 	if err != nil {
@@ -184,12 +186,23 @@ func (s *Service) enforce() error {
 	latest.ended, latest.endedDigest = api.DescribeEnded(slices.Collect(maps.Keys(ended)))
 	saving.Wait()
 
+	if p.Mode() == policy.Learning {
+		s.recorder.SetLearning(true) // The record is there before anything passes on its account.
+	}
 	err := s.enforcer.Enforce(p)
-	s.recorder.SetLearning(p.Mode() == policy.Learning)
+	s.endLearning()
 	s.resolver.SetPolicy(p)
 	s.latest.Store(latest)
 	s.reviewRequests()
 	return err
+}
+
+// endLearning drops what was learned if the person's file says that learning is
+// over. A policy that only stands in for the file doesn't. The caller holds s.mu.
+func (s *Service) endLearning() {
+	if s.file.Mode() != policy.Learning && !s.fromSaved.Load() {
+		s.recorder.SetLearning(false)
+	}
 }
 
 // trustsWallClock reports whether setting the clock gains the guest's user nothing. The caller holds s.mu.
@@ -208,10 +221,17 @@ func (s *Service) expire() {
 
 // RecordConnection logs a connection that passed while learning. An Enforcer may
 // call it once it has been given a policy.
-func (s *Service) RecordConnection(c policy.Connection) {
-	if len(c.Names) == 0 {
-		s.recorder.Record(learn.Record{Kind: learn.Connection, Dest: c.Dest, Client: c.Client, Allowed: true, Reason: policy.WhileLearning})
-	}
+func (s *Service) RecordConnection(c policy.Connection) { s.recorder.RecordConnection(c) }
+
+// RecordSent counts the bytes that a request has carried to a host whose requests the gateway reads.
+func (s *Service) RecordSent(name policy.Name, bytes uint64) { s.recorder.RecordSent(name, bytes) }
+
+// RecordLoss notes that connections came faster than the enforcer could report them.
+func (s *Service) RecordLoss() { s.recorder.NoteGap(api.GapFlood) }
+
+// SetContainers gives the function that tells a container's address from the guest's own.
+func (s *Service) SetContainers(isContainer func(netip.Addr) bool) {
+	s.recorder.SetContainers(isContainer)
 }
 
 // SetSearch tells the recorder the guest's DNS search domains.
@@ -222,7 +242,7 @@ type lookupRecorder struct{ recorder *learn.Recorder }
 func (r lookupRecorder) Record(l resolver.Lookup) {
 	r.recorder.Record(learn.Record{
 		Kind: learn.Lookup, Name: l.Name, Type: l.Type, Client: l.Client,
-		Allowed: l.Allowed, Failed: l.Failed, Reason: l.Reason, Addrs: l.Addrs,
+		Allowed: l.Allowed, Failed: l.Failed, Reason: l.Reason, Addrs: l.Addrs, HasRecords: l.HasRecords, Private: l.Private,
 	})
 }
 

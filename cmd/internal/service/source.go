@@ -110,6 +110,7 @@ func (s *Service) reload(ctx context.Context, withPolicy bool) error {
 		s.cfg.Log.Info("policy changed", zap.String("mode", string(file.Mode())), zap.Bool("locked", file.Locked()), zap.String("digest", file.Digest()))
 		return s.enforce()
 	}
+	s.endLearning()
 	return s.enforcer.State().Fault
 }
 

@@ -44,7 +44,6 @@ func OpenPacketLog() (*PacketLog, error) {
 	}
 	err = errors.Join(
 		r.handle.Socket.SetReceiveBufferSize(1<<20, false),
-		unix.SetsockoptInt(r.handle.Socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_NO_ENOBUFS, 1),
 		r.ask(unix.NFNL_SUBSYS_ULOG<<8|logMsgConfig, unix.NLM_F_ACK, &nl.Nfgenmsg{ResId: nl.Swap16(logGroup)}, func(attributes) {},
 			nl.NewRtAttr(logCfgCommand, []byte{logCmdBind}),
 			nl.NewRtAttr(logCfgMode, append(nl.BEUint32Attr(headerBytes), logCopyPacket, 0))),
@@ -57,11 +56,13 @@ func OpenPacketLog() (*PacketLog, error) {
 }
 
 // Receive passes packets to each until the log is closed or fails.
-// Packets that come faster than that are lost.
-func (l *PacketLog) Receive(each func(Packet)) error {
+// Packets that come faster than that are dropped, and lost is called.
+func (l *PacketLog) Receive(each func(Packet), lost func()) error {
 	for {
 		messages, _, err := l.handle.Socket.Receive()
-		if err != nil {
+		if errors.Is(err, unix.ENOBUFS) {
+			lost()
+		} else if err != nil {
 			return err
 		}
 		for _, m := range messages {

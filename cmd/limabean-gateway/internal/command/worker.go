@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"github.com/miekg/dns"
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/cmd/internal/service"
@@ -66,6 +67,8 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 		}
 		if !*noVM {
 			cfg.VM = func() string { return opts.name }
+		} else if conf, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
+			cfg.Search = service.SearchDomains(conf) // The command keeps the computer's.
 		}
 		if err := e.open(cfg); err != nil {
 			return err

@@ -127,7 +127,7 @@ func TestLog(t *testing.T) {
 	}
 	s.Record(learn.Record{Name: "github.com", Allowed: true, Reason: policy.Listed})
 	s.Record(learn.Record{Name: "www.example.org", Reason: policy.NotListed})
-	s.Record(learn.Record{Name: "db.corp.com", Reason: policy.PrivateAddress})
+	s.Record(learn.Record{Name: "db.corp.com", Reason: policy.PrivateAddress, Private: true})
 	s.Record(learn.Record{Name: "gist.github.com", Reason: policy.Denied})
 	s.Record(learn.Record{Kind: learn.Connection, Dest: netip.MustParseAddrPort("203.0.113.9:443"), Reason: policy.NotListed})
 

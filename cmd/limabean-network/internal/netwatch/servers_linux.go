@@ -8,6 +8,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -27,11 +28,7 @@ func ReadServers(files []string, own []netip.Addr) (servers []netip.AddrPort, se
 		} else if err != nil {
 			continue
 		}
-		for _, domain := range conf.Search {
-			if name, err := policy.ParseName(domain); err == nil {
-				search = append(search, name)
-			}
-		}
+		search = append(search, service.SearchDomains(conf)...)
 		for _, server := range conf.Servers {
 			if addr, err := netip.ParseAddr(server); err == nil && !IsLocal(addr, own) {
 				servers = append(servers, netip.AddrPortFrom(addr.Unmap(), 53))

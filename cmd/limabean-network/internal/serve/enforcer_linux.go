@@ -56,7 +56,7 @@ func openEnforcer(s *service.Service, cfg service.Config, upstreams []netip.Addr
 	e.links.Store(&links)
 	e.Firewall, err = firewall.Open(firewall.Config{
 		StateDir: cfg.StateDir, Uptime: cfg.Clock.Uptime, Log: cfg.Log,
-		Refused: s.RecordRefusal, Learned: s.RecordConnection,
+		Refused: s.RecordRefusal, Learned: s.RecordConnection, Lost: s.RecordLoss,
 	})
 	if err != nil {
 		return nil, err
@@ -73,6 +73,12 @@ func networkOf(l *netwatch.Links) firewall.Network {
 }
 
 func (e *enforcer) Host() []netip.Prefix { return e.links.Load().Host }
+
+// isContainer reports whether client is on a container bridge, and is not the bridge itself.
+func (e *enforcer) isContainer(client netip.Addr) bool {
+	links, client := e.links.Load(), client.Unmap()
+	return slices.ContainsFunc(links.Subnets, func(p netip.Prefix) bool { return p.Contains(client) }) && !slices.Contains(links.Own, client)
+}
 
 func (e *enforcer) Enforce(p *policy.Policy) error {
 	err := e.Firewall.Enforce(p, networkOf(e.links.Load()))
@@ -101,6 +107,7 @@ func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()
 	defer e.serving.Wait()
 	g, ctx := errgroup.WithContext(ctx)
 	e.dns = dns
+	e.service.SetContainers(e.isContainer)
 	// Polling retries the listeners that failed, and follows resolv.conf.
 	poll := func() {
 		e.chooseUpstreams()
