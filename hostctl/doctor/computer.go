@@ -18,7 +18,7 @@ func Computer(ctx context.Context, m *vm.Manager) []Result {
 	version, err := lima.Version(ctx)
 	found := []Result{result("Lima", version, err, "")}
 
-	ssh, err := exec.LookPath("ssh")
+	ssh, err := lima.LookPath("ssh")
 	found = append(found, result("ssh", ssh, err, "install OpenSSH:\n  apt: sudo apt install openssh-client\n  dnf: sudo dnf install openssh-clients"))
 
 	vms, _ := m.List(ctx) // a fault of Lima's is reported above
@@ -66,14 +66,14 @@ func qemuNames() (program, variable string) {
 
 // findQEMU looks where Lima does.
 func findQEMU() (string, error) {
-	if _, err := exec.LookPath("qemu-img"); err != nil {
+	if _, err := lima.LookPath("qemu-img"); err != nil {
 		return "", errors.New("qemu-img is not on PATH")
 	}
 	program, variable := qemuNames()
 	if os.Getenv(variable) != "" {
 		return "set by " + variable, nil
 	}
-	if path, err := exec.LookPath(program); err == nil {
+	if path, err := lima.LookPath(program); err == nil {
 		return path, nil
 	}
 	// Red Hat's systems have QEMU only under this name.

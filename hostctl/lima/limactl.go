@@ -88,8 +88,16 @@ func Create(ctx context.Context, name string, t *Template, progress func(string)
 // Start boots the VM and returns when Lima's provision steps have run,
 // whether or not they succeeded. The VM's processes keep environ for as long as it runs.
 func Start(ctx context.Context, name string, environ []string, progress func(string)) error {
-	_, err := runIn(ctx, environ, progress, "start", "--tty=false", "--timeout="+startTimeout.String(), name)
-	if home, homeErr := Home(); err == nil && homeErr == nil {
+	home, err := Home()
+	if err != nil {
+		return err
+	}
+	searched := strings.Join(searchPath(writableByGuests().clean(environ)), ":")
+	if err := os.WriteFile(filepath.Join(home, name, startPath), []byte(searched), 0o600); err != nil {
+		return err
+	}
+	_, err = runIn(ctx, environ, progress, "start", "--tty=false", "--timeout="+startTimeout.String(), name)
+	if err == nil {
 		markOverSSH(filepath.Join(home, name))
 	}
 	return err
@@ -143,9 +151,9 @@ func Shell(ctx context.Context, name, dir string, argv []string, stdin io.Reader
 }
 
 func command(ctx context.Context, environ []string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "limactl", args...)
+	cmd := HostCommandIn(ctx, environ, "limactl", args...)
 	// Lima's other forwarder has the guest agent dial out as root, which the lock forbids.
-	cmd.Env = append(environ, "LIMA_SSH_PORT_FORWARDER=true")
+	cmd.Env = append(cmd.Env, "LIMA_SSH_PORT_FORWARDER=true")
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 3 * time.Second
 	return cmd
@@ -168,7 +176,7 @@ func runIn(ctx context.Context, environ []string, progress func(string), args ..
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
-		return nil, ui.Failure("limactl is not installed, or not on PATH").Hint(installHint)
+		return nil, ui.Failure("limactl is not installed, or not on PATH outside the folders that VMs can write").Hint(installHint)
 	}
 	if cause := log.cause(); cause != "" {
 		err = errors.New(cause)

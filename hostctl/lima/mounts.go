@@ -49,23 +49,25 @@ func (s Sandbox) checkMounts(c *Config) error {
 				Hint("a guest can plant such a link through a writable mount; put the folder back")
 		}
 	}
-	protected := guardedPaths(s.Store)
 	for _, m := range c.Mounts {
 		if err := checkMountNames(m); err != nil {
 			return err
 		}
-		if m.Writable && s.Clone != "" && exposesRepository(s.Clone, m.Location) {
+	}
+	if s.Clone != "" {
+		if m, _, found := firstExposed(c.Mounts, repositoryPaths("", s.Clone)); found {
 			return ui.Usage("%s can't be mounted writable in a VM that has a clone of %s", m.Location, s.Clone).
 				Hint("fetch runs git there, whose settings the VM could change; mount it read-only, or go without the clone%s", alsoFrom())
 		}
-		for _, g := range protected {
-			if m.Writable && g.exposedBy(m.Location) {
-				return ui.Usage("%s can't be mounted writable: the VM could change %s (%s)", m.Location, g.what, g.path).
-					Hint("mount a narrower folder, or leave out :w%s", alsoFrom())
-			}
-		}
 	}
-	return nil
+	if m, g, found := firstExposed(c.Mounts, guardedPaths(s.Store)); found {
+		return ui.Usage("%s can't be mounted writable: the VM could change %s (%s)", m.Location, g.what, g.path).
+			Hint("mount a narrower folder, or leave out :w%s", alsoFrom())
+	}
+	if err := checkReach(s.Name, c.Mounts, s.reliesOn()); err != nil {
+		return err
+	}
+	return s.checkNeighbours(c)
 }
 
 func checkMountNames(m spec.Mount) error {

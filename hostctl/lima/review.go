@@ -28,7 +28,7 @@ func (s Sandbox) Check(c *Config) error {
 		return err
 	}
 	if s.Gateway {
-		return cmp.Or(checkGateway(NetworkOf(s.Name), s.Name, c), checkSecrets(s.Secrets, s.Store.GatewayDir(s.Name), c))
+		return checkGateway(NetworkOf(s.Name), s.Name, c)
 	}
 	if ways := waysToRoot(c); s.Locked() && len(ways) > 0 {
 		return ui.Usage("%s can't be locked, because its user could become root:", s.Name).
@@ -95,6 +95,13 @@ func mountWeaknesses(s spec.Spec, c *Config) (found []string) {
 		if key.exposedBy(m.Location) {
 			found = append(found, fmt.Sprintf("%s holds Lima's home, with the ssh key and the disk of every VM", m.Location))
 		}
+	}
+	var searched []guarded
+	for _, dir := range slices.DeleteFunc(searchPath(os.Environ()), func(dir string) bool { return !filepath.IsAbs(dir) }) {
+		searched = append(searched, guarded{path: dir})
+	}
+	if _, g, ok := firstExposed(c.Mounts, searched); ok {
+		found = append(found, fmt.Sprintf("the VM can write in %s, which is on your PATH; limabean takes no program from there, but your shell does", g.path))
 	}
 	return found
 }

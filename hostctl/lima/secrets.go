@@ -7,35 +7,40 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/firewall/gateway/control"
-	"github.com/limabean/limabean/hostctl/ui"
 )
 
-// commandPath matches a path in a shell command that starts at the root or at home, quoted or not.
-var commandPath = regexp.MustCompile(`(?:^|[\s=<(])(?:"((?:/|\$HOME/)[^"]*)"|'(/[^']*)'|((?:/|~/|\$HOME/)[^\s"';|&)]*))`)
+var (
+	// commandPath matches a path in a shell command that starts at the root or at home, quoted or not.
+	commandPath = regexp.MustCompile(`(?:^|[\s=<(])(?:"((?:/|\$HOME/)[^"]*)"|'(/[^']*)'|((?:/|~/|\$HOME/)[^\s"';|&)]*))`)
+	// commandName matches the first word of each simple command, if the shell would look for it on PATH.
+	commandName = regexp.MustCompile("(?:^|[;|&(`])\\s*([\\w.+-]+)(?:\\s|$)")
+)
 
-// checkSecrets refuses a mount through which the guest could read a secret's
-// file or the authority's key, or change what the gateway runs on the host.
-func checkSecrets(all []control.Secret, stateDir string, c *Config) error {
-	for _, m := range c.Mounts {
-		for _, s := range all {
-			kind, arg, _ := strings.Cut(s.Source, ":")
-			hidden := []guarded{{"the key of the secrets' certificate authority", stateDir}}
-			if kind == "file" {
-				hidden = append(hidden, guarded{"the source of secret " + s.Name, arg})
-			} else if kind == "cmd" && m.Writable {
-				for _, path := range pathsIn(arg) {
-					hidden = append(hidden, guarded{"a file that the command of secret " + s.Name + " uses", path})
-				}
-			}
-			for _, g := range hidden {
-				if g.exposedBy(m.Location) {
-					return ui.Usage("the mount %s holds %s: %s", m.Location, g.what, g.path).
-						Hint("the guest could get at the secret through it; move the file, or mount a narrower folder")
-				}
+// reliesOn lists the VM's own files on this computer that no guest may reach.
+func (s Sandbox) reliesOn() []guarded {
+	all := secretSources(s.Secrets, " for "+s.Name)
+	if s.Gateway {
+		all = append(all, guarded{what: "the key of the certificate authority of " + s.Name, path: s.Store.GatewayDir(s.Name), secret: true})
+	}
+	if s.Clone != "" {
+		all = append(all, repositoryPaths("the repository that "+s.Name+" has a clone of", s.Clone)...)
+	}
+	return all
+}
+
+// secretSources lists the files that hold secrets, and those that their commands use.
+func secretSources(secrets []control.Secret, owner string) (all []guarded) {
+	for _, s := range secrets {
+		switch kind, arg, _ := strings.Cut(s.Source, ":"); kind {
+		case "file":
+			all = append(all, guarded{what: "the source of secret " + s.Name + owner, path: arg, secret: true})
+		case "cmd":
+			for _, path := range pathsIn(arg) {
+				all = append(all, guarded{what: "a file that the command of secret " + s.Name + " uses" + owner, path: path})
 			}
 		}
 	}
-	return nil
+	return all
 }
 
 func pathsIn(command string) (paths []string) {
@@ -47,6 +52,12 @@ func pathsIn(command string) (paths []string) {
 			path = filepath.Join(home, inHome)
 		}
 		paths = append(paths, path)
+	}
+	for _, match := range commandName.FindAllStringSubmatch(command, -1) {
+		// The shell takes the first that it finds, even a link into a mount.
+		if path, err := (guestFolders{}).lookPath(writableByGuests().clean(os.Environ()), match[1]); err == nil {
+			paths = append(paths, path)
+		}
 	}
 	return paths
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 )
@@ -36,7 +35,7 @@ func (inst *Instance) ForwardOverSSH(host, guest string) error {
 	defer cancel()
 	// Lima's socket is replaced only once the new one listens.
 	fresh := filepath.Join(filepath.Dir(host), "ssh.new")
-	cmd := exec.CommandContext(ctx, "ssh", "-F", os.DevNull, "-S", "ssh.sock", "-O", "forward", "-L", fresh+":"+guest, "lima")
+	cmd := HostCommand(ctx, "ssh", "-F", os.DevNull, "-S", "ssh.sock", "-O", "forward", "-L", fresh+":"+guest, "lima")
 	cmd.Dir = inst.Dir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("forwarding %s: %w: %s", guest, err, bytes.TrimSpace(out))

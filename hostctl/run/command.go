@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
@@ -57,12 +58,19 @@ don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
 		Args:                  cli.Takes(cli.Many, "the command to run"),
 		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			files, err := store.Open()
+			if err != nil {
+				return err
+			}
 			f, err := runPolicy(a, cmd, o)
 			if err != nil {
 				return err
 			}
 			s, err := o.secrets.Parse()
 			if err := cmp.Or(err, s.Validate()); err != nil {
+				return err
+			}
+			if err := lima.CheckSources(files, s.Secrets); err != nil {
 				return err
 			}
 			s.NoteUnreachable(a.Reporter(), f.At(time.Now()))

@@ -6,10 +6,6 @@ import (
 	"context"
 
 	"github.com/limabean/limabean/hostctl/ui"
-
-	"github.com/limabean/limabean/hostctl/ui"
-
-	"github.com/limabean/limabean/hostctl/ui"
 )
 
 // Run fails: only Linux has the namespaces.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
@@ -68,7 +69,7 @@ func through(fd uintptr, name string) string { return fmt.Sprintf("/proc/self/fd
 func startService(binary string, folder *os.File, f *policy.File, secretsFile []byte) (*service, error) {
 	dir := through(folderFD, "")
 	s := &service{
-		cmd:    exec.Command(binary, "worker", "--no-vm", "--policy", dir+setup.PolicyName, "--run-dir", dir, "--state-dir", dir),
+		cmd:    lima.HostCommand(context.Background(), binary, "worker", "--no-vm", "--policy", dir+setup.PolicyName, "--run-dir", dir, "--state-dir", dir),
 		ended:  make(chan struct{}),
 		folder: folder,
 		policy: f,

@@ -99,7 +99,7 @@ func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot b
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(program, "serve", "--name="+g.vm, "--network="+g.network.Dir,
+	cmd := lima.HostCommand(context.WithoutCancel(ctx), program, "serve", "--name="+g.vm, "--network="+g.network.Dir,
 		"--policy="+policy, "--run-dir="+g.runDir(), "--state-dir="+g.StateDir)
 	for _, port := range ports {
 		cmd.Args = append(cmd.Args, "--port="+port.String())

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -14,6 +13,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/limabean/limabean/firewall/gateway/control"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
@@ -64,7 +64,7 @@ func checkSources(ctx context.Context, s spec.Environment) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, program, "check-secrets")
+	cmd := lima.HostCommand(ctx, program, "check-secrets")
 	cmd.Dir, cmd.Stdin = "/", bytes.NewReader(input)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	said, err := cmd.CombinedOutput()

@@ -9,12 +9,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os/exec"
 	"runtime"
 	"time"
 
 	tea "charm.land/bubbletea/v2"
 
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/network"
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn/api"
@@ -128,5 +128,5 @@ func notify(ctx context.Context, text string) {
 	if runtime.GOOS == "darwin" {
 		argv = []string{"osascript", "-e", "on run argv", "-e", `display notification (item 1 of argv) with title "limabean"`, "-e", "end run", text}
 	}
-	_ = exec.CommandContext(ctx, argv[0], argv[1:]...).Run()
+	_ = lima.HostCommand(ctx, argv[0], argv[1:]...).Run()
 }
