@@ -2,7 +2,6 @@ package spec
 
 import (
 	"encoding/json"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -66,12 +65,7 @@ func (s Environment) Secret(name string) (control.Secret, bool) {
 func (s Environment) with(given Environment) Environment {
 	s.OtherCredentials = s.OtherCredentials || given.OtherCredentials
 	s.Secrets = updated(s.Secrets, given.Secrets, func(s control.Secret) string { return s.Name })
-	if len(given.Env) > 0 {
-		env := map[string]string{}
-		maps.Copy(env, s.Env)
-		maps.Copy(env, given.Env)
-		s.Env = env
-	}
+	s.Env = merged(s.Env, given.Env)
 	return s
 }
 

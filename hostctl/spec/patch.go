@@ -45,11 +45,23 @@ func (s Spec) With(p Patch) (_ Spec, err error) {
 	s.Mounts = withMounts(s.Mounts, add.Mounts)
 	s.Ports = updated(s.Ports, add.Ports, func(p control.Forward) uint16 { return p.Host })
 	s.Packages = updated(s.Packages, add.Packages, func(name string) string { return name })
+	s.Installers = merged(s.Installers, add.Installers)
 	s.Environment = s.with(add.Environment)
 	if p.Policy != nil {
 		s.Policy, err = p.Policy(s.Policy)
 	}
 	return s, err
+}
+
+// merged returns have with the entries of given, and changes neither.
+func merged(have, given map[string]string) map[string]string {
+	if len(given) == 0 {
+		return have
+	}
+	all := map[string]string{}
+	maps.Copy(all, have)
+	maps.Copy(all, given)
+	return all
 }
 
 // Lacks describes the first thing that drop names and s doesn't have, or returns "".

@@ -33,6 +33,9 @@ type Spec struct {
 	// Clone is the repository on the host that the VM gets a clone of.
 	Clone    string   `json:"clone,omitempty"`
 	Packages []string `json:"packages,omitempty"`
+	// Installers has, by a tool's name, the shell script with which the guest's
+	// user installs it. They run only when a base is built.
+	Installers map[string]string `json:"installers,omitempty"`
 
 	GitName  string `json:"gitName,omitempty"`
 	GitEmail string `json:"gitEmail,omitempty"`
