@@ -13,6 +13,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/client"
+	"github.com/limabean/limabean/cmd/limabean-network/internal/forward"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/serve"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/system"
 )
@@ -35,7 +36,7 @@ func main() {
 		root.Long = root.Short + ".\n\nThe commands that change them, such as `limabean network allow`, work only on the host."
 		root.AddCommand(client.AgentCommands()...)
 	} else {
-		root.AddCommand(serve.Command(version, service.SystemClock()))
+		root.AddCommand(serve.Command(version, service.SystemClock()), forward.Command())
 		root.AddCommand(client.Commands()...)
 		root.AddCommand(system.Commands(version)...)
 	}

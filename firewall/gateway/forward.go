@@ -2,12 +2,14 @@ package gateway
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
 	"github.com/limabean/limabean/firewall/internal/relay"
 	"github.com/limabean/limabean/policy"
 )
@@ -46,9 +48,7 @@ func (g *Gateway) Forward(ctx context.Context, l *net.TCPListener, port uint16) 
 }
 
 func (g *Gateway) forward(ctx context.Context, caller relay.Conn, port uint16) {
-	dialling, cancel := context.WithTimeout(ctx, guestTimeout)
-	guest, err := g.stack.Dial(dialling, port)
-	cancel()
+	guest, err := g.dialGuest(ctx, port)
 	if err != nil {
 		caller.Reset()
 		return
@@ -56,6 +56,29 @@ func (g *Gateway) forward(ctx context.Context, caller relay.Conn, port uint16) {
 	// The connection was made to the computer's loopback, which every policy allows unchecked.
 	g.inbound.Serve(ctx, relay.Request{Client: caller, Server: guest, Dest: netip.AddrPortFrom(loopback, port)})
 	guest.Release(ctx)
+}
+
+// dialGuest connects to a port of the guest's address or, failing that, of its loopback.
+func (g *Gateway) dialGuest(ctx context.Context, port uint16) (*netstack.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	conn, err := g.stack.Dial(ctx, port)
+	if err == nil || ctx.Err() != nil {
+		return conn, err
+	}
+	if conn, err = g.stack.Dial(ctx, g.cfg.Forwarder); err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, conn.Reset)()
+	if err = binary.Write(conn, binary.BigEndian, port); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	if err != nil {
+		conn.Reset()
+		conn.Release(ctx)
+		return nil, err
+	}
+	return conn, nil
 }
 
 // Probe returns nil if a TCP port of the guest accepts a connection.

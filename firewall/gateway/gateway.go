@@ -27,6 +27,8 @@ type Config struct {
 	// router and DNS server, whose other ports lead to the computer's loopback.
 	Guest  netip.Prefix
 	Router netip.Addr
+	// Forwarder is the guest's port that leads to the servers on its loopback.
+	Forwarder uint16
 	// StateDir keeps the admitted addresses for a later Gateway with the same Boot.
 	StateDir, Boot string
 	// RunDir keeps the list of open connections, which a later Gateway resets.

@@ -116,6 +116,34 @@ func TestOnlyNamedPortsAppearOnTheComputer(t *testing.T) {
 	}
 }
 
+func TestPortsReachTheGuestsLoopback(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, lab.Stream, allowOne)
+	w.gateway.Args = []string{"--port", "3000", "--port", "3001", "--port", "3002"}
+	w.gateway.Start()
+	forwarder := w.Guest.Command(lab.PlainNetwork.Path(t), "forward")
+	must(t, forwarder.Start())
+	t.Cleanup(func() { _, _ = forwarder.Process.Kill(), forwarder.Wait() })
+	server := w.Guest.TCP(at(localhost, 3000), lab.Echo)
+	w.Guest.TCP(at(netip.IPv6Loopback(), 3001), lab.Echo)
+	lab.Eventually(t, "the forwarder", func() bool { return probe(w.Computer, "tcp", at(localhost, 3001)) == nil })
+	conn, err := w.Computer.Dial("tcp", at(localhost, 3000))
+	must(t, err)
+	defer conn.Close()
+	must(t, echoAll(conn, randomBytes(1<<20)))
+	if err := probe(w.Computer, "tcp", at(localhost, 3002)); !lab.Refused(err) {
+		t.Errorf("a port with no server gave: %v", err)
+	}
+
+	inside, err := w.Docker().Container().Dial("tcp", at(setup.GuestAddr, setup.ForwarderPort))
+	must(t, err)
+	defer inside.Close()
+	_, _ = inside.Write(be.AppendUint16(nil, 3000)) // It may be closed already.
+	if got, _ := io.ReadAll(inside); len(got) > 0 || server.Connections() != 1 {
+		t.Errorf("a container read %q, and the server had %d connections", got, server.Connections())
+	}
+}
+
 func TestDHCPClientGetsItsSettings(t *testing.T) {
 	eachLink(t, "offline\n", func(t *testing.T, w *world) {
 		w.Guest.MustRun("ip", "address", "flush", "dev", "eth0")

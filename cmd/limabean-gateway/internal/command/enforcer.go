@@ -49,7 +49,7 @@ func (e *enforcer) open(cfg service.Config) error {
 		return err
 	}
 	e.gateway, err = gateway.New(gateway.Config{
-		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr,
+		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr, Forwarder: setup.ForwarderPort,
 		RunDir: cfg.RunDir, StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
 		Failed: e.service.RecordFailure, Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
 	})
