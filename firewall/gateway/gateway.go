@@ -168,6 +168,13 @@ func (g *Gateway) Status() Status {
 	return Status{g.policy.Load(), g.ledger.Len(), g.ledger.Unsaved()}
 }
 
+// Responsive reports false if the link's reader is still at the frames that it had
+// at the last call. It doesn't return while a lock that every flow needs is held.
+func (g *Gateway) Responsive() bool {
+	g.listenerFor(netip.AddrPort{})
+	return !g.stack.Stuck()
+}
+
 // Close resets every connection. No link may still be served.
 func (g *Gateway) Close() error {
 	g.mu.Lock()

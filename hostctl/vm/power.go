@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
@@ -84,7 +84,7 @@ func (m *Manager) noteTakenPorts(def *store.Definition) {
 	for _, port := range def.Ports {
 		if l, err := port.Listen(); err == nil {
 			l.Close()
-		} else if errors.Is(err, syscall.EADDRINUSE) {
+		} else if errors.Is(err, control.ErrPortTaken) {
 			m.Note("port %d of this computer is taken, so it won't lead to the VM; end what uses it, or forward another with --port HOST:GUEST", port.Host)
 		}
 	}

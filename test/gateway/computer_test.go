@@ -3,6 +3,7 @@
 package gateway
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -137,4 +138,34 @@ func TestPingFollowsThePolicy(t *testing.T) {
 	if r := w.Guest.Run("busybox", "ping", "-c1", "-W1", blockedAddr.String()); r.Code == 0 || wire.Packets(blockedAddr) > 0 {
 		t.Errorf("a ping reached a blocked address: %v", r)
 	}
+}
+
+func TestChangeOfNetworkCostsOnlyWhatWasOpen(t *testing.T) {
+	w := start(t, lab.Stream, allowOne+"allow allowed.test:7\n")
+	w.Guest.Resolve("allowed.test")
+	w.Internet.UDP(at(allowedAddr, echoPort))
+	tcp, udp := w.open("tcp", at(allowedAddr, echoPort)), w.open("udp", at(allowedAddr, echoPort))
+	must(t, errors.Join(echo(tcp), echo(udp)))
+	join := func(addr string) {
+		w.Computer.MustRun("sh", "-ec", `ip address add "$0"/24 dev eth0; ip route add default via 192.0.2.2`, addr)
+	}
+
+	// A connection outlasts a short time with no network.
+	w.Computer.MustRun("ip", "-4", "address", "flush", "dev", "eth0")
+	if err := probe(w.Guest, "tcp", at(allowedAddr, echoPort)); !lab.Refused(err) || !w.hasRow("no route from your computer") {
+		t.Errorf("with no network, connecting gave %v; the log has %+v", err, w.gateway.Log())
+	}
+	time.Sleep(2 * time.Second)
+	join("192.0.2.15")
+	must(t, echo(tcp))
+
+	w.Computer.MustRun("ip", "-4", "address", "flush", "dev", "eth0")
+	join("192.0.2.16")
+	if _, err := tcp.Read(make([]byte, 1)); !errors.Is(err, unix.ECONNRESET) {
+		t.Errorf("a connection from the old address read: %v", err)
+	}
+	must(t, echo(udp))
+	w.Zone.Set("new.allowed.test", allowedAddr)
+	w.Guest.Resolve("new.allowed.test")
+	w.wantWorking()
 }

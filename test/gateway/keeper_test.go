@@ -7,7 +7,10 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,6 +86,66 @@ func TestKilledWorkerResetsThoseThatOnlyRead(t *testing.T) {
 			}
 		}
 	})
+}
+
+func (w *world) awaitProblem(text string) {
+	w.t.Helper()
+	lab.Eventually(w.t, "the keeper to say "+text, func() bool { return strings.Contains(w.gateway.Keeper().Problem, text) })
+}
+
+func (w *world) awaitRecovery(last int) {
+	w.t.Helper()
+	lab.Eventually(w.t, "another worker", func() bool {
+		k := w.gateway.Keeper()
+		return k.Worker != 0 && k.Worker != last && k.Problem == ""
+	})
+	w.wantWorking()
+}
+
+func TestHungWorkerIsReplaced(t *testing.T) {
+	w := start(t, lab.Stream, allowOne)
+	worker := w.gateway.Keeper().Worker
+	must(t, unix.Kill(worker, unix.SIGSTOP))
+	w.awaitProblem("stopped answering")
+	w.awaitRecovery(worker)
+}
+
+// In sleep, the keeper and the worker stand still together.
+func TestSleepIsNoHang(t *testing.T) {
+	w := start(t, lab.Stream, allowOne)
+	w.Guest.Resolve("allowed.test")
+	conn, k := w.open("tcp", at(allowedAddr, echoPort)), w.gateway.Keeper()
+	must(t, errors.Join(unix.Kill(k.PID, unix.SIGSTOP), unix.Kill(k.Worker, unix.SIGSTOP)))
+	time.Sleep(13 * time.Second)
+	must(t, unix.Kill(k.PID, unix.SIGCONT))
+	time.Sleep(300 * time.Millisecond)
+	must(t, errors.Join(unix.Kill(k.Worker, unix.SIGCONT), echo(conn)))
+	if now := w.gateway.Keeper(); now.Worker != k.Worker {
+		t.Errorf("the keeper says %+v", now)
+	}
+}
+
+func TestKeeperSaysWhyNoWorkerStarts(t *testing.T) {
+	w := start(t, lab.Stream, allowOne)
+	secrets, worker := filepath.Join(w.gateway.StateDir, control.SecretsName), w.gateway.Keeper().Worker
+	must(t, os.WriteFile(secrets, []byte(`{"vers`), 0o600))
+	must(t, unix.Kill(worker, unix.SIGKILL))
+	w.awaitProblem(control.SecretsName)
+	must(t, os.Remove(secrets))
+	w.awaitRecovery(worker)
+}
+
+func TestKeeperSaysThatItsProgramIsGone(t *testing.T) {
+	t.Parallel()
+	w, program := newWorld(t, lab.Stream, allowOne), filepath.Join(lab.Dir(t), "limabean-gateway")
+	w.Computer.MustRun("cp", lab.PlainGateway.Path(t), program)
+	s := w.gateway
+	keeper := w.Computer.Command(program, "serve", "--policy", s.PolicyFile, "--run-dir", s.RunDir, "--state-dir", s.StateDir, "--network", s.NetworkDir)
+	must(t, keeper.Start())
+	t.Cleanup(func() { _, _ = keeper.Process.Signal(unix.SIGTERM), keeper.Wait() })
+	lab.Eventually(t, "a worker", func() bool { k, _ := control.AskKeeper(t.Context(), s.RunDir); return k.Worker != 0 })
+	must(t, errors.Join(os.Remove(program), unix.Kill(s.Keeper().Worker, unix.SIGKILL)))
+	w.awaitProblem(program + " has been deleted")
 }
 
 // The card fails the test if it is sent part of a frame.

@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
@@ -141,6 +143,34 @@ func TestPortsReachTheGuestsLoopback(t *testing.T) {
 	_, _ = inside.Write(be.AppendUint16(nil, 3000)) // It may be closed already.
 	if got, _ := io.ReadAll(inside); len(got) > 0 || server.Connections() != 1 {
 		t.Errorf("a container read %q, and the server had %d connections", got, server.Connections())
+	}
+}
+
+func TestPortsChangeWithoutARestart(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, lab.Stream, allowOne)
+	w.gateway.Args = []string{"--port", "3000"}
+	w.gateway.Start()
+	ssh := w.exposeSSH()
+	w.Guest.TCP(at(setup.GuestAddr, 3000), lab.Echo)
+	earlier, err := w.Computer.Dial("tcp", at(localhost, 3000))
+	must(t, err)
+	defer earlier.Close()
+	must(t, echo(earlier))
+
+	taken := w.Computer.TCP(at(netip.IPv4Unspecified(), 3002), lab.Discard)
+	err = control.SetPorts(t.Context(), w.gateway.NetworkDir, []control.Forward{{Host: 3001, Guest: 3000}, {Host: 3002, Guest: 3000}})
+	if fmt.Sprint(err) != "can't forward port 3002 of this computer: another program listens on it" {
+		t.Errorf("for a port that is taken: %v", err)
+	}
+	taken.Close()
+	lab.Eventually(t, "the removed port's connection to end", func() bool { return echo(earlier) != nil })
+	for range 2 {
+		must(t, errors.Join(probe(w.Computer, "tcp", at(localhost, 3001)), probe(w.Computer, "tcp", ssh)))
+		if err := probe(w.Computer, "tcp", at(localhost, 3000)); !lab.Refused(err) {
+			t.Errorf("the removed port gave: %v", err)
+		}
+		w.gateway.KillWorker()
 	}
 }
 

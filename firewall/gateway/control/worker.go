@@ -3,9 +3,11 @@ package control
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"syscall"
+	"time"
 )
 
 // ControlFD is the descriptor on which `limabean-gateway worker` finds its [Control].
@@ -24,12 +26,15 @@ const (
 	AttachStream   Message = 's' // a stream of frames, each after its length, as QEMU sends them
 	AttachDatagram Message = 'd' // a socket with a frame in each datagram, as vz has
 	Drain          Message = 'f' // pass on what the guest has sent, for at most 2 s
+	Ping           Message = 'p' // reply unless some part is stuck
 )
 
 // The messages from a worker.
 const (
 	Ready   Message = 'R' // the policy is in force, and the status socket answers
 	Drained Message = 'F' // the reply to Drain
+	Pong    Message = 'P' // the reply to Ping
+	failed  Message = 'E' // the text of the error that ends the worker follows
 )
 
 // A Control is the socket between a gateway's worker and the process that
@@ -116,14 +121,32 @@ func (c *Control) Receive() (Message, *os.File, error) {
 	return Message(b), os.NewFile(uintptr(fd), "link"), nil
 }
 
+// Fail tells the parent why the worker is about to end.
+func (c *Control) Fail(cause error) {
+	_, _ = c.conn.Write(append([]byte{byte(failed)}, cause.Error()...)) // The parent may have ended first.
+	c.Close()
+}
+
+// A WorkerError is the cause that a worker gave for its end.
+type WorkerError string
+
+func (e WorkerError) Error() string { return string(e) }
+
 // Await returns once m has come. It fails if the worker ends first.
 func (c *Control) Await(m Message) error {
 	got, _, err := c.Receive()
-	if err == nil && got != m {
-		return fmt.Errorf("the gateway sent %q in place of %q", got, m)
+	switch {
+	case err != nil || got == m:
+		return err
+	case got == failed:
+		text, _ := io.ReadAll(io.LimitReader(c.conn, maxText)) // What has come is the best there is.
+		return WorkerError(text)
 	}
-	return err
+	return fmt.Errorf("the gateway sent %q in place of %q", got, m)
 }
+
+// StopReceiving makes Receive fail, and leaves the socket open for Fail.
+func (c *Control) StopReceiving() { _ = c.conn.SetReadDeadline(time.Unix(1, 0)) } // A closed socket fails too.
 
 // Close closes the socket, which ends the worker.
 func (c *Control) Close() error { return c.conn.Close() }

@@ -28,7 +28,7 @@ var errDismissed = errors.New("the control socket was closed")
 
 // obey follows the parent's messages until ctx ends or the parent does.
 func (e *enforcer) obey(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { e.control.Close() })()
+	defer context.AfterFunc(ctx, e.control.StopReceiving)()
 	detach := func() {}
 	defer func() { detach() }()
 	for {
@@ -38,6 +38,11 @@ func (e *enforcer) obey(ctx context.Context) error {
 			return nil
 		case err != nil:
 			return errDismissed
+		case message == control.Ping:
+			// These calls take the locks that all work needs, so a deadlock stops the reply.
+			if e.service.Status(); e.gateway.Responsive() {
+				_ = e.control.Send(control.Pong, nil) // The next Receive fails too.
+			}
 		case message == control.Drain:
 			draining, cancel := context.WithTimeout(ctx, drainTimeout)
 			e.gateway.Drain(draining)

@@ -32,8 +32,7 @@ type enforcer struct {
 	upstreams []netip.AddrPort
 
 	control  *control.Control
-	endpoint net.Listener                // nil without Lima
-	ports    map[*net.TCPListener]uint16 // the guest's port for each
+	endpoint net.Listener // nil without Lima
 }
 
 // open reads the policy and makes the gateway.
@@ -100,13 +99,16 @@ func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()
 	if e.endpoint != nil {
 		guestAPI := e.gateway.Listen(api.GuestAPI)
 		g.Go(func() error { return e.service.ServeGuest(ctx, guestAPI) })
-		g.Go(func() error { return lima.ServeEndpoint(ctx, e.endpoint, e.gateway, e.runDir, e.log) })
-	}
-	for l, port := range e.ports {
 		g.Go(func() error {
-			e.gateway.Forward(ctx, l, port)
-			return nil
+			return lima.ServeEndpoint(ctx, e.endpoint, e.gateway, e.runDir, func(portsErr error) {
+				if portsErr != nil {
+					e.log.Error("can't forward every port again", zap.Error(portsErr))
+				}
+				ready()
+			})
 		})
+	} else {
+		ready()
 	}
 	g.Go(func() error { return e.obey(ctx) })
 	g.Go(func() error {
@@ -119,6 +121,5 @@ func (e *enforcer) Run(ctx context.Context, dns *resolver.Resolver, ready func()
 			}
 		}
 	})
-	ready()
 	return g.Wait()
 }

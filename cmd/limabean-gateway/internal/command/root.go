@@ -10,8 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/cmd/internal/service"
-	"github.com/limabean/limabean/cmd/limabean-gateway/internal/keeper"
 )
+
+// errReported ends a worker that has given its error to the keeper.
+var errReported = errors.New("the keeper has the error")
 
 // Execute runs the command line, and returns the exit code.
 func Execute(version string, clock service.Clock) int {
@@ -33,7 +35,7 @@ func Execute(version string, clock service.Clock) int {
 		root.AddCommand(cmd)
 	}
 	if err := root.Execute(); err != nil {
-		if !errors.Is(err, keeper.ErrWorkerRefused) {
+		if !errors.Is(err, errReported) {
 			fmt.Fprintln(os.Stderr, "limabean-gateway:", err)
 		}
 		return exitCode

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"fmt"
 	"os/signal"
 	"runtime"
 	"syscall"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/cmd/limabean-gateway/internal/keeper"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 func serveCommand() *cobra.Command {
@@ -21,13 +23,18 @@ limabean up --gateway runs this. Once it has ended, the VM can't start without i
 		Args:    cobra.NoArgs,
 	}
 	opts := addOptions(cmd)
+	portTexts := cmd.Flags().StringSlice("port", nil, "a TCP port of the guest to have on localhost, as `[HOST:]GUEST`; repeatable")
 	network := cmd.Flags().String("network", "", "Lima's `DIR` for the VM's network")
 	_ = cmd.MarkFlagRequired("network") // The flag exists.
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ports, err := opts.forwards()
-		if err != nil {
-			return err
+		var ports []control.Forward
+		for _, text := range *portTexts {
+			port, err := control.ParseForward(text)
+			if err != nil {
+				return fmt.Errorf("--port: %w", err)
+			}
+			ports = append(ports, port)
 		}
 		runtime.GOMAXPROCS(1) // The keeper only copies, and idle threads would spin after each frame.
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)

@@ -34,20 +34,26 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 	}
 	opts := addOptions(cmd)
 	noVM := cmd.Flags().Bool("no-vm", false, "word refusals for limabean run, not for a VM")
-	lima := cmd.Flags().Bool("lima", false, "descriptor 4 is Lima's endpoint, and the listeners of --port follow it")
+	lima := cmd.Flags().Bool("lima", false, "descriptor 4 is Lima's endpoint, and the parent is the keeper")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		e := &enforcer{log: service.NewLogger(cmd.ErrOrStderr()), runDir: opts.runDir}
-		if e.upstreams, err = service.ParseUpstreams(opts.upstreams); err != nil {
-			return err
-		}
 		if e.control, err = control.OpenControl(os.NewFile(control.ControlFD, "control")); err != nil {
 			return fmt.Errorf("only serve and limabean run can start a worker: %w", err)
 		}
 		if *lima {
-			if err := e.inherit(opts); err != nil {
+			defer func() {
+				if err != nil {
+					e.control.Fail(err)
+					err = errReported
+				}
+			}()
+			if e.endpoint, err = inheritEndpoint(); err != nil {
 				return err
 			}
+		}
+		if e.upstreams, err = service.ParseUpstreams(opts.upstreams); err != nil {
+			return err
 		}
 		debug.SetMemoryLimit(heapTarget)
 		if *noVM {
@@ -92,30 +98,8 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 	return cmd
 }
 
-// inherit takes over the listeners that the keeper holds.
-func (e *enforcer) inherit(opts *options) error {
-	fd := uintptr(control.ControlFD)
-	next := func() (net.Listener, error) {
-		fd++
-		f := os.NewFile(fd, "listener")
-		defer f.Close()
-		return net.FileListener(f)
-	}
-	ports, err := opts.forwards()
-	if err != nil {
-		return err
-	}
-	if e.endpoint, err = next(); err != nil {
-		return err
-	}
-	e.ports = map[*net.TCPListener]uint16{}
-	for _, port := range ports {
-		l, err := next()
-		tcp, ok := l.(*net.TCPListener)
-		if !ok {
-			return errors.Join(fmt.Errorf("--port %s has no TCP listener", port), err)
-		}
-		e.ports[tcp] = port.Guest
-	}
-	return nil
+func inheritEndpoint() (net.Listener, error) {
+	f := os.NewFile(control.ControlFD+1, "endpoint")
+	defer f.Close()
+	return net.FileListener(f)
 }

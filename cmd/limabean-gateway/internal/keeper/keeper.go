@@ -6,7 +6,6 @@ package keeper
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -27,16 +26,16 @@ type Config struct {
 	NetworkDir, RunDir string
 	Ports              []control.Forward
 	// WorkerArgs are this program's arguments that make it a worker. After its
-	// control socket, a worker inherits Lima's endpoint and a listener for each port.
+	// control socket, a worker inherits Lima's endpoint.
 	WorkerArgs []string
 	Log        *zap.Logger
 }
 
 type keeper struct {
-	cfg       Config
-	inherited []*os.File
-	stop      context.CancelFunc
-	tasks     sync.WaitGroup
+	cfg      Config
+	endpoint *os.File // outlasts each worker, so that Lima's calls wait during a restart
+	stop     context.CancelFunc
+	tasks    sync.WaitGroup
 	// vacant has a token while no VM is attached.
 	vacant chan struct{}
 
@@ -45,6 +44,7 @@ type keeper struct {
 	worker   *worker // nil while none is running
 	ready    bool    // whether the worker is
 	restarts int
+	problem  string // why the VM has no network, if it has none
 }
 
 // Run serves one VM. It returns when that VM has stopped or ctx ends.
@@ -64,10 +64,13 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	defer os.Remove(filepath.Join(cfg.RunDir, control.KeeperSocket))
 	defer state.Close()
-	defer k.closeInherited()
-	if err := k.openInherited(network.Endpoint); err != nil {
+	if err := lima.ResetPorts(cfg.RunDir, cfg.Ports); err != nil {
 		return err
 	}
+	if k.endpoint, err = network.Endpoint.File(); err != nil {
+		return err
+	}
+	defer k.endpoint.Close()
 
 	defer k.tasks.Wait()
 	defer stop()
@@ -92,40 +95,10 @@ func (k *keeper) claimRunDir(ctx context.Context) (*net.UnixListener, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{api.SocketName, lima.ExposedFile} {
-		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return nil, err
-		}
+	if err := os.RemoveAll(filepath.Join(dir, api.SocketName)); err != nil {
+		return nil, err
 	}
 	return service.ListenUnix(filepath.Join(dir, control.KeeperSocket), 0o600)
-}
-
-// openInherited opens the listeners that outlast each worker, so that their
-// callers wait during a restart and no other program can take their ports.
-func (k *keeper) openInherited(endpoint *net.UnixListener) error {
-	file, err := endpoint.File()
-	if err != nil {
-		return err
-	}
-	k.inherited = append(k.inherited, file)
-	for _, port := range k.cfg.Ports {
-		l, err := port.Listen()
-		if err == nil {
-			file, err = l.File()
-			l.Close()
-		}
-		if err != nil {
-			return fmt.Errorf("--port %s: %w", port, err)
-		}
-		k.inherited = append(k.inherited, file)
-	}
-	return nil
-}
-
-func (k *keeper) closeInherited() {
-	for _, f := range k.inherited {
-		f.Close()
-	}
 }
 
 // accept starts serving the connections of l until ctx ends, and closes each afterwards.
@@ -149,7 +122,7 @@ func (k *keeper) accept(ctx context.Context, l *net.UnixListener, serve func(*ne
 
 func (k *keeper) tellState(conn *net.UnixConn) {
 	k.mu.Lock()
-	state := control.Keeper{PID: os.Getpid(), Attached: k.link != nil, Restarts: k.restarts}
+	state := control.Keeper{PID: os.Getpid(), Attached: k.link != nil, Restarts: k.restarts, Problem: k.problem}
 	if k.ready {
 		state.Worker = k.worker.cmd.Process.Pid
 	}

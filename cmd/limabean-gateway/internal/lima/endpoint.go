@@ -6,25 +6,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"time"
-
-	"github.com/google/renameio/v2"
-	"go.uber.org/zap"
 
 	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/policy/setup"
 )
-
-// ExposedFile, in the run folder, keeps the ports that Lima has asked for until
-// the keeper ends. Lima asks only once, and the worker may be restarted.
-const ExposedFile = "exposed.json"
 
 const (
 	maxCall    = 64 << 10
@@ -39,25 +31,23 @@ type Guest interface {
 }
 
 type endpoint struct {
-	ctx   context.Context
-	guest Guest
-	file  string
-
-	forwarding sync.WaitGroup
-	mu         sync.Mutex
-	ports      map[uint16]uint16 // from the computer's port to the guest's
-	listeners  map[uint16]*net.TCPListener
+	guest        Guest
+	exposed, own portSet // Lima's ports, and the person's
 }
 
-// ServeEndpoint answers Lima's calls on l until ctx ends. Lima stops a VM whose call fails.
-func ServeEndpoint(ctx context.Context, l net.Listener, guest Guest, runDir string, log *zap.Logger) error {
+// ServeEndpoint answers Lima's calls on l until ctx ends. Lima stops a VM whose
+// call fails. It calls ready once it forwards the ports that the run folder lists.
+func ServeEndpoint(ctx context.Context, l net.Listener, guest Guest, runDir string, ready func(portsErr error)) error {
 	ctx, cancel := context.WithCancel(ctx)
-	e := &endpoint{ctx: ctx, guest: guest, file: filepath.Join(runDir, ExposedFile), ports: map[uint16]uint16{}, listeners: map[uint16]*net.TCPListener{}}
-	defer e.forwarding.Wait()
-	defer cancel()
-	if err := e.restore(); err != nil {
-		log.Error("can't forward Lima's ports again; restart the VM to reach it", zap.Error(err))
+	e := &endpoint{
+		guest:   guest,
+		exposed: portSet{ctx: ctx, guest: guest, file: filepath.Join(runDir, exposedFile)},
+		own:     portSet{ctx: ctx, guest: guest, file: filepath.Join(runDir, portsFile), cut: true},
 	}
+	defer e.exposed.forwarding.Wait()
+	defer e.own.forwarding.Wait()
+	defer cancel()
+	ready(errors.Join(e.exposed.restore(), e.own.restore()))
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /services/dhcp/leases", e.leases)
@@ -66,6 +56,7 @@ func ServeEndpoint(ctx context.Context, l net.Listener, guest Guest, runDir stri
 	// The resolver knows host.lima.internal, and Lima's other names would get round the policy.
 	mux.HandleFunc("POST /services/dns/add", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /extension/wait_port", handler(e.waitPort))
+	mux.HandleFunc("PUT "+control.PortsCall, handler(e.setPorts))
 	server := &http.Server{Handler: http.MaxBytesHandler(mux, maxCall), ReadHeaderTimeout: 10 * time.Second}
 	context.AfterFunc(ctx, func() { server.Close() })
 	if err := server.Serve(l); ctx.Err() == nil {
@@ -115,26 +106,7 @@ func (e *endpoint) expose(r *http.Request) error {
 	if call.Remote.Addr() != setup.GuestAddr || call.Remote.Port() == 0 {
 		return fmt.Errorf("only a port of %s can be exposed", setup.GuestAddr)
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if err := e.listen(call.Local.Port(), call.Remote.Port()); err != nil {
-		return err
-	}
-	return e.save()
-}
-
-// listen forwards a port unless it already is. The caller holds e.mu.
-func (e *endpoint) listen(host, guest uint16) error {
-	if e.ports[host] == guest {
-		return nil
-	}
-	l, err := control.Forward{Host: host, Guest: guest}.Listen()
-	if err != nil {
-		return err
-	}
-	e.ports[host], e.listeners[host] = guest, l
-	e.forwarding.Go(func() { e.guest.Forward(e.ctx, l, guest) })
-	return nil
+	return e.exposed.change(func(ports portMap) { ports[call.Local.Port()] = call.Remote.Port() })
 }
 
 func (e *endpoint) unexpose(r *http.Request) error {
@@ -142,41 +114,18 @@ func (e *endpoint) unexpose(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if l := e.listeners[call.Local.Port()]; l != nil {
-		l.Close()
-	}
-	delete(e.listeners, call.Local.Port())
-	delete(e.ports, call.Local.Port())
-	return e.save()
+	return e.exposed.change(func(ports portMap) { delete(ports, call.Local.Port()) })
 }
 
-// save writes the ports to the run folder. The caller holds e.mu.
-func (e *endpoint) save() error {
-	text, err := json.Marshal(e.ports)
-	if err != nil {
+func (e *endpoint) setPorts(r *http.Request) error {
+	var want []control.Forward
+	if err := json.NewDecoder(r.Body).Decode(&want); err != nil {
 		return err
 	}
-	return renameio.WriteFile(e.file, text, 0o600)
-}
-
-// restore forwards the ports that an earlier worker did.
-func (e *endpoint) restore() error {
-	text, err := os.ReadFile(e.file)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	var ports map[uint16]uint16
-	if err == nil {
-		err = json.Unmarshal(text, &ports)
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for host, guest := range ports {
-		err = errors.Join(err, e.listen(host, guest))
-	}
-	return err
+	return e.own.change(func(ports portMap) {
+		clear(ports)
+		maps.Copy(ports, mapOf(want))
+	})
 }
 
 // waitPort returns once a port of the guest accepts connections.

@@ -15,6 +15,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/limabean/limabean/cmd/internal/service"
+	"github.com/limabean/limabean/firewall/gateway/control"
 )
 
 // pidText fills the network's pid file, and stays after the gateway has ended.
@@ -55,7 +56,7 @@ func Claim(dir string) (_ *Network, err error) {
 
 func (n *Network) takeOver(dir string) error {
 	name := filepath.Base(dir)
-	socket := func(kind string) string { return filepath.Join(dir, name+"_"+kind+".sock") }
+	socket := func(kind string) string { return control.NetworkSocket(dir, kind) }
 	pidFile := filepath.Join(dir, "usernet_"+name+".pid")
 	if pid, running := limaDaemon(pidFile, socket("ep")); running {
 		return fmt.Errorf("the network %s has Lima's own daemon (process %d), which filters nothing; stop its VMs first", name, pid)

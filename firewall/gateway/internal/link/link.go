@@ -54,6 +54,7 @@ type Link struct {
 	device    atomic.Pointer[Device]
 	guestMAC  atomic.Pointer[mac]
 	receiving atomic.Bool // a batch is on its way into the stack
+	watched   atomic.Bool // Stuck has been called during that batch
 	merged    merger
 	queue     queue
 	nextID    atomic.Uint32 // of the IP packets that the link builds
@@ -101,6 +102,9 @@ func (l *Link) Busy() bool {
 	d := l.device.Load()
 	return d != nil && (d.readable() || l.receiving.Load())
 }
+
+// Stuck reports whether the batch that is being received already was at the last call.
+func (l *Link) Stuck() bool { return l.watched.Swap(true) && l.receiving.Load() }
 
 // The methods below make a Link a stack.LinkEndpoint and a stack.GSOEndpoint.
 // The stack sees bare IP packets.

@@ -10,6 +10,7 @@ import (
 
 // receive handles a batch of the guest's frames, which may hold any bytes.
 func (l *Link) receive(batch []byte) {
+	l.watched.Store(false)
 	l.receiving.Store(true)
 	defer l.receiving.Store(false)
 	for frame := range frames(batch) {
