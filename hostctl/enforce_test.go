@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -60,7 +61,7 @@ func TestAPolicyThatWasNotSavedIsInForceWithAWarning(t *testing.T) {
 	f, err := c.Policy(c.up("a", allowing("example.com")).Name)
 	must(t, err)
 	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"off","rules":1,"digest":"`+f.Digest()+`","error":"no space","faults":[{"part":"save","message":"no space"}]}`)
-	change, err := network.Allow(t.Context(), c.Manager, "a", []string{"example.com"}, 0)
+	change, err := network.Add(t.Context(), c.Manager, "a", spec.PolicyFlags{Allow: []string{"example.com"}}, 0)
 	must(t, err)
 	wantEqual(t, "applied", change.Applied, true)
 	wantText(t, c.said(), "but reports: no space", "its next boot is closed")

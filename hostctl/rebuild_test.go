@@ -35,7 +35,7 @@ func TestRebuildUsesTheStoredDefinition(t *testing.T) {
 	must(t, c.rebuildError("a", false))
 	wantEqual(t, "work", c.read(".lima/a/home/work"), "")
 	wantEqual(t, "YAML", c.read(".lima/a/lima.yaml"), yaml)
-	wantEqual(t, "network", c.find("a").Network, "2 domains, locked")
+	wantEqual(t, "network", c.find("a").Network, "ruby, locked")
 }
 
 func TestRebuildErasesNothingItCannotReplace(t *testing.T) {
@@ -60,7 +60,7 @@ func TestUpFinishesAnInterruptedRebuild(t *testing.T) {
 	c.remove(".lima/_fake/fail-create")
 	v := c.up("a", spec.Flags{})
 	wantEqual(t, "CPUs", v.CPUs, 3)
-	wantEqual(t, "network", v.Network, "2 domains, locked")
+	wantEqual(t, "network", v.Network, "ruby, locked")
 }
 
 func legacyYAML(policyDir string) string {

@@ -27,7 +27,7 @@ func TestUpMakesALockedVM(t *testing.T) {
 	v := c.up("agent", o)
 
 	wantEqual(t, "status", v.Status, "running")
-	wantEqual(t, "network", v.Network, "27 domains, locked")
+	wantEqual(t, "network", v.Network, "github, python, locked")
 	wantEqual(t, "size", [3]int64{int64(v.CPUs), v.Memory, v.Disk}, [3]int64{2, 1536 << 20, 20 << 30})
 	wantEqual(t, "mounts", len(v.Mounts), 0)
 	wantEqual(t, "notes", c.said(), "")
@@ -43,7 +43,7 @@ func TestUpMakesALockedVM(t *testing.T) {
 	wantEqual(t, "starts", c.calls("start"), 1)
 	must(t, c.Stop(t.Context(), "agent"))
 	wantEqual(t, "status", c.find("agent").Status, "stopped")
-	wantEqual(t, "network", c.up("agent", spec.Flags{}).Network, "27 domains, locked")
+	wantEqual(t, "network", c.up("agent", spec.Flags{}).Network, "github, python, locked")
 	wantEqual(t, "creations", c.calls("create"), 1)
 }
 
@@ -114,7 +114,7 @@ func TestFailedUpIsNeverHandedOut(t *testing.T) {
 			wantError(t, c.upError("a", lockedTo("ruby")), nil, tc.want, "has been stopped", "limabean up a")
 			wantUnfinished(t, c, "a")
 			c.remove(".lima/_fake/" + tc.knob)
-			wantEqual(t, "network", c.up("a", spec.Flags{}).Network, "2 domains, locked")
+			wantEqual(t, "network", c.up("a", spec.Flags{}).Network, "ruby, locked")
 			wantEqual(t, "creations", c.calls("create"), 1)
 		})
 	}
@@ -177,7 +177,7 @@ func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
 	wantError(t, c.upError("a", o), nil, "--template "+o.Template)
 	c.remove(".lima/_fake/boot.json")
 	c.write("t.yaml", "provision: [{script: apt-get}]\n")
-	wantEqual(t, "network", c.up("a", spec.Flags{Template: o.Template}).Network, "2 domains, locked")
+	wantEqual(t, "network", c.up("a", spec.Flags{Template: o.Template}).Network, "ruby, locked")
 	wantText(t, c.read(".lima/a/lima.yaml"), "content: apt-get")
 }
 
@@ -214,7 +214,7 @@ func TestUpAndNamesThatAreTaken(t *testing.T) {
 
 	c.remove(".lima/agent")
 	wantError(t, create("agent"), ui.ErrConflict, "taken")
-	wantEqual(t, "network", c.up("agent", spec.Flags{}).Network, "2 domains, locked")
+	wantEqual(t, "network", c.up("agent", spec.Flags{}).Network, "ruby, locked")
 	wantText(t, c.said(), "keeping the policy")
 }
 
@@ -230,13 +230,13 @@ func TestUpNamesTheCommandForEachDifference(t *testing.T) {
 		o    spec.Flags
 		want []string
 	}{
-		{allowing("example.com", "example.net"), []string{"network allow a example.net\n  limabean network rm a example.org"}},
-		{lockedTo("example.net"), []string{"network allow a example.net\n  limabean network rm a example.com example.org\n  limabean network lock a"}},
-		{allowing("example.com"), []string{"network rm a example.org"}},
+		{allowing("example.com", "example.net"), []string{"network allow a example.net\n  limabean network rm a --allow example.org"}},
+		{lockedTo("example.net"), []string{"network allow a example.net\n  limabean network rm a --allow example.com,example.org\n  limabean network lock a"}},
+		{allowing("example.com"), []string{"network rm a --allow example.org"}},
 		{rules(spec.PolicyFlags{Deny: []string{"[2001:db8::/32]:22"}}), []string{"network deny a '[2001:db8::/32]:22'"}},
 		{rules(spec.PolicyFlags{Locked: true}), []string{"network lock a"}},
 		{rules(spec.PolicyFlags{Learn: true}), []string{"network learn a"}},
-		{rules(spec.PolicyFlags{Offline: true}), []string{"network apply a FILE", "`offline`"}},
+		{rules(spec.PolicyFlags{Offline: true}), []string{"network offline a"}},
 		{rules(spec.PolicyFlags{File: c.write("open.conf", "open\n")}), []string{"+ network: open", "network apply a " + c.path("open.conf")}},
 		{spec.Flags{CPUs: 3, Memory: 0.5}, []string{"+ cpus: 3, in place of 2", "limabean set a --cpus 3 --memory 0.5"}},
 		{spec.Flags{Disk: 10}, []string{"can't shrink"}},

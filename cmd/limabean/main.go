@@ -2,6 +2,7 @@
 package main
 
 import (
+	"net"
 	"os"
 
 	"github.com/limabean/limabean/hostctl/agent"
@@ -23,6 +24,6 @@ func main() {
 	if code, ok := run.Helper(os.Args[1:]); ok {
 		os.Exit(code)
 	}
-	app := &cli.App{Version: version, Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr)}
+	app := &cli.App{Version: version, Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr), Resolver: net.DefaultResolver}
 	os.Exit(app.Main(os.Args[1:], leaves...))
 }

@@ -87,10 +87,10 @@ func fromVM(ctx context.Context, m *vm.Manager, name, dir string) (draft, error)
 	if err := errors.Join(defErr, err); err != nil {
 		return draft{}, err
 	}
-	lasting := func(deny bool) []string {
-		return spec.WithPresets(slices.DeleteFunc(spec.Live(f, deny), func(r policy.Rule) bool { return !r.Until.IsZero() }))
+	lasting := func(verb spec.Verb) []string {
+		return spec.WithPresets(slices.DeleteFunc(spec.Live(f, verb), func(r policy.Rule) bool { return !r.Until.IsZero() }))
 	}
-	d := draft{name: project.DefaultName(dir), workspace: guess(ctx, dir).workspace, gateway: v.Gateway, locked: v.Locked, open: f.Mode() == policy.Open, allow: lasting(false), deny: lasting(true)}
+	d := draft{name: project.DefaultName(dir), workspace: guess(ctx, dir).workspace, gateway: v.Gateway, locked: v.Locked, open: f.Mode() == policy.Open, allow: lasting(spec.Allow), deny: lasting(spec.Deny)}
 	// A VM that works on this folder already is the one that the file is about.
 	if hostpath.Same(def.Clone, dir) {
 		d.name, d.workspace = name, project.Clone

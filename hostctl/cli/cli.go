@@ -32,6 +32,8 @@ func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 type App struct {
 	Version string
 	*ui.Terminal
+	// Resolver finds the private addresses of names that a person has approved. Without one, none is found.
+	Resolver Resolver
 }
 
 // A Leaf returns commands to add to the core's own.

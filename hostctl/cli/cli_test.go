@@ -1,7 +1,9 @@
 package cli_test
 
 import (
+	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,11 +32,29 @@ var leaves = []cli.Leaf{agent.Commands, doctor.Commands, mcp.Commands, run.Comma
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
 		"limabean": func() {
-			app := &cli.App{Version: "v1.2.3", Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr)}
+			app := &cli.App{Version: "v1.2.3", Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr), Resolver: zone{}}
 			os.Exit(app.Main(os.Args[1:], leaves...))
 		},
 		"limactl": limatest.Main,
 	})
+}
+
+// zone stands in for the computer's resolver. Names under lan.example are private, and
+// it records each lookup in $HOME/lookups.
+type zone struct{}
+
+func (zone) LookupNetIP(_ context.Context, _, host string) ([]netip.Addr, error) {
+	f, err := os.OpenFile(filepath.Join(os.Getenv("HOME"), "lookups"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	addrs := []netip.Addr{netip.MustParseAddr("203.0.113.5")}
+	if strings.HasSuffix(host, ".lan.example.") {
+		addrs = append(addrs, netip.MustParseAddr("10.77.0.5"))
+	}
+	_, err = f.WriteString(host + "\n")
+	return addrs, err
 }
 
 // computer returns the environment of a computer with no VMs. Its folder has a

@@ -59,7 +59,7 @@ func (a *App) completeVMThenRules(cmd *cobra.Command, args []string, typed strin
 	var targets, presets []string
 	if f, err := m.Policy(args[0]); err == nil {
 		for _, r := range f.Rules() {
-			targets = append(targets, r.Target.String())
+			targets = append(targets, r.Subject())
 		}
 	}
 	for _, preset := range policy.Presets() {

@@ -64,7 +64,7 @@ func (a *App) printVMs(vms []listedVM) error {
 	return a.PrintTable(rows)
 }
 
-const noVMs = "there are no VMs; make one with: limabean up agent --allow github --locked"
+const noVMs = "there are no VMs; to run an agent in one, in your project's folder: limabean agent claude\nor make one by hand: limabean up agent --allow github --locked"
 
 func gib(bytes int64) string {
 	return fmt.Sprintf("%gGiB", math.Round(float64(bytes)/(1<<30)*100)/100)

@@ -179,7 +179,7 @@ func TestMCPOffersOnlyItsTools(t *testing.T) {
 func TestMCPLifeOfAVM(t *testing.T) {
 	a := newAgent(t, "--allow-destructive")
 	vm := a.call("create_vm", object{"name": "box", "allow": []string{"python"}, "locked": true, "cpus": 2, "memory": 1.5})
-	if vm.Status != "running" || vm.Network != "2 domains, locked" || vm.CPUs != 2 || vm.Memory != 1.5 ||
+	if vm.Status != "running" || vm.Network != "python, locked" || vm.CPUs != 2 || vm.Memory != 1.5 ||
 		!slices.Equal(vm.Rules, []string{"allow pypi.org", "allow pythonhosted.org"}) {
 		t.Errorf("created %+v", vm)
 	}
@@ -187,7 +187,7 @@ func TestMCPLifeOfAVM(t *testing.T) {
 
 	a.call("stop_vm", object{"name": "box"})
 	a.refused("run_in_vm", object{"name": "box", "command": "true"}, "box is stopped")
-	if vm := a.call("start_vm", object{"name": "box"}); vm.Status != "running" || vm.Network != "2 domains, locked" {
+	if vm := a.call("start_vm", object{"name": "box"}); vm.Status != "running" || vm.Network != "python, locked" {
 		t.Errorf("started %+v", vm)
 	}
 	a.call("delete_vm", object{"name": "box"})
@@ -237,7 +237,7 @@ func TestMCPCannotWidenOrReachTheHost(t *testing.T) {
 
 func TestMCPMaxAllow(t *testing.T) {
 	a := newAgent(t, "--allow-destructive", "--max-allow", "github", "python")
-	if vm := a.call("create_vm", object{"name": "all", "locked": false}); vm.Network != "27 domains, locked" {
+	if vm := a.call("create_vm", object{"name": "all", "locked": false}); vm.Network != "github, python, locked" {
 		t.Errorf("without a list: %s", vm.Network)
 	}
 	if vm := a.call("create_vm", object{"name": "none", "allow": []string{}}); vm.Network != "offline, locked" {

@@ -29,6 +29,11 @@ gets it at its next start.`,
 			Short:   "Drop the allowlist; the lock and deny rules stay",
 			Example: "  limabean network open agent",
 		}),
+		a.switchCommand(network.Offline, &cobra.Command{
+			Use:     "offline NAME",
+			Short:   "Allow nothing; the lock and deny rules stay",
+			Example: "  limabean network offline agent",
+		}),
 		a.switchCommand(network.Lock, &cobra.Command{
 			Use:     "lock NAME",
 			Short:   "Take sudo and Docker from the VM's user, and check connections' names",

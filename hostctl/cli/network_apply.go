@@ -31,17 +31,8 @@ needs a yes.`,
 			return a.CompleteVM(cmd, args, typed)
 		},
 		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			apply := func(source string, want *policy.File) error {
-				return a.printOutcome(network.Apply(ctx, m, args[0], want, func(changes spec.Changes) error {
-					return a.reviewPolicy(ctx, args[0], source, changes, yes)
-				}))
-			}
 			if len(args) == 2 && args[1] != thisProject && !project.IsFile(args[1]) {
-				want, err := policy.Read(args[1])
-				if err != nil {
-					return err
-				}
-				return apply(args[1], want)
+				return a.applyFile(ctx, m, args[0], args[1], yes)
 			}
 			p, err := project.Find(m.Store)
 			if len(args) == 2 && args[1] != thisProject {
@@ -50,16 +41,45 @@ needs a yes.`,
 			if err != nil {
 				return err
 			}
-			if err := apply(p.Source, p.Policy); err != nil {
-				return err
-			}
-			return p.RulesApplied(m.Store, args[0])
+			return a.applyProjectRules(ctx, m, args[0], p, yes)
 		}),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "accept the changes without a question")
 	return cmd
 }
 
-func (a *App) reviewPolicy(ctx context.Context, name, source string, changes spec.Changes, yes bool) error {
-	return a.Review(ctx, "changes to "+name+", for "+source+":", changes, yes, "Make these changes?")
+func (a *App) applyFile(ctx context.Context, m *vm.Manager, name, path string, yes bool) error {
+	want, err := policy.Read(path)
+	if err != nil {
+		return err
+	}
+	return a.printOutcome(network.Apply(ctx, m, name, func(have spec.Spec) (*policy.File, error) {
+		changes := spec.DiffPolicy(have.Policy, have.Under(want).Policy)
+		return want, a.Review(ctx, "changes to "+name+", for "+path+":", changes, yes, "Make these changes?")
+	}))
+}
+
+func (a *App) applyProjectRules(ctx context.Context, m *vm.Manager, name string, p *project.Project, yes bool) error {
+	err := a.printOutcome(network.Apply(ctx, m, name, func(have spec.Spec) (*policy.File, error) {
+		want, err := p.Rules(ctx, have.Policy)
+		if err == nil && !have.Gateway {
+			err = spec.NeedGateway(name, policy.New(), want)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if want.Digest() == have.Policy.Digest() {
+			return have.Policy, nil // with its comments
+		}
+		changes := spec.DiffPolicy(have.Policy, have.Under(want).Policy)
+		opened, err := a.ReviewProject(ctx, "changes to "+name+", for "+p.Source+":", changes, yes, "Make these changes?")
+		if err != nil {
+			return nil, err
+		}
+		return want, want.Add(opened...)
+	}))
+	if err != nil {
+		return err
+	}
+	return p.RulesApplied(m.Store, name)
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"time"
 
@@ -57,12 +56,7 @@ func (a *App) logCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&o.blocked, "blocked", false, "show only what was blocked, and the command that would allow it")
 	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "go on to show each new lookup, across restarts, until interrupted")
-	cmd.Flags().Func("since", "show what was used in the last `TIME`, such as 30m or 12h", func(s string) (err error) {
-		if o.since, err = time.ParseDuration(s); err != nil || o.since <= 0 {
-			return errors.New("give a time in minutes or hours, such as 30m, 12h or 168h")
-		}
-		return nil
-	})
+	cmd.Flags().Func("since", "show what was used in the last `TIME`, such as 30m, 12h or 7d", durationFlag(&o.since))
 	cmd.Flags().BoolVar(&o.secrets, "secrets", false, "show the requests that carried a secret instead")
 	JSONFlag(cmd, &o.asJSON)
 	return cmd

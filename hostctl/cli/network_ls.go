@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -67,9 +68,7 @@ func (a *App) printNetworks(networks ...network.Network) (err error) {
 		if n.Mode != "" {
 			fmt.Fprintf(&text, "  mode: %s\n  lock: %s\n  file: %s\n", modeText(n), lockText(n), n.PolicyFile)
 		}
-		for _, r := range n.Rules {
-			fmt.Fprintf(&text, "  %s\n", ruleText(r))
-		}
+		writeRules(&text, n.Rules)
 		for _, s := range n.Secrets {
 			fmt.Fprintf(&text, "  secret %s: for %s from %s\n", s.Name, s.HostList(), s.Source)
 		}
@@ -78,6 +77,9 @@ func (a *App) printNetworks(networks ...network.Network) (err error) {
 		}
 		_, printErr := fmt.Fprint(a.Out, ui.Printable(text.String()))
 		err = errors.Join(err, printErr)
+		for _, warning := range n.Warnings {
+			a.Note("%s", warning)
+		}
 		if n.Error != "" && n.Mode != "" {
 			a.Note("this may not be in force in %s: %s", n.Name, n.Error)
 		} else if n.Error != "" {
@@ -114,8 +116,29 @@ func lockText(n network.Network) string {
 	return text
 }
 
+// writeRules lists rules in their order, but with each whole preset's under its name.
+func writeRules(w io.Writer, rules []network.Rule) {
+	presets := map[string][]string{}
+	for _, r := range rules {
+		if r.Preset != "" {
+			presets[r.Action+" "+r.Preset] = append(presets[r.Action+" "+r.Preset], ruleText(r))
+		}
+	}
+	for _, r := range rules {
+		if r.Preset == "" {
+			fmt.Fprintf(w, "  %s\n", ruleText(r))
+		} else if lines := presets[r.Action+" "+r.Preset]; lines != nil {
+			fmt.Fprintf(w, "  preset %s:\n    %s\n", r.Preset, strings.Join(lines, "\n    "))
+			delete(presets, r.Action+" "+r.Preset)
+		}
+	}
+}
+
 func ruleText(r network.Rule) string {
 	text := r.Action + " " + r.Target
+	if r.Public {
+		text += " public"
+	}
 	switch {
 	case r.Until.IsZero():
 		return text

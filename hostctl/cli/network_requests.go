@@ -115,11 +115,11 @@ they are; network deny blocks something for good.`,
 		Args:              Takes(Many, ArgVM, argTargets),
 		ValidArgsFunction: a.completeVMThenRequests,
 		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			list, err := spec.ParseList(args[1:])
+			list, err := spec.ParseList(spec.Allow, args[1:])
 			if err != nil {
 				return err
 			}
-			read, err := network.Decline(ctx, m, args[0], list.Targets, message)
+			read, err := network.Decline(ctx, m, args[0], spec.Targets(list.Rules), message)
 			if err == nil && read {
 				a.Say("%s has the answer", args[0])
 			} else if err == nil {

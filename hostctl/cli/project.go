@@ -9,6 +9,7 @@ import (
 	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/vm"
+	"github.com/limabean/limabean/policy"
 )
 
 // thisProject stands for the VM of the current folder's project, wherever a NAME goes.
@@ -43,6 +44,15 @@ func missingName(cmd *cobra.Command, err error) error {
 	return err
 }
 
+// ReviewProject is a [project.Reviewer]. It prints what the project file would change, and
+// asks unless that only narrows. After a yes it asks about private addresses.
+func (a *App) ReviewProject(ctx context.Context, heading string, changes spec.Changes, yes bool, question string) ([]policy.Rule, error) {
+	if err := a.Review(ctx, heading, changes, yes, question); err != nil || yes || !changes.NeedApproval() {
+		return nil, err
+	}
+	return a.askPrivate(ctx, changes)
+}
+
 // Review prints what a file would change, and asks unless that only narrows.
 func (a *App) Review(ctx context.Context, heading string, changes spec.Changes, yes bool, question string) error {
 	if len(changes) > 0 {
@@ -69,6 +79,13 @@ func (a *App) ApplyProject(ctx context.Context, e *project.Edit, yes bool) (*vm.
 	}
 	if !yes && (changes.NeedApproval() || e.Restarts()) {
 		if err := a.Confirm(ctx, question); err != nil {
+			return nil, err
+		}
+		opened, err := a.askPrivate(ctx, changes)
+		if err == nil && len(opened) > 0 {
+			err = e.Patch(ctx, spec.Patch{Policy: spec.Opening(opened)})
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -23,12 +23,14 @@ func (a *App) upCommand() *cobra.Command {
 project's .limabean.yaml describes, and changes to that file are shown first.
 
 The first boot installs the toolchain with the network open. The policy applies
-as up finishes, and from the start of every later boot. Without --allow,
---offline, --learn or --policy, the network is open.` + PresetHelp(),
+as up finishes, and from the start of every later boot. Without --allow, --read,
+--push, --offline, --learn or --policy, the network is open. --read and --push
+need --gateway.` + PresetHelp(),
 		Example: `  limabean up
   limabean up agent --allow github --allow python --locked
   limabean up agent --allow github,docker --gateway --port 3000
   limabean up agent --allow github --gateway --secret GH_TOKEN='cmd:gh auth token'
+  limabean up app --gateway --read github,npm --push github.com/acme/app
   limabean up scout --learn
   limabean up app --mount .:w --allow github,npm,claude --locked \
       --git-identity 'AI Agent <agent@example.com>' --no-push`,
@@ -58,8 +60,7 @@ as up finishes, and from the start of every later boot. Without --allow,
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringArrayVar(&o.Allow, "allow", nil, "allow `X`: a domain with its subdomains, an address or a preset (repeatable)")
-	f.StringArrayVar(&o.Deny, "deny", nil, "block `X`, whatever allows it (repeatable)")
+	RuleFlags(cmd, &o.PolicyFlags)
 	f.BoolVar(&o.Locked, "locked", false, "take sudo and Docker from the user, and check connections' names")
 	f.BoolVar(&o.Gateway, "gateway", false, "enforce the policy on this computer, so that the user can keep sudo and Docker")
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open and record what is used")
@@ -68,7 +69,6 @@ as up finishes, and from the start of every later boot. Without --allow,
 	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
 	machineFlags(cmd, &o)
 	f.BoolVarP(&yes, "yes", "y", false, "accept what the project file or --policy changes, without a question")
-	CompleteFlags(cmd, CompletePresets, "allow", "deny")
 	CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
 	return cmd
 }
@@ -131,6 +131,8 @@ func (a *App) upNamed(cmd *cobra.Command, m *vm.Manager, name string, o spec.Fla
 	}
 	if e.VM == nil && o.File != "" {
 		a.callOut(o.File, e.Want.Policy)
+	} else if e.VM == nil && len(o.Push) > 0 {
+		a.Note("%s", spec.PushWarning)
 	}
 	a.Narrate()
 	v, err := e.Apply(ctx)
@@ -168,14 +170,14 @@ func (a *App) takePolicyFile(ctx context.Context, e *vm.Edit, file string, patch
 	if err != nil {
 		return err
 	}
-	changes := spec.DiffPolicy(e.Have.Policy, want)
+	changes := spec.DiffPolicy(e.Have.Policy, e.Have.Under(want).Policy)
 	if changes.NeedApproval() && !yes && !a.Interactive() {
 		return nil
 	}
-	if err := a.reviewPolicy(ctx, e.Name, file, changes, yes); err != nil {
+	if err := a.Review(ctx, "changes to "+e.Name+", for "+file+":", changes, yes, "Make these changes?"); err != nil {
 		return err
 	}
-	return e.Patch(ctx, spec.Patch{Policy: patch.Policy})
+	return e.Patch(ctx, spec.Patch{Policy: patch.Policy, FromFile: patch.FromFile})
 }
 
 // announce ends up and rebuild.

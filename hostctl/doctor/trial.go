@@ -13,6 +13,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/policy/setup"
 )
@@ -114,13 +115,13 @@ func (t *trial) writesToMount(ctx context.Context) error {
 
 func (t *trial) followsChanges(ctx context.Context) error {
 	rule := []string{t.other.target()}
-	if _, err := network.Allow(ctx, t.m, t.vm.Name, rule, 0); err != nil {
+	if _, err := network.Add(ctx, t.m, t.vm.Name, spec.PolicyFlags{Allow: rule}, 0); err != nil {
 		return err
 	}
 	if err := t.reaches(ctx, t.other); err != nil {
 		return err
 	}
-	if _, err := network.Remove(ctx, t.m, t.vm.Name, rule); err != nil {
+	if _, err := network.Remove(ctx, t.m, t.vm.Name, rule, spec.PolicyFlags{}); err != nil {
 		return err
 	}
 	return t.cannotReach(ctx, t.other, "")

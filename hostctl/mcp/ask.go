@@ -35,7 +35,7 @@ func (c *call) ask(ctx context.Context, in askInput) (requestsResult, error) {
 	if in.Wait < 0 || in.Wait > maxSeconds {
 		return requestsResult{}, fmt.Errorf("wait_seconds must be from 0 to %d", maxSeconds)
 	}
-	list, err := spec.ParseList(in.Targets)
+	list, err := spec.ParseList(spec.Allow, in.Targets)
 	if err != nil {
 		return requestsResult{}, err
 	}
@@ -43,7 +43,7 @@ func (c *call) ask(ctx context.Context, in askInput) (requestsResult, error) {
 		return requestsResult{}, err
 	}
 	var asked []string
-	for _, t := range list.Targets {
+	for _, t := range spec.Targets(list.Rules) {
 		asked = append(asked, t.String())
 		if c.ceiling == nil {
 			continue
@@ -52,7 +52,7 @@ func (c *call) ask(ctx context.Context, in askInput) (requestsResult, error) {
 			c.note(fmt.Sprintf("%s is not in --max-allow: if the person allows it, this server may no longer use %s", t, in.Name))
 		}
 	}
-	if err := network.Ask(ctx, c.Manager, in.Name, list.Targets, in.Reason); err != nil {
+	if err := network.Ask(ctx, c.Manager, in.Name, spec.Targets(list.Rules), in.Reason); err != nil {
 		return requestsResult{}, err
 	}
 	c.progress("waiting for the person's answer")

@@ -83,8 +83,8 @@ func (c *Ceiling) holds(f *policy.File, gateway bool) error {
 	case f.Mode() != policy.Allowlist:
 		return errors.New("its network is open")
 	}
-	subdomains, err := c.covers(spec.Live(f, false))
-	denies := spec.Live(f, true)
+	subdomains, err := c.covers(spec.Grants(f))
+	denies := spec.Live(f, spec.Deny)
 	if subdomains && slices.ContainsFunc(denyPrivate(), func(r policy.Rule) bool { return !slices.Contains(denies, r) }) {
 		return errors.New("it has a rule for a subdomain of a listed name, which may reach private addresses")
 	}

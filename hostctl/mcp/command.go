@@ -37,11 +37,11 @@ and can use every limabean VM.`,
 		},
 		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
 			if len(maxAllow) > 0 {
-				list, err := spec.ParseNew(m.Reporter, append(maxAllow, args...), false)
+				list, err := spec.ParseNew(m.Reporter, spec.PolicyFlags{Allow: append(maxAllow, args...)})
 				if err != nil {
 					return err
 				}
-				o.Ceiling = NewCeiling(list.Targets)
+				o.Ceiling = NewCeiling(spec.Targets(list.Rules))
 			}
 			if ui.IsTerminal(a.In) {
 				a.Note("this server is meant to be started by an MCP client; see: limabean mcp --help")

@@ -197,12 +197,12 @@ func (c *call) policyFor(in createInput) (*policy.File, error) {
 		return f, nil
 	}
 	// ParseNew would tell the client which files the host has.
-	list, err := spec.ParseList(in.Allow)
+	list, err := spec.ParseList(spec.Allow, in.Allow)
 	if err != nil {
 		return nil, err
 	}
-	list.Explain(c.Reporter, true)
-	if err := list.Add(f, false, 0); err != nil || c.ceiling == nil {
+	c.Notes(list.Notes...)
+	if err := list.Add(f, 0); err != nil || c.ceiling == nil {
 		return f, err
 	}
 	subdomains, err := c.ceiling.covers(f.Rules())

@@ -8,24 +8,26 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// Apply makes want the named VM's policy. It first gives the difference to
-// review, whose error changes nothing.
-func Apply(ctx context.Context, m *vm.Manager, name string, want *policy.File, review func(spec.Changes) error) (Change, error) {
-	if _, err := m.Find(ctx, name); err != nil {
+// Apply replaces the named VM's policy with the one that next returns. That is
+// given the VM under its present policy, and may ask a person; its error changes nothing.
+func Apply(ctx context.Context, m *vm.Manager, name string, next func(have spec.Spec) (*policy.File, error)) (Change, error) {
+	v, err := m.Find(ctx, name)
+	if err != nil {
 		return Change{}, err
 	}
 	have, err := m.Policy(name)
 	if err != nil {
 		return Change{}, err
 	}
-	if err := review(spec.DiffPolicy(have, want)); err != nil {
+	want, err := next(v.Under(have))
+	if err != nil {
 		return Change{}, err
 	}
-	return change(ctx, m, name, func(f *policy.File) error {
+	return changeVM(ctx, m, v, func(f *policy.File) error {
 		if f.Digest() != have.Digest() {
 			return vm.ErrPolicyChanged
 		}
-		*f = *want
+		*f = *v.Under(want).Policy
 		return nil
 	})
 }

@@ -17,8 +17,8 @@ import (
 // but couldn't confirm it with the guest returns its Change with the error.
 type Change struct {
 	Name string
-	// Policy is the file as saved; nil if nothing was.
-	Policy *policy.File
+	// Policy is the file as saved, or nil if nothing was. Before is the one that it replaced.
+	Policy, Before *policy.File
 	// Summary is that policy in a few words, and Gateway says whether a gateway enforces it.
 	Summary string
 	Gateway bool
@@ -29,8 +29,6 @@ type Change struct {
 	// Applied is true once the guest has confirmed the policy. It is false for
 	// a VM that gets it at its next start.
 	Applied bool
-
-	before *policy.File
 }
 
 // change edits the named VM's policy and waits for its guest to enforce it.
@@ -39,6 +37,18 @@ func change(ctx context.Context, m *vm.Manager, name string, edit func(*policy.F
 	if err != nil {
 		return Change{}, err
 	}
+	return changeVM(ctx, m, v, func(f *policy.File) error {
+		before := *f
+		if err := edit(f); err != nil || v.Gateway {
+			return err
+		}
+		return spec.NeedGateway(name, &before, f)
+	})
+}
+
+// changeVM is change for a VM that has been found, and lets read and push rules in without a gateway.
+func changeVM(ctx context.Context, m *vm.Manager, v *vm.VM, edit func(*policy.File) error) (Change, error) {
+	name := v.Name
 	var before policy.File
 	after, err := m.EditPolicy(ctx, v, func(f *policy.File) error {
 		before = *f
@@ -47,9 +57,10 @@ func change(ctx context.Context, m *vm.Manager, name string, edit func(*policy.F
 	if err != nil {
 		return Change{}, err
 	}
-	c := Change{Name: name, Policy: after, Summary: v.Under(after).Summary(), Gateway: v.Gateway, Changed: before.Digest() != after.Digest(), before: &before}
+	c := Change{Name: name, Policy: after, Summary: v.Under(after).Summary(), Gateway: v.Gateway, Changed: before.Digest() != after.Digest(), Before: &before}
 	c.Added, c.Removed = diffRules(before.Rules(), after.Rules())
 	m.Notes(newWarnings(&before, after)...)
+	m.Notes(spec.Except(v.Under(after).IdleNotes(), v.Under(&before).IdleNotes())...)
 	m.Progress("Waiting for %s to confirm", name)
 	c.Applied, err = m.Enforce(ctx, v)
 	switch was, is := v.Under(&before).Locked(), v.Under(after).Locked(); {
@@ -64,21 +75,19 @@ func change(ctx context.Context, m *vm.Manager, name string, edit func(*policy.F
 func diffRules(before, after []policy.Rule) (added, removed []policy.Rule) {
 	old := make(map[policy.Rule]time.Time, len(before))
 	for _, r := range before {
-		old[timeless(r)] = r.Until
+		old[r.Forever()] = r.Until
 	}
 	for _, r := range after {
-		if until, ok := old[timeless(r)]; !ok || !until.Equal(r.Until) {
+		if until, ok := old[r.Forever()]; !ok || !until.Equal(r.Until) {
 			added = append(added, r)
 		}
-		delete(old, timeless(r))
+		delete(old, r.Forever())
 	}
 	return added, slices.DeleteFunc(before, func(r policy.Rule) bool {
-		_, gone := old[timeless(r)]
+		_, gone := old[r.Forever()]
 		return !gone
 	})
 }
-
-func timeless(r policy.Rule) policy.Rule { return policy.Rule{Deny: r.Deny, Target: r.Target} }
 
 // newWarnings returns the warnings about deny rules that the edit brought on.
 // Those about allow rules were given when their arguments were read.
@@ -92,53 +101,52 @@ func newWarnings(before, after *policy.File) []string {
 	return slices.DeleteFunc(denies.Warnings(), func(w string) bool { return known[w] })
 }
 
-// Allow adds allow rules for domains, addresses, presets and URLs, which end
-// after lifetime unless that is 0. An open or offline VM gets an allowlist of just those.
-func Allow(ctx context.Context, m *vm.Manager, name string, args []string, lifetime time.Duration) (Change, error) {
-	return addRules(ctx, m, name, args, false, lifetime)
-}
-
-// Deny is Allow for deny rules, which beat every allow rule.
-func Deny(ctx context.Context, m *vm.Manager, name string, args []string, lifetime time.Duration) (Change, error) {
-	return addRules(ctx, m, name, args, true, lifetime)
-}
-
-func addRules(ctx context.Context, m *vm.Manager, name string, args []string, deny bool, lifetime time.Duration) (Change, error) {
-	list, err := spec.ParseNew(m.Reporter, args, deny)
+// Add adds the rules that flags name, which end after lifetime unless that is 0.
+// With a grant, an open or offline VM gets an allowlist of just those.
+func Add(ctx context.Context, m *vm.Manager, name string, flags spec.PolicyFlags, lifetime time.Duration) (Change, error) {
+	list, err := spec.ParseNew(m.Reporter, flags)
 	if err != nil {
 		return Change{}, err
 	}
-	if lifetime < 0 {
-		return Change{}, ui.Usage("a rule can't last for %s", lifetime)
-	}
-	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Add(f, deny, lifetime) })
+	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Add(f, lifetime) })
 	if c.Policy != nil {
-		m.Notes(list.Surprises(name, c.before, c.Policy, deny, lifetime > 0)...)
+		m.Notes(list.Surprises(name, c.Before, c.Policy, lifetime > 0)...)
 	}
 	return c, err
 }
 
-// AllowTarget adds the allow rule for t and nothing else: every deny rule stays.
-func AllowTarget(ctx context.Context, m *vm.Manager, name string, t policy.Target, lifetime time.Duration) (Change, error) {
-	return change(ctx, m, name, func(f *policy.File) error { return f.Add(spec.NewRule(t, false, lifetime)) })
+// Grant adds rules and takes none away: every deny rule stays.
+func Grant(ctx context.Context, m *vm.Manager, name string, rules ...policy.Rule) (Change, error) {
+	return change(ctx, m, name, func(f *policy.File) error { return f.Add(rules...) })
 }
 
-// Remove removes rules, as [spec.List.Remove] does.
-func Remove(ctx context.Context, m *vm.Manager, name string, args []string) (Change, error) {
-	list, err := spec.ParseList(args)
-	if err != nil {
+// Remove removes rules, as [spec.ParseRemoval] reads them.
+func Remove(ctx context.Context, m *vm.Manager, name string, targets []string, flags spec.PolicyFlags) (Change, error) {
+	if _, err := spec.ParseRemoval(ui.Reporter{}, policy.New(), targets, flags); err != nil {
 		return Change{}, err
 	}
-	list.Explain(m.Reporter, false)
 	var notes []string
-	c, err := change(ctx, m, name, func(f *policy.File) (err error) {
-		notes, err = list.Remove(name, f)
+	c, err := change(ctx, m, name, func(f *policy.File) error {
+		rm, err := spec.ParseRemoval(m.Reporter, f, targets, flags)
+		if err == nil {
+			notes, err = rm.From(name, f)
+		}
 		return err
 	})
 	if c.Policy != nil {
 		m.Notes(notes...)
 	}
 	return c, err
+}
+
+// Offline empties a VM's allowlist and ends learning. The lock and deny rules stay.
+func Offline(ctx context.Context, m *vm.Manager, name string) (Change, error) {
+	return change(ctx, m, name, func(f *policy.File) error {
+		if !f.Offline() {
+			f.SetOffline()
+		}
+		return nil
+	})
 }
 
 // Open drops a VM's allowlist and ends learning. The lock and deny rules stay.

@@ -49,7 +49,7 @@ func FinishLearning(ctx context.Context, m *vm.Manager, name string, o FinishOpt
 		if proposal, err = learn.Propose(learned, f, options); err != nil {
 			return err
 		}
-		if len(spec.Live(proposal.File, false)) == 0 {
+		if len(spec.Grants(proposal.File)) == 0 {
 			return ui.Failure("%s has looked up nothing to allow, so it is still learning", name).
 				Hint("do the work in the VM first, or name what it needs: limabean network allow %s DOMAIN", name)
 		}

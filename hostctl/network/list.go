@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -18,7 +19,7 @@ const statusTimeout = 5 * time.Second
 // Network describes a VM's policy, and what its guest makes of it.
 type Network struct {
 	Name string `json:"name"`
-	// Summary is the policy as Describe gives it.
+	// Summary is the policy in a few words.
 	Summary string      `json:"network"`
 	Mode    policy.Mode `json:"mode"`
 	Offline bool        `json:"offline"`
@@ -33,6 +34,8 @@ type Network struct {
 	InForce    bool   `json:"in_force"`
 	Rules      []Rule `json:"rules"`
 	PolicyFile string `json:"policy_file"`
+	// Warnings name the read and push rules that grant or limit nothing.
+	Warnings []string `json:"warnings,omitempty"`
 	// Secrets hold no value. OtherCredentials says whether their hosts take other tokens.
 	Secrets          []control.Secret `json:"secrets,omitempty"`
 	OtherCredentials bool             `json:"other_credentials,omitempty"`
@@ -44,8 +47,11 @@ type Network struct {
 
 // Rule is a policy's rule, as listings show it.
 type Rule struct {
-	Action  string    `json:"action"` // "allow" or "deny"
-	Target  string    `json:"target"`
+	Action string `json:"action"` // "allow", "read", "push" or "deny"
+	Target string `json:"target"` // of a push, REPO[:BRANCHES]
+	Public bool   `json:"public,omitempty"`
+	// Preset names a preset that the rule is part of, if the policy has all of it.
+	Preset  string    `json:"preset,omitempty"`
 	Until   time.Time `json:"until,omitzero"`
 	Expired bool      `json:"expired,omitempty"`
 }
@@ -91,14 +97,7 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 	if def, err := v.Definition(); err == nil { // The policy is still shown beside a damaged definition.
 		n.Secrets, n.OtherCredentials = def.Secrets, def.OtherCredentials
 	}
-	now := time.Now()
-	for _, r := range f.Rules() {
-		action := "allow"
-		if r.Deny {
-			action = "deny"
-		}
-		n.Rules = append(n.Rules, Rule{Action: action, Target: r.Target.String(), Until: r.Until.UTC(), Expired: r.Expired(now)})
-	}
+	n.Rules, n.Warnings = listRules(f), v.Under(f).IdleNotes()
 	switch v.Status {
 	case vm.Detached:
 		n.Error = v.Usable().Error()
@@ -112,6 +111,24 @@ func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
 	return n, nil
 }
 
+func listRules(f *policy.File) []Rule {
+	presets := map[policy.Rule]string{}
+	for _, verb := range []spec.Verb{spec.Allow, spec.Read, spec.Deny} {
+		groups, _ := spec.Grouped(spec.Live(f, verb))
+		for _, g := range groups {
+			for _, r := range g.Rules {
+				presets[r] = cmp.Or(presets[r], g.Preset)
+			}
+		}
+	}
+	now, all := time.Now(), f.Rules()
+	rules := make([]Rule, len(all))
+	for i, r := range all {
+		rules[i] = Rule{Action: r.Verb(), Target: r.Subject(), Public: r.Public, Preset: presets[r], Until: r.Until.UTC(), Expired: r.Expired(now)}
+	}
+	return rules
+}
+
 // askOnce asks the guest whether it enforces the policy file.
 func askOnce(ctx context.Context, m *vm.Manager, v *vm.VM) (api.Status, error) {
 	c, err := m.Client(v)
@@ -123,9 +140,9 @@ func askOnce(ctx context.Context, m *vm.Manager, v *vm.VM) (api.Status, error) {
 	return m.Compare(ctx, v, c.Status)
 }
 
-// Check says what a VM's policy file makes of names, addresses, URLs and
-// presets. It sends nothing, and works on a stopped VM too.
-func Check(ctx context.Context, m *vm.Manager, name string, args []string) ([]spec.Decision, error) {
+// Check says what a VM's policy file makes of names, addresses, URLs and presets,
+// or with a method, of requests for URLs. It sends nothing, and works on a stopped VM too.
+func Check(ctx context.Context, m *vm.Manager, name, method string, args []string) ([]spec.Decision, error) {
 	targets, err := spec.ParseDestinations(args)
 	if err != nil {
 		return nil, err
@@ -138,5 +155,8 @@ func Check(ctx context.Context, m *vm.Manager, name string, args []string) ([]sp
 	if err != nil {
 		return nil, err
 	}
-	return spec.Check(f, targets, v.Gateway), nil
+	if method != "" {
+		return v.Under(f).CheckRequests(method, args)
+	}
+	return v.Under(f).Check(targets), nil
 }

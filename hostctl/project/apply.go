@@ -49,6 +49,9 @@ func (e *Edit) follow(ctx context.Context, s *store.Store) error {
 	if err != nil {
 		return err
 	}
+	if err := p.resolveOrigin(ctx); err != nil {
+		return err
+	}
 	var old store.Approval
 	if e.VM != nil && approved != nil {
 		old = *approved
@@ -75,12 +78,14 @@ func (e *Edit) remark(c spec.Change, warnings ...string) {
 // addGateway gives a new VM the gateway by default. One that exists is converted
 // only by a written `gateway: true`, and never converted back.
 func (e *Edit) addGateway(add *spec.Spec, old store.Approval) error {
+	const convert = "in %s, write `gateway: true` under `network:`, in place of `locked: true` if that is there"
 	p := e.Project
 	add.Gateway = p.Gateway || e.VM == nil && !p.WithoutGateway
 	switch {
 	case len(add.Secrets) > 0 && !add.Gateway && !e.Have.Gateway:
-		return ui.Usage("secrets need the gateway, and %s has none", p.Name).
-			Hint("in %s, write `gateway: true` under `network:`, in place of `locked: true` if that is there", p.Source)
+		return ui.Usage("secrets need the gateway, and %s has none", p.Name).Hint(convert, p.Source)
+	case len(spec.Live(p.Policy, spec.Read, spec.Push)) > 0 && !add.Gateway && !e.Have.Gateway:
+		return ui.Usage("`read` and `push` need the gateway, and %s has none", p.Name).Hint(convert, p.Source)
 	case e.Have.Gateway && p.WithoutGateway && !old.WithoutGateway:
 		e.remark(spec.Change{Removed: true, Key: "gateway"}, "the file drops the gateway; this VM keeps it, but one made from the file would have none")
 	case e.VM == nil && !add.Gateway && !p.Policy.Locked():

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
-	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy"
@@ -58,34 +57,4 @@ func (p *Project) keepOpenIf(old store.Approval) {
 	if f, err := approvedPolicy(&old); err == nil && f.Mode() == policy.Open && !old.Open && !p.namesMode {
 		p.Policy.SetOpen()
 	}
-}
-
-// RulesApplied records that the named VM was given the project's policy, if it is the project's VM.
-func (p *Project) RulesApplied(s *store.Store, name string) error {
-	a, _ := p.approval(s)
-	if name != p.Name || a == nil {
-		return nil
-	}
-	a.Policy, a.Open = string(p.Policy.Bytes()), p.Open
-	return s.SaveApproval(s.VMApproval(name), *a)
-}
-
-// RunPolicy returns the project's rules for `limabean run`, once review has
-// accepted their difference from those that were last approved for it.
-func (p *Project) RunPolicy(s *store.Store, review func(spec.Changes) error) (*policy.File, error) {
-	want := *p.Policy
-	want.SetLocked(false) // There is no guest to lock.
-	path := s.RunApproval(p.Dir)
-	a, err := store.LoadApproval(path)
-	var have *policy.File
-	if a != nil {
-		have, err = approvedPolicy(a)
-	}
-	if err != nil || have != nil && have.Digest() == want.Digest() {
-		return have, err
-	}
-	if err := review(spec.DiffPolicy(have, &want)); err != nil {
-		return nil, err
-	}
-	return &want, s.SaveApproval(path, store.Approval{Dir: p.Dir, Policy: string(want.Bytes())})
 }

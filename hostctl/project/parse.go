@@ -2,6 +2,7 @@ package project
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -164,27 +165,42 @@ func (p *parser) network(n *yaml.Node) {
 		"gateway": p.scalar(boolean(&p.Gateway)),
 		"locked":  p.scalar(boolean(&p.locked)),
 		"open":    p.scalar(boolean(&p.Open)),
-		"allow":   p.list(func(s string) error { return p.addRule(s, false) }),
-		"deny":    p.list(func(s string) error { return p.addRule(s, true) }),
+		"allow":   p.rulesOf(spec.Allow),
+		"read":    p.rulesOf(spec.Read),
+		"push":    p.rulesOf(spec.Push),
+		"deny":    p.rulesOf(spec.Deny),
 	})
-	p.namesMode, p.WithoutGateway = lines["allow"] != 0 || lines["open"] != 0, p.locked || lines["gateway"] != 0 && !p.Gateway
-	if p.Open && lines["allow"] != 0 {
-		p.fail(lines["open"], errors.New("an open network has no allowlist; keep `open` or `allow`"))
+	reads := cmp.Or(lines["read"], lines["push"])
+	grants := lines["allow"] != 0 || reads != 0
+	p.namesMode, p.WithoutGateway = grants || lines["open"] != 0, p.locked || lines["gateway"] != 0 && !p.Gateway
+	if p.Open && grants {
+		p.fail(lines["open"], errors.New("an open network has no allowlist; keep either `open`, or `allow`, `read` and `push`"))
+	}
+	if p.WithoutGateway && (len(p.originPushes) > 0 || slices.ContainsFunc(p.rules, func(r policy.Rule) bool { return r.Read })) {
+		p.fail(reads, errors.New("`read` and `push` need the gateway; take `locked: true` or `gateway: false` away"))
 	}
 	if p.Gateway && p.locked {
 		p.fail(lines["locked"], errors.New("a VM behind the gateway can't be locked; keep one of the two"))
 	}
 }
 
-func (p *parser) addRule(s string, deny bool) error {
-	args, err := policy.ParseArgs(s)
-	for _, t := range args.Targets {
-		if own := t.CheckRemote(); own != nil && !deny {
-			return own
+// rulesOf returns the reader of a list of rules.
+func (p *parser) rulesOf(verb spec.Verb) func(*yaml.Node) {
+	return p.list(func(s string) error {
+		if branches, ok := strings.CutPrefix(s, origin); verb == spec.Push && ok && (branches == "" || branches[0] == ':') {
+			p.originPushes = append(p.originPushes, s)
+			_, err := policy.ParsePush("example.com/repository" + branches)
+			return err
 		}
-		p.rules = append(p.rules, policy.Rule{Deny: deny, Target: t})
-	}
-	return err
+		args, err := policy.ParseArgsFor(string(verb), s)
+		for _, r := range args.Rules {
+			if own := r.CheckRemote(); own != nil && !r.Deny {
+				return own
+			}
+			p.rules = append(p.rules, r.OnlyPublic())
+		}
+		return err
+	})
 }
 
 func boolean(to *bool) func(string) error {

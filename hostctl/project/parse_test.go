@@ -9,6 +9,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/policy"
 )
 
 const cleanFile = `name: app
@@ -35,7 +36,7 @@ func mustParse(t *testing.T, text string) *Project {
 
 func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 	want := mustParse(t, cleanFile)
-	if got := spec.Describe(want.Policy); got != "4 domains" || want.CPUs != 4 || want.Memory != 8 || !want.Gateway {
+	if got := (spec.Spec{Policy: want.Policy}).Summary(); got != "npm, 1 domain" || want.CPUs != 4 || want.Memory != 8 || !want.Gateway {
 		t.Fatalf("got %s and %+v", got, want)
 	}
 	crlf := strings.ReplaceAll(cleanFile, "\n", "\r\n")
@@ -57,9 +58,9 @@ func TestModes(t *testing.T) {
 		"network: {open: true}": "open",
 		"network: {allow: []}":  "offline",
 		"network:\n  allow:\n":  "offline",
-		"network:\n  locked: true\n  allow:\n  - ruby\n  - a.example\n": "3 domains, locked",
+		"network:\n  locked: true\n  allow:\n  - ruby\n  - a.example\n": "ruby, 1 domain, locked",
 	} {
-		if got := spec.Describe(mustParse(t, text).Policy); got != want {
+		if got := (spec.Spec{Policy: mustParse(t, text).Policy}).Summary(); got != want {
 			t.Errorf("%q is %s, want %s", text, got, want)
 		}
 	}
@@ -107,7 +108,7 @@ func TestRunAsksAgainOnlyToWiden(t *testing.T) {
 	}{{"/a", "npm, ruby", true}, {"/a", "ruby, npm", false}, {"/a", "npm", false}, {"/a", "npm, ruby", true}, {"/b", "npm", true}} {
 		p, asked := mustParse(t, "network: {allow: ["+step.allow+"]}"), false
 		p.Dir = step.dir
-		f, err := p.RunPolicy(s, func(c spec.Changes) error { asked = c.NeedApproval(); return nil })
+		f, err := p.RunPolicy(t.Context(), s, func(c spec.Changes) ([]policy.Rule, error) { asked = c.NeedApproval(); return nil, nil })
 		if err != nil || asked != step.asks || f.Digest() != p.Policy.Digest() {
 			t.Errorf("%+v: asked %t, %v", step, asked, err)
 		}

@@ -44,9 +44,12 @@ type Project struct {
 	// Source is the file's path, or Dir if the settings come from no file.
 	Source string
 	Name   string
+	// Policy has the file's rules. Each that can ends in `public`.
 	Policy *policy.File
 	store.Machine
 	template string // relative to Dir
+	// originPushes are the items of `push` that stand for the repository's remote. Policy lacks them at first.
+	originPushes []string
 	// namesMode says that the file has an allowlist, even an empty one, or `open: true`.
 	namesMode bool
 }

@@ -66,6 +66,7 @@ don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
 			if err != nil {
 				return err
 			}
+			f = f.BehindGateway()
 			s, err := o.secrets.Parse()
 			if err := cmp.Or(err, s.Validate()); err != nil {
 				return err
@@ -80,15 +81,13 @@ don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.SetInterspersed(false) // the command's flags are its own, even without --
-	f.StringArrayVar(&o.Allow, "allow", nil, "allow `X`: a domain with its subdomains, an address or a preset (repeatable)")
-	f.StringArrayVar(&o.Deny, "deny", nil, "block `X`, whatever allows it (repeatable)")
+	cli.RuleFlags(cmd, &o.PolicyFlags)
 	f.BoolVar(&o.Offline, "offline", false, "allow nothing")
 	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
 	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
 	cli.SecretFlags(cmd, &o.secrets)
 	f.BoolVarP(&o.yes, "yes", "y", false, "accept the project file's rules without a question")
-	cli.CompleteFlags(cmd, cli.CompletePresets, "allow", "deny")
 	cli.CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
 	return cmd
 }
@@ -127,8 +126,8 @@ func projectRules(a *cli.App, cmd *cobra.Command, yes bool) (*policy.File, error
 	} else if err != nil {
 		return nil, err
 	}
-	return p.RunPolicy(s, func(changes spec.Changes) error {
-		return a.Review(cmd.Context(), "changes to what commands may reach, for "+p.Source+":", changes, yes, "Run with these rules?")
+	return p.RunPolicy(cmd.Context(), s, func(changes spec.Changes) ([]policy.Rule, error) {
+		return a.ReviewProject(cmd.Context(), "changes to what commands may reach, for "+p.Source+":", changes, yes, "Run with these rules?")
 	})
 }
 

@@ -44,6 +44,16 @@ func (cs Changes) NeedApproval() bool {
 	return slices.ContainsFunc(cs, func(c Change) bool { return !c.Narrows })
 }
 
+// Granted returns the allow, read and push rules that the changes add.
+func (cs Changes) Granted() (rules []policy.Rule) {
+	for _, c := range cs {
+		if !c.Removed && Verb(c.Key) != Deny {
+			rules = append(rules, c.Rules...)
+		}
+	}
+	return rules
+}
+
 // Need returns the most that any of the changes needs.
 func (cs Changes) Need() (most Need) {
 	for _, c := range cs {

@@ -20,6 +20,29 @@ func NetworkCommand(verb, vm string, targets ...policy.Target) string {
 	return strings.Join(words, " ")
 }
 
+// AllowCommand returns the shell command that adds allow, read and push rules to the named VM.
+func AllowCommand(vm string, rules ...policy.Rule) string {
+	allowed := slices.DeleteFunc(slices.Clone(rules), func(r policy.Rule) bool { return r.Read })
+	return strings.TrimSpace(NetworkCommand("allow", vm, Targets(allowed)...) + " " + RuleFlags(Except(rules, allowed)))
+}
+
+// RuleFlags spells rules as a shell's flags, one for each kind, with the names of whole presets.
+func RuleFlags(rules []policy.Rule) string {
+	var flags []string
+	for _, verb := range []Verb{Allow, Read, Push, Deny} {
+		var lasting []policy.Rule
+		for _, r := range rules {
+			if VerbOf(r) == verb {
+				lasting = append(lasting, r.Forever())
+			}
+		}
+		if len(lasting) > 0 {
+			flags = append(flags, "--"+string(verb), ui.Quote(strings.Join(WithPresets(lasting), ",")))
+		}
+	}
+	return strings.Join(flags, " ")
+}
+
 // Commands returns the shell commands that would make the changes to the named
 // VM. policyFile is where the new policy came from, or "" if flags gave it.
 func (cs Changes) Commands(vm, policyFile string) []string {
@@ -33,6 +56,11 @@ func (cs Changes) policyCommands(vm, file string) []string {
 	// The order is such that no step leaves the allowlist empty, or opens what the next one denies.
 	var deny, allow, remove, last []string
 	apply := NetworkCommand("apply", vm)
+	offline := slices.ContainsFunc(cs, func(c Change) bool { return c.Value == "offline" })
+	read := map[policy.Target]bool{}
+	for _, r := range cs.Granted() {
+		read[r.Target] = read[r.Target] || VerbOf(r) == Read
+	}
 	for _, c := range cs {
 		switch {
 		case c.Key != "network" && c.Key != "locked" && len(c.Rules) == 0:
@@ -40,7 +68,7 @@ func (cs Changes) policyCommands(vm, file string) []string {
 			// A guest may have written the file, and network apply shows its changes and asks.
 			return []string{apply + " " + ui.Quote(file)}
 		case c.Value == "offline":
-			return []string{apply + " FILE  # where FILE has the line `offline`"}
+			deny = append(deny, NetworkCommand("offline", vm))
 		case len(c.Rules) > maxSuggested:
 			return []string{apply + " FILE  # where FILE is an edited copy of its policy"}
 		case c.Key == "locked":
@@ -50,12 +78,16 @@ func (cs Changes) policyCommands(vm, file string) []string {
 		case c.Value == string(policy.Learning):
 			last = append(last, NetworkCommand("learn", vm))
 		case c.Key == "network": // The first allow rule ends an open network.
+		case c.Removed && offline && Verb(c.Key) != Deny:
 		case c.Removed:
-			remove = append(remove, NetworkCommand("rm", vm, Targets(c.Rules)...))
-		case c.Key == "deny":
+			// Adding a read rule has replaced the allow rule for its target.
+			if rules := slices.DeleteFunc(slices.Clone(c.Rules), func(r policy.Rule) bool { return VerbOf(r) == Allow && read[r.Target] }); len(rules) > 0 {
+				remove = append(remove, NetworkCommand("rm", vm)+" "+RuleFlags(rules))
+			}
+		case Verb(c.Key) == Deny:
 			deny = append(deny, NetworkCommand("deny", vm, Targets(c.Rules)...))
 		default:
-			allow = append(allow, NetworkCommand("allow", vm, Targets(c.Rules)...))
+			allow = append(allow, AllowCommand(vm, c.Rules...))
 		}
 	}
 	return slices.Concat(deny, allow, remove, last)

@@ -3,7 +3,6 @@ package spec
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/limabean/limabean/policy"
 )
@@ -32,32 +31,87 @@ func DiffPolicy(have, want *policy.File) (cs Changes) {
 		cs = append(cs, Change{Removed: true, Key: "locked", Warnings: []string{"the lock goes: the VM's user gets sudo, and without a gateway can lift the rules"}})
 	}
 	// A rule whose time limit moves counts as added or removed, as it grows or shrinks.
-	cs = append(cs, listed(Change{Removed: true, Key: "allow", Narrows: true}, beyond(have, want, false))...)
-	cs = append(cs, listed(Change{Key: "deny", Narrows: true}, beyond(want, have, true))...)
-	cs = append(cs, listed(Change{Removed: true, Key: "deny"}, beyond(have, want, true))...)
-	var plain []policy.Rule
-	var calledOut Changes
-	for _, r := range beyond(want, have, false) {
-		// Behind a gateway, even an open VM needs a rule to reach the host, so these never narrow.
-		if warnings := Warnings(want, r.Target); len(warnings) > 0 {
-			calledOut = append(calledOut, Change{Key: "allow", Value: ruleText(r), Warnings: warnings, Rules: []policy.Rule{r}})
+	had, has := byTarget(have), byTarget(want)
+	for _, verb := range []Verb{Allow, Read, Push} {
+		// A rule that only gains or loses `public` is listed once, as added.
+		gone := slices.DeleteFunc(Live(have, verb), func(r policy.Rule) bool { return has.holds(r, true) })
+		cs = append(cs, listed(Change{Removed: true, Key: string(verb), Narrows: true}, gone)...)
+	}
+	cs = append(cs, listed(Change{Key: string(Deny), Narrows: true}, had.lacking(Live(want, Deny)))...)
+	cs = append(cs, listed(Change{Removed: true, Key: string(Deny)}, has.lacking(Live(have, Deny)))...)
+	// A read or push rule that limits nothing is called out beside whichever of the two rules is new.
+	idle := map[policy.Rule]string{}
+	for _, i := range want.Idle() {
+		if had.holds(i.Rule, false) {
+			idle[i.Allow] = i.String()
 		} else {
+			idle[i.Rule] = i.String()
+		}
+	}
+	for _, verb := range []Verb{Allow, Read, Push} {
+		cs = append(cs, granted(verb, have, want, had, idle)...)
+	}
+	return cs
+}
+
+// granted returns the changes that add want's rules of one kind. idle has further warnings.
+func granted(verb Verb, have, want *policy.File, had ruleIndex, idle map[policy.Rule]string) Changes {
+	var plain, narrower []policy.Rule
+	var apart Changes
+	for _, r := range had.lacking(Live(want, verb)) {
+		c := Change{Key: string(verb), Rules: []policy.Rule{r}}
+		twin := had.holds(r, true)
+		c.Narrows = slices.ContainsFunc(had[r.Target], func(old policy.Rule) bool { return old.Covers(r) })
+		// Behind a gateway, even an open VM needs a rule to reach the host, so a rule with a warning never narrows it.
+		if !c.Narrows {
+			c.Warnings = Warnings(want, r)
+		}
+		if twin && !c.Narrows {
+			c.Warnings = append(c.Warnings, "it loses `public`, so the name may lead into a private network")
+		}
+		if idle[r] != "" {
+			c.Warnings = append(c.Warnings, idle[r])
+		}
+		switch {
+		case twin || len(c.Warnings) > 0:
+			r.Public = r.Public && twin
+			c.Value = withoutVerb(r)
+			apart = append(apart, c)
+		case c.Narrows:
+			narrower = append(narrower, r)
+		default:
 			plain = append(plain, r)
 		}
 	}
-	return slices.Concat(cs, listed(Change{Key: "allow", Narrows: have.Mode() == policy.Open}, plain), calledOut)
+	return slices.Concat(listed(Change{Key: string(verb), Narrows: true}, narrower),
+		listed(Change{Key: string(verb), Narrows: have.Mode() == policy.Open}, plain), apart)
 }
 
-// beyond returns the live rules of a that b lacks, or has for a shorter time.
-func beyond(a, b *policy.File, deny bool) []policy.Rule {
-	ends := map[policy.Target]time.Time{}
-	for _, r := range Live(b, deny) {
-		ends[r.Target] = r.Until
+// ruleIndex has a policy's live rules by their targets.
+type ruleIndex map[policy.Target][]policy.Rule
+
+func byTarget(f *policy.File) ruleIndex {
+	rules := Live(f, Allow, Read, Push, Deny)
+	index := make(ruleIndex, len(rules))
+	for _, r := range rules {
+		index[r.Target] = append(index[r.Target], r)
 	}
-	return slices.DeleteFunc(Live(a, deny), func(r policy.Rule) bool {
-		end, ok := ends[r.Target]
-		return ok && (end.IsZero() || !r.Until.IsZero() && !r.Until.After(end))
+	return index
+}
+
+// holds reports whether the index has r, for at least as long. If twins is set, `public` makes no difference.
+func (index ruleIndex) holds(r policy.Rule, twins bool) bool {
+	return slices.ContainsFunc(index[r.Target], func(old policy.Rule) bool {
+		if twins {
+			old.Public = r.Public
+		}
+		return old.Forever() == r.Forever() && old.Covers(r)
 	})
+}
+
+// lacking returns those of rules that the index doesn't hold.
+func (index ruleIndex) lacking(rules []policy.Rule) []policy.Rule {
+	return slices.DeleteFunc(rules, func(r policy.Rule) bool { return index.holds(r, false) })
 }
 
 // listed returns c with the rules for its value, or nothing if there are none.
@@ -67,32 +121,4 @@ func listed(c Change, list []policy.Rule) Changes {
 	}
 	c.Value, c.Rules = strings.Join(WithPresets(list), ", "), list
 	return Changes{c}
-}
-
-func ruleText(r policy.Rule) string {
-	_, text, _ := strings.Cut(r.String(), " ")
-	return text
-}
-
-// WithPresets spells the rules' targets, with a preset's name where all its domains are among them.
-func WithPresets(list []policy.Rule) (words []string) {
-	has, inPreset := map[string]bool{}, map[string]bool{}
-	for _, r := range list {
-		has[ruleText(r)] = true
-	}
-	for _, preset := range policy.Presets() {
-		domains, _ := policy.Preset(preset)
-		if !slices.ContainsFunc(domains, func(d policy.Name) bool { return !has[string(d)] }) {
-			words = append(words, preset)
-			for _, d := range domains {
-				inPreset[string(d)] = true
-			}
-		}
-	}
-	for _, r := range list {
-		if !inPreset[ruleText(r)] {
-			words = append(words, ruleText(r))
-		}
-	}
-	return words
 }

@@ -47,6 +47,7 @@ func (f Flags) Patch(r ui.Reporter) (p Patch, err error) {
 			return p, err
 		}
 		p.Policy = func(have *policy.File) (*policy.File, error) { return f.over(have, built) }
+		p.FromFile = f.File != "" && len(f.Read)+len(f.Push) == 0
 	}
 	s := &p.Add
 	s.Gateway, s.CPUs, s.NoPush, s.TemplateFile, s.Clone = f.Gateway, f.CPUs, f.NoPush, f.Template, ExpandHome(f.Clone)

@@ -21,6 +21,9 @@ type Patch struct {
 	// Policy, if not nil, returns the policy that replaces have, which it must
 	// not change. For a new VM, have is nil.
 	Policy func(have *policy.File) (*policy.File, error)
+	// FromFile says that the rules are a policy file's. Without a gateway, its
+	// read and push rules grant nothing, where those from elsewhere are refused.
+	FromFile bool
 }
 
 // Drops are the settings that a Patch takes away.
@@ -50,7 +53,7 @@ func (s Spec) With(p Patch) (_ Spec, err error) {
 	if p.Policy != nil {
 		s.Policy, err = p.Policy(s.Policy)
 	}
-	return s, err
+	return s.Under(s.Policy), err
 }
 
 // merged returns have with the entries of given, and changes neither.

@@ -9,22 +9,25 @@ import (
 
 // PolicyFlags are the flags that make a policy.
 type PolicyFlags struct {
-	// Allow and Deny hold arguments as typed: domains, presets, URLs, lists.
-	Allow, Deny            []string
-	Locked, Learn, Offline bool
+	// These hold arguments as typed: domains, presets, URLs, repositories, lists.
+	Allow, Read, Push, Deny []string
+	Locked, Learn, Offline  bool
 	// File is a policy to start from. The other flags add to it.
 	File string
 }
 
 // Given reports whether any of the flags is set.
 func (o PolicyFlags) Given() bool {
-	return len(o.Allow)+len(o.Deny) > 0 || o.Locked || o.Learn || o.Offline || o.File != ""
+	return o.grants() || len(o.Deny) > 0 || o.Locked || o.Learn || o.Offline || o.File != ""
 }
 
+func (o PolicyFlags) grants() bool { return len(o.Allow)+len(o.Read)+len(o.Push) > 0 }
+
 // Build returns the policy that the flags describe: open, if they are empty.
+// Its read and push rules grant nothing until it is put behind a gateway.
 func Build(r ui.Reporter, o PolicyFlags) (*policy.File, error) {
-	if o.Offline && (o.Learn || len(o.Allow) > 0) {
-		return nil, ui.Usage("--offline can't be combined with --allow or --learn").
+	if o.Offline && (o.Learn || o.grants()) {
+		return nil, ui.Usage("--offline can't be combined with --allow, --read, --push or --learn").
 			Hint("--offline allows nothing, so leave it or the other flag out")
 	}
 	f := policy.New()
@@ -33,17 +36,21 @@ func Build(r ui.Reporter, o PolicyFlags) (*policy.File, error) {
 		if f, err = policy.Read(o.File); err != nil {
 			return nil, ui.Failure("--policy: %w", err)
 		}
-		r.Notes(f.Warnings()...)
+		r.Notes(f.BehindGateway().Warnings()...)
 	}
 	if o.Offline && (f.Mode() != policy.Open && !f.Offline()) {
 		return nil, ui.Usage("--offline contradicts %s", o.File).Hint("leave out --offline, or the file's allow and learn lines")
 	}
-	if err := addRules(r, f, o.Allow, false); err != nil {
+	list, err := ParseNew(r, o)
+	if err != nil {
 		return nil, err
 	}
-	if err := addRules(r, f, o.Deny, true); err != nil {
+	before := *f
+	if err := AddRules(f, list.Rules...); err != nil {
 		return nil, err
 	}
+	r.Notes(list.presetNotes(f.BehindGateway())...)
+	r.Notes(NewlyIdle(before.BehindGateway(), f.BehindGateway())...)
 	if o.Offline {
 		f.SetOffline()
 	}
@@ -56,21 +63,6 @@ func Build(r ui.Reporter, o PolicyFlags) (*policy.File, error) {
 	return f, nil
 }
 
-func addRules(r ui.Reporter, f *policy.File, args []string, deny bool) error {
-	if len(args) == 0 {
-		return nil
-	}
-	list, err := ParseNew(r, args, deny)
-	if err != nil {
-		return err
-	}
-	if err := f.Add(list.rules(deny, 0)...); err != nil || deny {
-		return err
-	}
-	r.Notes(list.presetNotes(Compile(f))...)
-	return nil
-}
-
 // over returns have with the parts of built that the flags speak of: all of it
 // if they name a file, and otherwise the allowlist, the deny rules or the lock.
 func (o PolicyFlags) over(have, built *policy.File) (*policy.File, error) {
@@ -81,11 +73,18 @@ func (o PolicyFlags) over(have, built *policy.File) (*policy.File, error) {
 		return built, nil
 	}
 	want := *have
-	if len(o.Allow) > 0 || o.Offline {
+	if o.grants() || o.Offline {
 		want.SetOffline()
 	}
 	want.Remove(func(r policy.Rule) bool { return r.Deny && len(o.Deny) > 0 })
-	err := want.Add(built.Rules()...)
+	// A flag has no word for `public`, so it describes the VM's rule with or without it.
+	rules, had := built.Rules(), byTarget(have)
+	for i, r := range rules {
+		if !had.holds(r, false) && had.holds(r, true) {
+			rules[i].Public = true
+		}
+	}
+	err := want.Add(rules...)
 	if o.Learn {
 		want.SetLearning(true)
 	}
@@ -98,16 +97,14 @@ func (o PolicyFlags) over(have, built *policy.File) (*policy.File, error) {
 // having those presets.
 func (o PolicyFlags) withoutAdditions(want, have *policy.File) *policy.File {
 	lacking := map[policy.Rule]bool{}
-	for deny, args := range map[bool][]string{false: o.Allow, true: o.Deny} {
-		list, _ := ParseList(args) // Build has checked it.
-		for _, preset := range list.Presets {
-			for _, host := range policy.PresetAdditions(preset) {
-				t := policy.Target{Name: host}
-				lacking[policy.Rule{Deny: deny, Target: t}] = list.viaPreset[t]
-			}
-		}
+	list, _ := o.List() // Build has checked it.
+	for _, r := range list.Rules {
+		lacking[r] = list.viaPreset[r] && slices.ContainsFunc(list.Presets, func(preset string) bool {
+			return slices.Contains(policy.PresetAdditions(preset), r.Name)
+		})
 	}
 	for _, r := range have.Rules() {
+		r.Public = false
 		delete(lacking, r)
 	}
 	older := *want
@@ -115,12 +112,21 @@ func (o PolicyFlags) withoutAdditions(want, have *policy.File) *policy.File {
 	return &older
 }
 
-// Adding returns the policy of a Patch that adds rules and takes none away. An open
+// Adding returns the policy of a Patch that adds rules, as [AddRules] does. An open
 // network gets only the deny rules: it allows the rest already, and they would close it.
 func Adding(rules []policy.Rule) func(*policy.File) (*policy.File, error) {
 	return func(have *policy.File) (*policy.File, error) {
 		want := *have
-		err := want.Add(slices.DeleteFunc(slices.Clone(rules), func(r policy.Rule) bool { return !r.Deny && have.Mode() == policy.Open })...)
+		err := AddRules(&want, slices.DeleteFunc(slices.Clone(rules), func(r policy.Rule) bool { return !r.Deny && have.Mode() == policy.Open })...)
+		return &want, err
+	}
+}
+
+// Opening returns the policy of a Patch in which rules replace their twins that end in `public`.
+func Opening(rules []policy.Rule) func(*policy.File) (*policy.File, error) {
+	return func(have *policy.File) (*policy.File, error) {
+		want := *have
+		err := want.Add(rules...)
 		return &want, err
 	}
 }

@@ -42,17 +42,17 @@ type Spec struct {
 	NoPush   bool   `json:"noPush,omitempty"`
 }
 
+// Under returns s with the policy f, whose read and push rules work only behind a gateway.
+func (s Spec) Under(f *policy.File) Spec {
+	if s.Policy = f; s.Gateway && f != nil {
+		s.Policy = f.BehindGateway()
+	}
+	return s
+}
+
 // Locked reports whether the guest must hold the lock. Behind a gateway nothing
 // in the guest is trusted, so there is no lock.
 func (s Spec) Locked() bool { return s.Policy.Locked() && !s.Gateway }
-
-// Summary sums up the policy as the VM enforces it, as in "6 domains, locked".
-func (s Spec) Summary() string {
-	if s.Gateway {
-		return DescribeMode(s.Policy) + ", gateway"
-	}
-	return Describe(s.Policy)
-}
 
 // NoLockHint explains why a VM behind the gateway can't be locked.
 const NoLockHint = "it needs no lock: the gateway is outside the VM, and holds against root"

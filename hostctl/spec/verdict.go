@@ -2,6 +2,7 @@ package spec
 
 import (
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,23 @@ type Decision struct {
 	Reason      policy.Reason `json:"reason"`
 	// Rule is the line of the policy that decided, if one did.
 	Rule string `json:"rule,omitempty"`
+	// ReadOnly says that only the requests that read and push rules pass may go there.
+	ReadOnly bool `json:"read_only,omitempty"`
+
+	// These are set for a request. Detail says why it is refused, Needs which
+	// rule would pass it, and If what else must hold for it to pass.
+	Method string `json:"method,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	Needs  string `json:"needs,omitempty"`
+	If     string `json:"if,omitempty"`
+}
+
+func decision(destination string, v policy.Verdict) Decision {
+	d := Decision{Destination: destination, Allowed: v.Allowed, Reason: v.Reason, ReadOnly: v.ReadOnly()}
+	if v.Rule != nil {
+		d.Rule = v.Rule.String()
+	}
+	return d
 }
 
 // ParseDestinations reads names, addresses, URLs and presets to ask verdicts for.
@@ -48,20 +66,49 @@ func ParseDestinations(args []string) (targets []policy.Target, err error) {
 	return targets, nil
 }
 
-// Check returns the policy's verdict on each destination, in a VM with or without a gateway.
-func Check(f *policy.File, targets []policy.Target, gateway bool) []Decision {
-	p := Compile(f)
+// Check returns the verdict on a connection to each destination.
+func (s Spec) Check(targets []policy.Target) []Decision {
+	p := Compile(s.Policy)
 	decisions := make([]Decision, len(targets))
 	for i, t := range targets {
 		flow := flowTo(t)
-		flow.Gateway = gateway
-		v := p.Decide(flow)
-		decisions[i] = Decision{Destination: t.String(), Allowed: v.Allowed, Reason: v.Reason}
-		if v.Rule != nil {
-			decisions[i].Rule = v.Rule.String()
-		}
+		flow.Gateway = s.Gateway
+		decisions[i] = decision(t.String(), p.Decide(flow).Verdict)
 	}
 	return decisions
+}
+
+// CheckRequests returns the verdict on a request with that method for each URL.
+func (s Spec) CheckRequests(method string, urls []string) (decisions []Decision, err error) {
+	p, method := Compile(s.Policy), strings.ToUpper(method)
+	for _, text := range urls {
+		if !strings.Contains(text, "://") {
+			text = "https://" + text
+		}
+		t, err := policy.ParseDestination(text)
+		if err != nil {
+			return nil, ui.Usage("%w", err)
+		}
+		flow := flowTo(t)
+		flow.Gateway = s.Gateway
+		ruling := policy.Ruling{Verdict: p.Decide(flow).Verdict}
+		if t.Name != "" && (ruling.ReadOnly() || s.Gateway && ruling.Reason == policy.NotListed) {
+			if ruling, err = p.JudgeURL(method, text); err != nil {
+				return nil, ui.Usage("%w", err)
+			}
+		}
+		// A password or a query may hold a credential, so neither is repeated.
+		u, err := url.Parse(text)
+		if err != nil {
+			return nil, ui.Usage("that is not a URL on %s", t)
+		}
+		d := decision(u.Host+u.EscapedPath(), ruling.Verdict)
+		if d.Method, d.Detail, d.If = method, ruling.Detail, ruling.If; ruling.Needs != nil {
+			d.Needs = ruling.Needs.String()
+		}
+		decisions = append(decisions, d)
+	}
+	return decisions, nil
 }
 
 // Compile returns the policy as a VM would enforce it now.

@@ -38,6 +38,9 @@ func (e *Edit) check(ctx context.Context, p plan) (yaml *lima.Template, err erro
 	if s.Policy.Locked() && s.Gateway {
 		m.Note("the policy's `locked` line does nothing behind the gateway: the user of %s keeps sudo and Docker", e.Name)
 	}
+	if !s.Gateway {
+		m.Notes(s.IdleNotes()...)
+	}
 	s.NoteUnreachable(m.Reporter, spec.Compile(s.Policy))
 	if !p.boot {
 		return yaml, nil

@@ -156,6 +156,9 @@ func (e *Edit) Patch(ctx context.Context, p spec.Patch) (err error) {
 	want, err := e.Want.With(p)
 	if err == nil && want.Policy == nil {
 		want.Policy, err = e.leftoverPolicy()
+		want = want.Under(want.Policy)
+	} else if err == nil && !want.Gateway && !p.FromFile {
+		err = spec.NeedGateway(e.Name, e.Want.Policy, want.Policy)
 	}
 	if err == nil {
 		err = e.validate(want)
@@ -200,7 +203,7 @@ func (e *Edit) leftoverPolicy() (*policy.File, error) {
 	}
 	f, err := e.m.Policy(e.Name)
 	if err == nil {
-		e.m.Note("keeping the policy of an earlier VM named %s: %s", e.Name, spec.Describe(f))
+		e.m.Note("keeping the policy of an earlier VM named %s: %s", e.Name, spec.Spec{Policy: f}.Summary())
 	}
 	return f, err
 }

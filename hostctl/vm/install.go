@@ -108,7 +108,7 @@ func (m *Manager) withHosts(ctx context.Context, vm *VM, hosts []policy.Name, in
 				return !v.Allowed && v.Reason != policy.Denied
 			}
 			if unlisted(80) || unlisted(443) {
-				added = append(added, spec.NewRule(policy.Target{Name: host}, false, installLimit))
+				added = append(added, spec.For(installLimit, policy.Rule{Target: policy.Target{Name: host}})...)
 			}
 		}
 		return f.Add(added...)

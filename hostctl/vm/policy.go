@@ -12,7 +12,7 @@ import (
 // ErrPolicyChanged means that the policy is no longer the one whose difference a person saw.
 var ErrPolicyChanged error = ui.Conflict("the policy was changed meanwhile; run the command again")
 
-// Policy reads the named VM's policy file.
+// Policy reads the named VM's policy file, as [spec.Spec.Under] gives it.
 func (m *Manager) Policy(name string) (*policy.File, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
@@ -21,6 +21,9 @@ func (m *Manager) Policy(name string) (*policy.File, error) {
 	f, err := policy.Read(path)
 	if err != nil {
 		return nil, ui.Failure("%w", err).Hint("correct %s; until then the VM keeps its last good policy", ui.Quote(path))
+	}
+	if def, _ := m.Store.Load(name); def != nil {
+		f = def.Under(f).Policy
 	}
 	return f, nil
 }

@@ -179,7 +179,7 @@ func fromInstance(name string, inst *lima.Instance) *VM {
 func (vm *VM) loaded() bool { return vm.Instance != nil && len(vm.Instance.Config.Mounts) > 0 }
 
 // Under returns as much of the VM's Spec as decides how it enforces f.
-func (vm *VM) Under(f *policy.File) spec.Spec { return spec.Spec{Policy: f, Gateway: vm.Gateway} }
+func (vm *VM) Under(f *policy.File) spec.Spec { return spec.Spec{Gateway: vm.Gateway}.Under(f) }
 
 // Definition returns the VM's stored definition, or else one made from its Lima YAML.
 func (vm *VM) Definition() (def store.Definition, err error) {

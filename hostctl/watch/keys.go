@@ -10,6 +10,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn/api"
@@ -96,7 +97,7 @@ func (s *model) allow(lifetime time.Duration) tea.Cmd {
 	}
 	name, target := s.selected.vm, s.offer.target
 	return s.answer(name, func(m *vm.Manager) (string, error) {
-		c, err := network.AllowTarget(s.ctx, m, name, target, lifetime)
+		c, err := network.Grant(s.ctx, m, name, spec.For(lifetime, policy.Rule{Target: target})...)
 		text := "allowed " + target.String()
 		if lifetime > 0 {
 			text += " for an hour"

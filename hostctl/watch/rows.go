@@ -173,6 +173,6 @@ func (s *model) offerFor(r *row, t policy.Target) offer {
 	case v.Allowed && v.Rule != nil && v.Rule.Target == t && v.Rule.Until.IsZero():
 		o.refusal = fmt.Sprintf("%s has the rule %q.", r.vm, v.Rule)
 	}
-	o.warnings = spec.Warnings(state.file, t)
+	o.warnings = spec.Warnings(state.file, policy.Rule{Target: t})
 	return o
 }

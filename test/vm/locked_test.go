@@ -53,7 +53,7 @@ func TestLocked(t *testing.T) {
 }
 
 func (g guest) allowlistWorkflow(t *testing.T) {
-	g.run(t, "limabean ls").says("agent", "running", "27 domains, locked")
+	g.run(t, "limabean ls").says("agent", "running", "github, python, locked")
 	g.run(t, "limabean network ls agent").says("locked").says(githubDomains...).says(pythonDomains...)
 	g.reaches(t, "github.com", "files.pythonhosted.org")
 	g.cannotReach(t, "example.org")
