@@ -35,7 +35,8 @@ func TestMain(m *testing.M) {
 			app := &cli.App{Version: "v1.2.3", Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr), Resolver: zone{}}
 			os.Exit(app.Main(os.Args[1:], leaves...))
 		},
-		"limactl": limatest.Main,
+		"limactl":          limatest.Main,
+		"limabean-gateway": limatest.Gateway,
 	})
 }
 

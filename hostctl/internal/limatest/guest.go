@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 	"github.com/limabean/limabean/policy/setup"
@@ -141,7 +142,7 @@ func (g guest) status() api.Status {
 	s.Mode, s.Locked, s.Offline, s.Rules, s.Digest = f.Mode(), f.Locked(), f.Offline(), f.At(time.Now()).Len(), f.Digest()
 	s.Error, _ = knob("error")
 	s.Pending = len(slices.DeleteFunc(g.requests(), func(r api.Request) bool { return r.State != api.RequestPending }))
-	if s.Locked {
+	if s.Gateway = behindGateway(string(g)); s.Locked && !s.Gateway {
 		fault, failed := knob("lock")
 		s.Lock, s.LockError, s.Audit = api.LockHeld, fault, []api.Check{{Name: "sudo", OK: !failed, Detail: fault}}
 		if failed {
@@ -152,7 +153,8 @@ func (g guest) status() api.Status {
 }
 
 func (g guest) policy() (*policy.File, error) {
-	return policy.Read(filepath.Join(g.sharedDir(), setup.PolicyName))
+	f, err := policy.Read(filepath.Join(g.sharedDir(), setup.PolicyName))
+	return spec.Spec{Gateway: behindGateway(string(g))}.Under(f).Policy, err
 }
 
 // sharedDir returns the host's folder that the VM mounts for its policy.

@@ -1,5 +1,6 @@
 // Package limatest is a stand-in for limactl, for quick tests of the host's
-// side. A test binary calls Main when it is run under the name "limactl".
+// side. A test binary calls Main when it is run under the name "limactl", and
+// Gateway under the name "limabean-gateway".
 //
 // It keeps its VMs in $LIMA_HOME, as Lima does. Starting one starts a process
 // that serves the status socket from the mounted policy file, and that ends
@@ -81,7 +82,7 @@ func run(args []string) error {
 	case "list":
 		return list()
 	case "network":
-		return nil // No VM behind a gateway boots here, so its network needs no record.
+		return nil // No traffic passes here, so a network needs no record.
 	case "template":
 		return copyTemplate(args[3], args[2] == "--fill")
 	case "create":
@@ -154,6 +155,9 @@ func shell(name, dir string, argv []string) error {
 	switch line := strings.Join(argv, " "); {
 	case strings.HasSuffix(line, setup.BootFile):
 		argv[len(argv)-1] = inHome("_fake", "boot.json")
+		if _, given := knob("boot.json"); !given && behindGateway(name) {
+			argv = []string{"echo", `{"state":"` + string(setup.BootDone) + `"}`}
+		}
 	case strings.Contains(line, setup.RootDir+"/packages-"):
 		argv[len(argv)-1] = inHome("_fake", "packages.json")
 	case strings.Contains(line, setup.Binary+" apply"):
