@@ -8,6 +8,7 @@ import (
 	"github.com/limabean/limabean/hostctl/agent"
 	"github.com/limabean/limabean/hostctl/cli"
 	"github.com/limabean/limabean/hostctl/doctor"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/mcp"
 	"github.com/limabean/limabean/hostctl/run"
 	"github.com/limabean/limabean/hostctl/ui"
@@ -23,6 +24,9 @@ var leaves = []cli.Leaf{agent.Commands, doctor.Commands, mcp.Commands, run.Comma
 func main() {
 	if code, ok := run.Helper(os.Args[1:]); ok {
 		os.Exit(code)
+	}
+	if lima.Trimmer(os.Args[1:]) {
+		return
 	}
 	app := &cli.App{Version: version, Terminal: ui.NewTerminal(os.Stdin, os.Stdout, os.Stderr), Resolver: net.DefaultResolver}
 	os.Exit(app.Main(os.Args[1:], leaves...))

@@ -96,6 +96,11 @@ func Start(ctx context.Context, name string, environ []string, progress func(str
 	if err := os.WriteFile(filepath.Join(home, name, startPath), []byte(searched), 0o600); err != nil {
 		return err
 	}
+	starting, err := startTrimmer(filepath.Join(home, name))
+	if err != nil {
+		return fmt.Errorf("starting the process that trims Lima's logs: %w", err)
+	}
+	defer starting.Close()
 	_, err = runIn(ctx, environ, progress, "start", "--tty=false", "--timeout="+startTimeout.String(), name)
 	if err == nil {
 		markOverSSH(filepath.Join(home, name))
