@@ -10,6 +10,7 @@ import (
 
 func (a *App) sshCommand() *cobra.Command {
 	var cmd *cobra.Command
+	var clipboard bool
 	cmd = &cobra.Command{
 		Use:     "ssh [NAME] [COMMAND]",
 		Aliases: []string{"shell"},
@@ -18,7 +19,9 @@ func (a *App) sshCommand() *cobra.Command {
 
 As with ssh, the command's words are joined and given to a login shell. It
 starts in the current folder if the VM mounts that, and otherwise in the VM's
-clone, or at home. Without a NAME, the VM is this project's.`,
+clone, or at home. Without a NAME, the VM is this project's.
+
+On a terminal, escape sequences that use your clipboard or move files are dropped.`,
 		Example:           "  limabean ssh agent\n  limabean ssh agent 'make deps && make test'\n  limabean ssh . make test",
 		SuggestFor:        []string{"exec"},
 		Args:              Takes(Many),
@@ -29,16 +32,20 @@ clone, or at home. Without a NAME, the VM is this project's.`,
 				return err
 			}
 			command := args[min(1, len(args)):]
+			if len(command) > 0 && command[0] == "--clipboard" {
+				clipboard, command = true, command[1:]
+			}
 			if len(command) > 0 && command[0] == "--" {
 				command = command[1:]
 			}
-			code, err := m.Shell(ctx, name, command, vm.Streams{In: a.In, Out: a.Out, Err: a.Err})
+			code, err := m.Shell(ctx, name, command, vm.Streams{In: a.In, Out: a.Out, Err: a.Err, Clipboard: clipboard})
 			if err == nil && code != 0 {
 				return ExitCode(code)
 			}
 			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&clipboard, "clipboard", false, "let the VM use your terminal's clipboard and file transfers")
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }

@@ -17,6 +17,8 @@ import (
 type Streams struct {
 	In       io.Reader
 	Out, Err io.Writer
+	// Clipboard lets the guest use the clipboard and the file transfers of an output that is a terminal.
+	Clipboard bool
 }
 
 // Shell runs a command in the VM's login shell, or the shell itself if there is
@@ -39,6 +41,11 @@ func (m *Manager) Shell(ctx context.Context, name string, command []string, s St
 		// Lima quotes each word for a login shell; eval undoes that, once.
 		argv = []string{"eval", " " + line}
 	}
+	s, finish, err := s.filtered()
+	if err != nil {
+		return 0, err
+	}
+	defer finish()
 	return lima.Shell(ctx, name, dir, argv, s.In, s.Out, s.Err)
 }
 
