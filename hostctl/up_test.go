@@ -190,7 +190,7 @@ func TestUpSaysThatAPortIsTaken(t *testing.T) {
 	defer l.Close()
 	_, port, _ := net.SplitHostPort(l.Addr().String())
 	c.up("a", spec.Flags{Ports: []string{port + ":80"}})
-	wantText(t, c.said(), "port "+port+" of this computer is taken")
+	wantText(t, c.said(), "port "+port+" of this computer: another program listens on it")
 }
 
 func TestFailedCreationLeavesNothing(t *testing.T) {

@@ -18,8 +18,9 @@ func (a *App) setCommand() *cobra.Command {
 		Short: "Change a VM's settings or add packages, and keep its disk",
 		Long: `Change a VM's settings, and keep its disk. What no flag names stays as it is.
 
-Packages and a clone go into the running VM. Any other change takes a restart,
-which set asks about first. The rules are changed with limabean network.`,
+Packages, a clone and a gateway's ports go into the running VM. Any other change
+takes a restart, which set asks about first. The rules are changed with limabean
+network.`,
 		Example: `  limabean set agent --memory 8 --port 3000
   limabean set agent --package postgresql-client
   limabean set agent --mount ~/data --rm-mount ~/old

@@ -21,7 +21,8 @@ func doctorCommand(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [NAME]",
 		Short: "Check this computer, or audit a running VM",
-		Long: `Check that this computer can run VMs, and give the fix for each fault.
+		Long: `Check that this computer can run VMs, and give the fix for each fault. It
+also looks up one outside name, and names any proxy or extra authority it finds.
 
 With a name, audit that VM: its policy, its firewall and its lock. Nothing is
 sent to outside hosts.
@@ -42,7 +43,7 @@ The exit code is 1 on any fault.`,
 			case selftest:
 				results = Selftest(ctx, m)
 			case len(args) == 0:
-				results = Computer(ctx, m)
+				results = append(Computer(ctx, m), Network(ctx)...)
 			default:
 				results, err = VM(ctx, m, args[0])
 			}

@@ -44,7 +44,7 @@ func Computer(ctx context.Context, m *vm.Manager) []Result {
 	gateway, err := store.GatewayProgram()
 	found = append(found, result("gateway program", gateway, err, ""))
 	for _, v := range vms {
-		if v.Status == vm.Detached {
+		if hasLostGateway(&v) {
 			found = append(found, checkAttached(&v))
 		}
 	}

@@ -24,7 +24,7 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := v.Usable(); v.Status == vm.Detached {
+	if err := v.Usable(); hasLostGateway(v) {
 		return []Result{checkAttached(v)}, nil
 	} else if err != nil {
 		return nil, err
@@ -67,6 +67,11 @@ func VM(ctx context.Context, m *vm.Manager, name string) ([]Result, error) {
 	}
 	found = append(found, auditSettings(m, v, f))
 	return append(found, checkSELinux(lima.Locations(&v.Instance.Config))...), ctx.Err()
+}
+
+// hasLostGateway reports whether a VM is running, but its gateway is gone or doesn't work.
+func hasLostGateway(v *vm.VM) bool {
+	return v.Status == vm.Detached || v.Status == vm.Broken && v.Gateway && v.Running
 }
 
 // checkAttached reports whether a running gateway VM has its gateway.

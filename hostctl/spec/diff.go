@@ -76,11 +76,15 @@ func (d *differ) lists(have, want Spec) {
 	for _, name := range Except(want.Packages, have.Packages) {
 		d.added("package", name, name, Install)
 	}
+	portNeed := Restart
+	if have.Gateway {
+		portNeed = AtOnce
+	}
 	for _, p := range Except(have.Ports, want.Ports) {
-		d.removed("port", p.String(), p.String(), Restart)
+		d.removed("port", p.String(), p.String(), portNeed)
 	}
 	for _, p := range Except(want.Ports, have.Ports) {
-		d.added("port", p.String(), p.String(), Restart, fmt.Sprintf("the VM answers on port %d of this computer's localhost", p.Host))
+		d.added("port", p.String(), p.String(), portNeed, fmt.Sprintf("the VM answers on port %d of this computer's localhost", p.Host))
 	}
 	for _, m := range Except(have.Mounts, want.Mounts) {
 		d.removed("mount", m.String(), m.Location, Restart)

@@ -59,6 +59,9 @@ func (e *Edit) Apply(ctx context.Context) (*VM, error) {
 	if err := e.carryOut(ctx, p); err != nil {
 		return nil, errors.Join(err, e.forgetIfNeverMade(context.WithoutCancel(ctx), known))
 	}
+	if err := e.updatePorts(ctx, p); err != nil {
+		return nil, err
+	}
 	v, err := e.current(ctx, p)
 	if err != nil || !p.run {
 		return v, err
@@ -94,6 +97,9 @@ func (e *Edit) current(ctx context.Context, p plan) (*VM, error) {
 // carryOut does all that comes before the boot.
 func (e *Edit) carryOut(ctx context.Context, p plan) error {
 	yaml, err := e.check(ctx, p)
+	if err == nil {
+		err = e.checkPorts(ctx, p)
+	}
 	if err != nil {
 		return err
 	}

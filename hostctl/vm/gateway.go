@@ -72,10 +72,26 @@ func (g Gateway) keeper(ctx context.Context) (control.Keeper, error) {
 	return k, nil
 }
 
-// Attached reports whether the gateway is running and holds a VM's link.
+// Attached reports whether the gateway is running and holds a VM's link. It fails
+// if the gateway is running, but gives the VM no network.
 func (g Gateway) Attached(ctx context.Context) (bool, error) {
 	k, err := g.keeper(ctx)
+	if k.Attached && k.Problem == "" && g.workerIsSilent(ctx) {
+		k.Problem = "its worker doesn't answer, and will be replaced in a few seconds"
+	}
+	if k.Problem != "" {
+		err = ui.Failure("the gateway of %s gives it no network: %s", g.vm, ui.OneLine(k.Problem)).
+			Hint("if that lasts, mend the cause or try: limabean stop %s && limabean up %[1]s", g.vm)
+	}
 	return k.Attached, err
+}
+
+// workerIsSilent finds a hang before the keeper has noticed it.
+func (g Gateway) workerIsSilent(ctx context.Context) bool {
+	waiting, cancel := context.WithTimeout(ctx, g.patience)
+	defer cancel()
+	_, err := api.NewClient(g.Socket()).Status(waiting)
+	return err != nil && waiting.Err() != nil && ctx.Err() == nil
 }
 
 // Start runs a new gateway for a stopped VM, and returns once it is ready. It
@@ -104,6 +120,7 @@ func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot b
 	for _, port := range ports {
 		cmd.Args = append(cmd.Args, "--port="+port.String())
 	}
+	cmd.Env = append(os.Environ(), control.AbsoluteRootVariables()...)
 	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = "/", log, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
@@ -39,7 +38,6 @@ func (m *Manager) powerOn(ctx context.Context, vm *VM, def *store.Definition) er
 			return err
 		}
 	}
-	m.noteTakenPorts(def)
 	m.Progress("Starting %s", vm.Name)
 	err := m.startLima(ctx, vm.Name, def)
 	vm.Running = err == nil
@@ -72,20 +70,6 @@ func (m *Manager) limaProgress(line string) {
 	for start, step := range limaSteps {
 		if strings.HasPrefix(line, start) {
 			m.Progress("%s", step)
-		}
-	}
-}
-
-// noteTakenPorts tries each port, because Lima says only in its own log that it couldn't listen on one.
-func (m *Manager) noteTakenPorts(def *store.Definition) {
-	if def.Gateway {
-		return // A gateway refuses to start without its ports.
-	}
-	for _, port := range def.Ports {
-		if l, err := port.Listen(); err == nil {
-			l.Close()
-		} else if errors.Is(err, control.ErrPortTaken) {
-			m.Note("port %d of this computer is taken, so it won't lead to the VM; end what uses it, or forward another with --port HOST:GUEST", port.Host)
 		}
 	}
 }
