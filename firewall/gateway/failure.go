@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"os"
@@ -30,13 +31,17 @@ func (g *Gateway) reportError(protocol policy.Protocol, dest netip.AddrPort, err
 
 // failureReason returns "" for a server's own refusal, and for a dial that was cancelled.
 func failureReason(goos string, dest netip.Addr, err error) policy.Reason {
+	proxyErr, byProxy := errors.AsType[*proxyError](err)
 	switch {
+	case err == nil, errors.Is(err, context.Canceled):
 	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
 		return policy.TooManyConnections
 	case errors.Is(err, unix.EHOSTUNREACH) && goos == "darwin" && (dest.IsPrivate() || dest.IsLinkLocalUnicast()):
 		return policy.NoLocalNetwork
 	case errors.Is(err, unix.EHOSTUNREACH), errors.Is(err, unix.ENETUNREACH), errors.Is(err, unix.ENETDOWN), errors.Is(err, unix.EHOSTDOWN):
 		return policy.NoRoute
+	case byProxy:
+		return proxyErr.reason
 	case os.IsTimeout(err):
 		return policy.NoAnswer
 	}

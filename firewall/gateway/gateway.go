@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/firewall/gateway/internal/link"
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
 	"github.com/limabean/limabean/firewall/internal/fair"
@@ -33,6 +34,8 @@ type Config struct {
 	StateDir, Boot string
 	// RunDir keeps the list of open connections, which a later Gateway resets.
 	RunDir string
+	// Proxies are the company's, through which TCP leaves the computer.
+	Proxies control.Proxies
 	// Uptime is a clock that can't be set, and that all processes of a boot share.
 	Uptime func() time.Duration
 	// Refused is told of each refusal before the guest is.
@@ -98,7 +101,7 @@ func New(cfg Config) (*Gateway, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.queries = newQueryConn(g)
 	g.ledger = ledger.Open(ledger.Config{Path: filepath.Join(cfg.StateDir, "addresses"), Boot: cfg.Boot, Uptime: cfg.Uptime, InUse: g.inUse})
-	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, Ledger: g.ledger}
+	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, Dial: g.dialLate, Ledger: g.ledger}
 	if cfg.Secrets != nil {
 		outbound.Intercepts, outbound.Intercept = cfg.Secrets.Intercepts, g.intercept
 	}

@@ -76,13 +76,23 @@ func (g *Gateway) outside(dest netip.AddrPort) netip.AddrPort {
 	return dest
 }
 
-// dialTCP connects to a destination that the policy has allowed.
-func (g *Gateway) dialTCP(ctx context.Context, dest netip.AddrPort) (*net.TCPConn, error) {
-	d := net.Dialer{Timeout: dialTimeout, KeepAlive: netstack.KeepAlive}
+// dialTCP connects to a destination that the policy has allowed, through the company's proxy if it has one.
+func (g *Gateway) dialTCP(ctx context.Context, dest netip.AddrPort) (conn *net.TCPConn, err error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if proxy := g.companyProxy(dest); proxy != nil {
+		conn, err = g.dialThrough(ctx, proxy, dest)
+	} else {
+		conn, err = g.dialSocket(ctx, g.outside(dest).String())
+	}
+	g.reportError(policy.TCP, dest, err)
+	return conn, err
+}
+
+func (g *Gateway) dialSocket(ctx context.Context, address string) (*net.TCPConn, error) {
 	// DialTCP would bind first, and so use up a port for all destinations.
-	conn, err := d.DialContext(ctx, "tcp4", g.outside(dest).String())
+	conn, err := (&net.Dialer{KeepAlive: netstack.KeepAlive}).DialContext(ctx, "tcp", address)
 	if err != nil {
-		g.reportError(policy.TCP, dest, err)
 		return nil, err
 	}
 	g.sockets.add(conn.(*net.TCPConn))

@@ -2,11 +2,13 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
+	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/firewall/internal/relay"
 	"github.com/limabean/limabean/policy"
 )
@@ -79,21 +81,53 @@ func (g *Gateway) connect(r *netstack.Request) {
 
 // relayStream connects both ends and relays between them.
 func (g *Gateway) relayStream(ctx context.Context, s *stream, r *netstack.Request) {
-	conn, err := g.dialTCP(ctx, s.dest)
-	if err != nil {
-		r.Refuse()
-		return
+	var server relay.Conn
+	// A company's proxy may take a request by name where it refuses a tunnel. So
+	// behind one, the relay dials a web server only once it knows that it must.
+	if !inspect.WebPort(s.dest.Port()) || g.companyProxy(s.dest) == nil {
+		conn, err := g.dialTCP(ctx, s.dest)
+		if err != nil {
+			r.Refuse()
+			return
+		}
+		server = relay.TCP(conn)
+		g.setEnds(s, nil, server)
 	}
-	server := relay.TCP(conn)
-	g.setEnds(s, nil, server)
 	client, err := r.Accept(ctx)
 	if err != nil {
-		server.Reset()
+		if server != nil {
+			server.Reset()
+		}
 		return
 	}
 	g.setEnds(s, client, server)
-	g.outbound.Serve(ctx, relay.Request{Client: client, Server: server, From: g.cfg.Guest.Addr(), Dest: s.dest})
+	g.outbound.Serve(context.WithValue(ctx, streamKey{}, s), relay.Request{Client: client, Server: server, From: g.cfg.Guest.Addr(), Dest: s.dest})
 	client.Release(ctx)
+}
+
+// streamKey finds the stream in the context that the relay gives dialLate.
+type streamKey struct{}
+
+// dialLate is the relay's Dial. It is also given the name's other addresses, if the first fails.
+func (g *Gateway) dialLate(ctx context.Context, to netip.AddrPort, _ bool) (relay.Conn, error) {
+	s := ctx.Value(streamKey{}).(*stream)
+	if to != s.dest {
+		// The relay's verdict took it for an address that is not the computer's.
+		if own, err := g.isOwn(to.Addr()); own || err != nil {
+			return nil, errors.ErrUnsupported
+		}
+	}
+	conn, err := g.dialTCP(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	server := relay.TCP(conn)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.server == nil {
+		s.server = server
+	}
+	return server, nil
 }
 
 func (g *Gateway) setEnds(s *stream, client *netstack.Conn, server relay.Conn) {
@@ -141,5 +175,8 @@ func (g *Gateway) Drain(ctx context.Context) {
 }
 
 func delivering(s stream) bool {
-	return s.server != nil && !s.server.Broken() && (s.client == nil || s.client.Undelivered() || s.server.Unsent() > 0)
+	if s.server == nil {
+		return s.client != nil && s.client.Undelivered()
+	}
+	return !s.server.Broken() && (s.client == nil || s.client.Undelivered() || s.server.Unsent() > 0)
 }

@@ -19,7 +19,7 @@ import (
 var soak = flag.Bool("soak", false, "run the floods at full size")
 
 func TestMain(m *testing.M) {
-	os.Exit(lab.Main(m, lab.GatewayProgram, lab.PlainNetwork, lab.PlainGateway))
+	os.Exit(lab.Main(m, lab.GatewayProgram, lab.PlainNetwork, lab.PlainGateway, lab.CLI))
 }
 
 var (

@@ -30,7 +30,7 @@ const (
 // serverMaySpeakFirst reports whether the server must be dialled before any of
 // the client's bytes have passed.
 func (l *link) serverMaySpeakFirst() bool {
-	if !l.checked || !inspect.WebPort(l.Dest.Port()) {
+	if !l.checked && l.relay.config.Intercepts == nil || !inspect.WebPort(l.Dest.Port()) {
 		return true
 	}
 	if !l.relay.decide(l.Dest, inspect.Use{Port: l.Dest.Port(), SSH: true}).Allowed {

@@ -41,6 +41,10 @@ func (e *enforcer) open(cfg service.Config) error {
 	if err != nil {
 		return fmt.Errorf("identifying this boot: %w", err)
 	}
+	proxies, err := control.ProxiesFromEnvironment()
+	if err != nil {
+		return err
+	}
 	if cfg.Secrets, err = e.openSecrets(cfg.StateDir); err != nil {
 		return err
 	}
@@ -48,7 +52,7 @@ func (e *enforcer) open(cfg service.Config) error {
 		return err
 	}
 	e.gateway, err = gateway.New(gateway.Config{
-		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr, Forwarder: setup.ForwarderPort,
+		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr, Forwarder: setup.ForwarderPort, Proxies: proxies,
 		RunDir: cfg.RunDir, StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
 		Failed: e.service.RecordFailure, Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
 	})

@@ -1,0 +1,111 @@
+//go:build linux
+
+package gateway
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/limabean/limabean/test/internal/lab"
+)
+
+var (
+	proxyAt      = at(ip("10.99.0.8"), 3128)
+	intranetAddr = ip("10.99.0.9")
+)
+
+// newCompany returns a world whose computer reaches only the name server and the
+// company's private network, which has a proxy. It does not start the gateway.
+func newCompany(t *testing.T, policy string, config ...string) (*world, *lab.Proxy) {
+	t.Parallel()
+	w := newWorld(t, lab.Stream, policy)
+	w.Internet.SetNameservers(w.Upstream.Addr.Addr())
+	w.Internet.Nft(`table ip company { chain in { type filter hook input priority 0;
+		iifname "wire" ip daddr != 10.99.0.0/16 th dport != 53 drop; }; }`)
+	proxy := w.Internet.Proxy(proxyAt, config...)
+	w.gateway.Env = []string{"HTTPS_PROXY=" + proxy.URL, "http_proxy=" + proxy.URL, "NO_PROXY=.corp.test"}
+	return w, proxy
+}
+
+func TestAProxyIsTheOnlyWayOut(t *testing.T) {
+	w, proxy := newCompany(t, allowOne+"allow git.corp.test:7\nallow host.lima.internal:5432\n")
+	site := w.Internet.Web(allowedAddr)
+	w.Zone.Set("git.corp.test", intranetAddr)
+	w.Internet.TCP(at(allowedAddr, 25), func(c net.Conn) { _, _ = io.WriteString(c, "220 first\r\n") })
+	w.Computer.TCP(at(localhost, 5432), lab.Echo)
+	w.gateway.Start()
+
+	if got := w.Guest.MustRun("curl", "-sS", "https://allowed.test/", "http://allowed.test/"); got != strings.Repeat("hello from allowed.test\n", 2) {
+		t.Errorf("curl printed %q", got)
+	}
+	if got, err := io.ReadAll(w.open("tcp", at(allowedAddr, 25))); string(got) != "220 first\r\n" {
+		t.Errorf("a server that speaks first sent %q, %v", got, err)
+	}
+	must(t, probe(w.Guest, "tcp", at(w.Guest.Resolve("git.corp.test")[0], echoPort)))
+	must(t, probe(w.Guest, "tcp", at(lab.Gateway, 5432)))
+
+	// The policy judges the target, and the proxy is no way round it.
+	w.Guest.Run("curl", "-sS", "--resolve", "blocked.test:80:"+allowedAddr.String(), "http://blocked.test/")
+	for _, to := range []string{"https://" + blockedAddr.String(), "http://" + proxyAt.String()} {
+		if r := w.Guest.Run("curl", "-sSk", to); r.Code != 7 {
+			t.Errorf("%s gave %v", to, r)
+		}
+	}
+	log := proxy.Log()
+	for text, want := range map[string]int{"CONNECT 198.51.100.10:443 ": 1, "CONNECT 198.51.100.10:80 ": 1, ": CONNECT ": 3} {
+		if strings.Count(log, text) != want {
+			t.Errorf("the proxy's log should have %q %d times:\n%s", text, want, log)
+		}
+	}
+	if got := site.Received(); strings.Contains(got, "blocked.test") || strings.Contains(got, "Proxy-") {
+		t.Errorf("the site received %q", got)
+	}
+}
+
+func TestAProxyOnTheLoopback(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, lab.Stream, "open\n")
+	proxy := w.Computer.Proxy(at(localhost, 3128))
+	w.gateway.Env = []string{"https_proxy=" + proxy.URL}
+	w.gateway.Start()
+	w.wantWorking()
+	if err := probe(w.Guest, "tcp", at(lab.Gateway, 3128)); !lab.Refused(err) || strings.Count(proxy.Log(), "CONNECT 198.51.100.10:7 ") != 1 {
+		t.Errorf("connecting to the proxy itself gave %v; its log is:\n%s", err, proxy.Log())
+	}
+}
+
+func TestAProxysFailureIsInTheLog(t *testing.T) {
+	for reason, url := range map[string]string{
+		"your proxy wants a valid login":          fmt.Sprint("http://me:wrong@", proxyAt),
+		"your proxy did not answer":               fmt.Sprint("http://me:made-up@", at(proxyAt.Addr(), 1)),
+		"your proxy refused or could not connect": fmt.Sprint("http://me:made-up@", proxyAt),
+	} {
+		t.Run(reason, func(t *testing.T) {
+			w, _ := newCompany(t, allowOne, "ConnectPort 443")
+			w.gateway.Env = []string{"HTTPS_PROXY=" + url}
+			w.gateway.Start()
+			if err := probe(w.Guest, "tcp", at(w.Guest.Resolve("allowed.test")[0], echoPort)); !lab.Refused(err) || !w.hasRow(reason) {
+				t.Errorf("connecting gave %v, and the log has %+v", err, w.gateway.Log())
+			}
+		})
+	}
+}
+
+func TestDoctorNamesACompanysNetwork(t *testing.T) {
+	w, proxy := newCompany(t, allowOne)
+	doctor := func(want ...string) {
+		t.Helper()
+		out := w.Computer.Run("env", "HTTPS_PROXY="+proxy.URL, lab.CLI.Path(t), "doctor").Stdout
+		for _, text := range want {
+			if !strings.Contains(out, text) || strings.Contains(out, "made-up") {
+				t.Errorf("want %q and no password in:\n%s", text, out)
+			}
+		}
+	}
+	doctor("ok    proxy: 10.99.0.8:3128, from HTTPS_PROXY", "FAIL  outside names: they don't resolve", `"limabean lab" from SSL_CERT_FILE`)
+	w.Zone.Set("example.com", allowedAddr)
+	doctor("ok    outside names: they resolve")
+}
