@@ -3,6 +3,7 @@ package limatest
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -27,7 +28,7 @@ func Gateway() {
 		name, value, _ := strings.Cut(arg, "=")
 		flags[name] = value
 	}
-	if err := serveGateway(flags["--name"], flags["--run-dir"]); err != nil {
+	if err := serveGateway(flags["--name"], flags["--run-dir"], flags["--network"]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -35,7 +36,7 @@ func Gateway() {
 }
 
 // serveGateway returns once the VM has run and stopped, or the folder is gone.
-func serveGateway(name, runDir string) error {
+func serveGateway(name, runDir, networkDir string) error {
 	if err := os.MkdirAll(runDir, 0o700); err != nil {
 		return err
 	}
@@ -49,6 +50,15 @@ func serveGateway(name, runDir string) error {
 			conn.Close()
 		}
 	}()
+	endpoint, err := listenAnew(control.NetworkSocket(networkDir, "ep"))
+	if err != nil {
+		return err
+	}
+	// The last ports that were set are kept for the test to see.
+	go http.Serve(endpoint, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { //nolint:errcheck // it ends with the process
+		ports, _ := io.ReadAll(r.Body)
+		_ = os.WriteFile(inHome("_fake", "ports"), ports, 0o644)
+	}))
 	status, err := net.Listen("unix", filepath.Join(runDir, api.SocketName))
 	if err != nil {
 		return err
@@ -66,4 +76,9 @@ func serveGateway(name, runDir string) error {
 func behindGateway(name string) bool {
 	inst, err := inspect(name)
 	return err == nil && lima.NetworkOf(name).Connects(&inst.Config)
+}
+
+func listenAnew(socket string) (net.Listener, error) {
+	_ = os.Remove(socket) // Only an earlier gateway leaves one.
+	return net.Listen("unix", socket)
 }
