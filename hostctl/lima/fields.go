@@ -2,6 +2,7 @@ package lima
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -63,38 +64,34 @@ func unknownFields(template string) (found []string) {
 	if err != nil {
 		return nil // Template reports it.
 	}
-	var paths []string
-	for key, value := range t.Get().(Entry) {
-		if inner, known := knownFields[key]; !known {
-			paths = append(paths, key)
-		} else if inner != "*" {
-			paths = append(paths, unknownBelow(key, value, strings.Fields(inner))...)
+	t.Walk(func(keys []string, _ any) bool {
+		inner, known := knownFields[keys[0]]
+		path := strings.Join(keys, ".")
+		if len(keys) > 1 {
+			known = slices.Contains(strings.Fields(inner), keys[len(keys)-1])
 		}
-	}
-	slices.Sort(paths)
-	for _, path := range slices.Compact(paths) {
-		found = append(found, fmt.Sprintf("limabean doesn't know the field %s, and can't tell what it lets the VM do", path))
-	}
-	return found
+		if !known {
+			found = append(found, fmt.Sprintf("limabean doesn't know the field %s, and can't tell what it lets the VM do", path))
+		}
+		return known && inner != "*" && !slices.Contains(freeMaps, path)
+	})
+	slices.Sort(found)
+	return slices.Compact(found)
 }
 
-func unknownBelow(path string, value any, known []string) (paths []string) {
-	if slices.Contains(freeMaps, path) {
-		return nil
-	}
-	switch value := value.(type) {
-	case []any:
-		for _, element := range value {
-			paths = append(paths, unknownBelow(path, element, known)...)
+// Walk visits each field with the keys that lead to it, and each element of a list
+// as if it were the field's value. It goes into a map if visit returns true.
+func (t *Template) Walk(visit func(keys []string, value any) bool) { walk(nil, t.fields, visit) }
+
+func walk(keys []string, value any, visit func([]string, any) bool) {
+	if list, ok := value.([]any); ok {
+		for _, element := range list {
+			walk(keys, element, visit)
 		}
-	case Entry:
-		for key, inner := range value {
-			if slices.Contains(known, key) {
-				paths = append(paths, unknownBelow(path+"."+key, inner, known)...)
-			} else {
-				paths = append(paths, path+"."+key)
-			}
+	} else if len(keys) == 0 || visit(keys, value) {
+		inner, _ := value.(Entry)
+		for _, key := range slices.Sorted(maps.Keys(inner)) {
+			walk(append(slices.Clip(keys), key), inner[key], visit)
 		}
 	}
-	return paths
 }

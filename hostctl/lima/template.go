@@ -2,6 +2,7 @@ package lima
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -24,12 +25,16 @@ type Template struct {
 
 // Parse reads a template. Empty text is an empty template.
 func Parse(text string) (*Template, error) {
-	// Decoding it plainly first refuses cycles and runaway aliases.
-	if err := yaml.Unmarshal([]byte(text), new(map[string]any)); err != nil {
+	var document yaml.Node
+	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
+		return nil, err
+	}
+	if err := (&budget{values: maxValues, bytes: maxTemplateSize}).spend(&document, 0); err != nil {
 		return nil, err
 	}
 	var root value
-	if err := yaml.Unmarshal([]byte(text), &root); err != nil {
+	// The first decoding refuses a document that is not a map.
+	if err := cmp.Or(document.Decode(new(map[string]any)), document.Decode(&root)); err != nil {
 		return nil, err
 	}
 	fields, ok := root.v.(map[string]any)
@@ -37,6 +42,33 @@ func Parse(text string) (*Template, error) {
 		fields = map[string]any{}
 	}
 	return &Template{fields}, nil
+}
+
+// The limits on a template, with its aliases written out. The size is Lima's own limit.
+const (
+	maxTemplateSize = 4 << 20
+	maxValues       = 10_000
+	maxDepth        = 32
+)
+
+// A budget is what is left of those limits.
+type budget struct{ values, bytes int }
+
+// spend counts a node and all that it stands for, and stops as soon as that is too much.
+func (b *budget) spend(n *yaml.Node, depth int) error {
+	b.values, b.bytes = b.values-1, b.bytes-len(n.Value)
+	if b.values < 0 || b.bytes < 0 || depth > maxDepth {
+		return fmt.Errorf("with its aliases written out, it has more than %d MiB, %d values or %d levels", maxTemplateSize>>20, maxValues, maxDepth)
+	}
+	if n.Alias != nil {
+		return b.spend(n.Alias, depth+1)
+	}
+	for _, inner := range n.Content {
+		if err := b.spend(inner, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // value decodes to maps, lists and strings. Other scalars keep their spelling,
@@ -195,12 +227,25 @@ func (t *Template) Bytes() ([]byte, error) {
 	return b.Bytes(), err
 }
 
+// TempDir makes a folder for files that limactl is to read. It is in Lima's home,
+// because a VM may mount the system's folder for temporary files.
+func TempDir() (string, error) {
+	home, err := Home()
+	if err == nil {
+		err = os.MkdirAll(home, 0o700)
+	}
+	if err != nil {
+		return "", err
+	}
+	return os.MkdirTemp(home, "_limabean") // Lima takes no name with an underscore first for a VM.
+}
+
 func (t *Template) withFile(use func(path string) error) error {
 	data, err := t.Bytes()
 	if err != nil {
 		return err
 	}
-	dir, err := os.MkdirTemp("", "limabean")
+	dir, err := TempDir()
 	if err != nil {
 		return err
 	}
@@ -222,9 +267,6 @@ func Size(bytes int64) string {
 	}
 	return fmt.Sprintf("%dMiB", bytes>>20)
 }
-
-// maxTemplateSize is Lima's own limit.
-const maxTemplateSize = 4 << 20
 
 // ReadTemplate returns a template's text with all that it refers to embedded.
 func ReadTemplate(ctx context.Context, path string) (string, error) {
