@@ -1,11 +1,9 @@
 package project
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -65,27 +63,6 @@ func Parse(data []byte) (*Project, error) {
 	}
 	p.Policy.SetLocked(p.locked)
 	return &p.Project, p.Policy.Add(p.rules...)
-}
-
-// document returns the root of the only document. An empty file is refused,
-// because it may be one that is being saved.
-func document(data []byte) (root *yaml.Node, err error) {
-	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		switch err := dec.Decode(&doc); {
-		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errors.New("the file has no settings")
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, fmt.Errorf("%s\nYAML is UTF-8 text, indented with spaces and not tabs, and a value that starts with * or [ needs quotes", strings.TrimPrefix(err.Error(), "yaml: "))
-		case isNull(doc.Content[0]):
-		case root != nil:
-			return nil, fmt.Errorf("line %d: a second document begins; take the --- away", doc.Line)
-		default:
-			root = doc.Content[0]
-		}
-	}
 }
 
 func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }

@@ -44,6 +44,7 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 	for _, text := range []string{
 		crlf, utf16, "\uFEFF" + cleanFile, "\uFEFF# ours\n" + cleanFile, "---\n" + cleanFile + "---\n", strings.TrimSpace(cleanFile),
 		strings.ReplaceAll(cleanFile, "\n", "\r"), strings.ReplaceAll(cleanFile, "\n", "  # why\n\n"),
+		"```yaml\r\n" + crlf + "```", strings.ReplaceAll(cleanFile, " ", "\u00A0"), strings.ReplaceAll(cleanFile, ": ", "\u200B:\u202F"),
 		strings.NewReplacer("8", "8GiB", "true", "Yes", "[jq]", "jq", "[3000]", "\n- '3000:3000'\n- 3000", "db.example.com", "DB.Example.com.").Replace(cleanFile),
 	} {
 		if got := mustParse(t, text); got.Name != want.Name || !reflect.DeepEqual(got.Machine, want.Machine) || got.Policy.Digest() != want.Policy.Digest() {
