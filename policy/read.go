@@ -39,12 +39,13 @@ func (p *Policy) onlyReads(n Name, a netip.Addr, port uint16) bool {
 }
 
 // decideAtReadHost decides on a flow to an address that a read host has. The
-// server there may ignore the name that it is given, so nothing may pass
-// unread but what an allow rule opened this very address for.
+// server there may ignore the name that it is given, so a name passes only
+// if its own lookup gave this address, and nameless traffic only on a port that
+// an allow rule names.
 func (p *Policy) decideAtReadHost(f Flow) Decision {
 	if f.Protocol == TCP && f.Name != "" && !f.Nameless {
 		v := p.connectAt(f.Name, f.Addr, f.Port)
-		if v.Allowed && !v.ReadOnly() && !slices.Contains(f.Lookups, f.Name) {
+		if v.Allowed && !slices.Contains(f.Lookups, f.Name) {
 			return refuse(ReadHostAddr)
 		}
 		return checked(f, v)

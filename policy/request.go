@@ -23,6 +23,18 @@ const (
 	UnknownTool     Reason = "unknown tool type"
 )
 
+// The reasons that the gateway's HTTP proxy gives on its own account.
+const (
+	CertificateRejected Reason = "the client rejected the gateway's certificate"
+	UntrustedServer     Reason = "the server's certificate is not trusted"
+	WrongHost           Reason = "the request is for another host"
+	OtherCredential     Reason = "another credential at a secret's host"
+	UnreadableReply     Reason = "a reply that can't be checked"
+	EchoedSecret        Reason = "a compressed reply held a secret"
+	TooManyRequests     Reason = "too many requests"
+	WaitedForRoom       Reason = "waited among too many requests"
+)
+
 // maxHead bounds the method, the URI and the fields of a request to a read host.
 const maxHead = 16 << 10
 

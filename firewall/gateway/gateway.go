@@ -16,6 +16,7 @@ import (
 	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/firewall/gateway/internal/link"
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
+	"github.com/limabean/limabean/firewall/gateway/internal/proxy"
 	"github.com/limabean/limabean/firewall/internal/fair"
 	"github.com/limabean/limabean/firewall/internal/ledger"
 	"github.com/limabean/limabean/firewall/internal/relay"
@@ -46,8 +47,8 @@ type Config struct {
 	Advice func(policy.Refusal) string
 	// Learned is told of each connection that passes because the policy is learning.
 	Learned func(policy.Connection)
-	// Secrets, if set, is given the connections to its hosts once the policy has allowed them.
-	Secrets *Secrets
+	// Proxy is for the HTTP proxy, which serves the read hosts and the secrets' hosts.
+	Proxy ProxyConfig
 }
 
 // A Gateway is safe for concurrent use. Enforce must be called before a link is served.
@@ -57,10 +58,12 @@ type Gateway struct {
 	ledger   *ledger.Ledger
 	outbound *relay.Relay
 	inbound  *relay.Relay
+	proxy    *proxy.Proxy
 	queries  *queryConn
 	sockets  sockets
 	journal  *os.File
 	policy   atomic.Pointer[policy.Policy]
+	reads    atomic.Bool                 // Some policy has had read or push rules, so flows need their names.
 	foreign  atomic.Pointer[foreignAddr] // the last that isOwn found
 
 	ctx     context.Context // ends on Close
@@ -87,6 +90,9 @@ func New(cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
+	if g.proxy, err = g.newProxy(); err != nil {
+		return nil, err
+	}
 	if g.journal, err = os.OpenFile(filepath.Join(cfg.RunDir, "connections"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, err
 	}
@@ -101,9 +107,9 @@ func New(cfg Config) (*Gateway, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.queries = newQueryConn(g)
 	g.ledger = ledger.Open(ledger.Config{Path: filepath.Join(cfg.StateDir, "addresses"), Boot: cfg.Boot, Uptime: cfg.Uptime, InUse: g.inUse})
-	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, Dial: g.dialLate, Ledger: g.ledger}
-	if cfg.Secrets != nil {
-		outbound.Intercepts, outbound.Intercept = cfg.Secrets.Intercepts, g.intercept
+	outbound := relay.Config{Flow: g.openFlow, Refused: cfg.Refused, Advice: cfg.Advice, Dial: g.dialLate, Ledger: g.ledger, Intercept: g.intercept}
+	if cfg.Proxy.Secrets != nil {
+		outbound.Intercepts = g.proxy.HasSecret
 	}
 	g.outbound = relay.New(outbound)
 	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) policy.Flow { return policy.Flow{} }})
@@ -133,6 +139,9 @@ func (g *Gateway) GuestMAC() net.HardwareAddr { return g.stack.GuestMAC() }
 
 // Enforce puts a policy in force. Before it returns, it cuts what the policy refuses.
 func (g *Gateway) Enforce(p *policy.Policy) {
+	if p.Reads() {
+		g.reads.Store(true)
+	}
 	g.ledger.Review(p)
 	g.policy.Store(p)
 	g.inbound.SetPolicy(p)

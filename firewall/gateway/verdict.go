@@ -18,10 +18,14 @@ func (g *Gateway) decide(protocol policy.Protocol, dest netip.AddrPort, own bool
 }
 
 func (g *Gateway) flow(protocol policy.Protocol, dest netip.AddrPort, own bool) policy.Flow {
-	return policy.Flow{
+	f := policy.Flow{
 		Addr: dest.Addr(), Port: dest.Port(), Protocol: protocol,
 		Admission: g.ledger.Admission(dest), CheckNames: true, Gateway: true, OwnAddr: own,
 	}
+	if g.reads.Load() {
+		f.Lookups = g.ledger.Names(dest.Addr())
+	}
+	return f
 }
 
 // openFlow returns the facts of a TCP connection that is already counted in g.peers.

@@ -27,7 +27,7 @@ const (
 	maxSecretsFile = 4 << 20
 )
 
-// SecretsFile is what the host writes for the gateway. It holds the key of the
+// SecretsFile is what the host writes for every gateway, with or without secrets. It holds the key of the
 // VM's certificate authority, so it is for its owner alone and in no mount.
 type SecretsFile struct {
 	Version          int               `json:"version"`
@@ -79,7 +79,7 @@ func (f *SecretsFile) newAuthority() error {
 	}
 	// Python 3.13 refuses an authority that has no key usage.
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "limabean secrets " + rand.Text()[:8]},
+		Subject:               pkix.Name{CommonName: "limabean " + rand.Text()[:8]},
 		NotBefore:             time.Now().AddDate(0, -1, 0),
 		NotAfter:              time.Now().AddDate(20, 0, 0),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,

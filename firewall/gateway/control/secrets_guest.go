@@ -19,11 +19,11 @@ var trustVariables = []string{
 }
 
 // NewEnvironment returns the plain variables, together with all that makes
-// clients use the secrets of f, which may be nil. The caller sees to it that
-// the file named bundle holds the usual roots and the result's Certificate.
+// clients trust the authority of f and use its secrets. f may be nil.
+// The caller sees to it that the file named bundle holds the usual roots and the result's Certificate.
 func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) setup.Environment {
 	env := setup.Environment{Variables: map[string]string{}}
-	if f != nil && len(f.Secrets) > 0 {
+	if f != nil {
 		env.Certificate, env.Git = f.Certificate, f.gitSettings()
 		for _, name := range trustVariables {
 			env.Variables[name] = bundle

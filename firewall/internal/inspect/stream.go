@@ -89,9 +89,10 @@ type Stream struct {
 	uses  []Use
 }
 
-// NewStream returns the Stream of a new connection to port.
-func NewStream(port uint16, judge Judge) *Stream {
-	return &Stream{port: port, judge: judge, phase: &opening{webOnly: WebPort(port)}}
+// NewStream returns the Stream of a new connection to port. With webOnly it
+// refuses all but TLS, HTTP and an ssh that the Judge agrees to.
+func NewStream(port uint16, webOnly bool, judge Judge) *Stream {
+	return &Stream{port: port, judge: judge, phase: &opening{webOnly: webOnly}}
 }
 
 // NewUnchecked returns a Stream that refuses nothing. With peek, it holds an

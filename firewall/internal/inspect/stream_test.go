@@ -37,7 +37,7 @@ type direction struct {
 }
 
 func newRelay(t testing.TB, port uint16, piece int) *relay {
-	return &relay{t: t, stream: NewStream(port, judge), piece: piece}
+	return &relay{t: t, stream: NewStream(port, WebPort(port), judge), piece: piece}
 }
 
 func (r *relay) client(text string) *relay { return r.send(&r.up, text) }

@@ -13,7 +13,7 @@ import (
 
 // A Takeover is a connection whose first name has passed and is intercepted.
 // Client reads from the start of the hello or request, none of which has been
-// sent to Server. The relay checks no more names on it.
+// sent to Server, which is nil if none has been dialled. The relay checks no more names on it.
 type Takeover struct {
 	Name           policy.Name
 	TLS            bool // false for plain HTTP
@@ -23,14 +23,17 @@ type Takeover struct {
 
 // intercept stops the flow from the server, and hands both ends to the hook.
 func (l *link) intercept() {
-	if !l.awaitServer() {
-		return
-	}
-	_ = l.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed link.
-	l.workers.Wait()
-	_ = l.Server.SetReadDeadline(time.Time{})
 	client := &replayConn{l.Client, io.MultiReader(bytes.NewReader(l.up.held), l.Client)}
-	t := Takeover{Name: l.intercepted, TLS: inspect.IsHandshake(l.up.held), Dest: l.Dest, Client: client, Server: l.Server}
+	t := Takeover{Name: l.intercepted, TLS: inspect.IsHandshake(l.up.held), Dest: l.Dest, Client: client}
+	if l.down.started {
+		if !l.awaitServer() {
+			return
+		}
+		_ = l.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed link.
+		l.workers.Wait()
+		_ = l.Server.SetReadDeadline(time.Time{})
+		t.Server = l.Server
+	}
 	l.up.held = nil
 	l.relay.config.Intercept(l.ctx, t)
 }

@@ -120,7 +120,7 @@ func (r *Relay) remove(l *link) {
 // updateTimeout gives the link a deadline while it waits for something that
 // should come soon. An idle link has none. The caller holds l.mu.
 func (l *link) updateTimeout() {
-	waiting := !l.closed && (l.Server == nil || l.failed || l.refusal != nil || l.up.incomplete)
+	waiting := !l.closed && (l.Server == nil && l.intercepted == "" || l.failed || l.refusal != nil || l.up.incomplete)
 	if waiting == (l.waiting != nil) {
 		return
 	}

@@ -35,6 +35,8 @@ type link struct {
 	changed     sync.Cond
 	stream      *inspect.Stream
 	checked     bool
+	webOnly     bool           // only TLS and HTTP can have passed
+	read        bool           // it is intercepted, and no policy since has let it do more than read
 	peer        netip.AddrPort // the server's address: Dest, unless a fallback answered
 	intercepted policy.Name
 	refusal     *inspect.Refusal // once set, nothing more of the client's is cleared
@@ -85,7 +87,8 @@ func (l *link) open() policy.Reason {
 	case !d.Allowed:
 		return policy.AddressNotAdmitted
 	case l.checked:
-		l.stream = inspect.NewStream(l.Dest.Port(), l.judge)
+		l.webOnly = d.WebOnly || inspect.WebPort(l.Dest.Port())
+		l.stream = inspect.NewStream(l.Dest.Port(), l.webOnly, l.judge)
 	default:
 		l.stream = inspect.NewUnchecked(l.Dest.Port(), l.judge, l.relay.config.Intercepts != nil)
 	}
@@ -100,11 +103,11 @@ func (l *link) judge(u inspect.Use) policy.Verdict {
 	if !v.Allowed || u.SSH {
 		return v
 	}
-	if intercepts := l.relay.config.Intercepts; intercepts != nil && name != l.intercepted && intercepts(name) {
-		if l.stream.Begun() {
+	if c := &l.relay.config; name != l.intercepted && (v.ReadOnly() || c.Intercepts != nil && c.Intercepts(name)) {
+		if l.stream.Begun() || c.Intercept == nil {
 			return policy.Verdict{Reason: policy.NeedsOwnConnection}
 		}
-		l.intercepted = name
+		l.intercepted, l.read = name, v.ReadOnly()
 	}
 	select {
 	case l.named <- name:
@@ -121,11 +124,16 @@ func (l *link) stillAllowed() bool {
 		return true // It has yet to ask, and will get this policy's answer.
 	}
 	for _, u := range l.stream.Uses() {
-		if !l.relay.decide(l.Dest, u).Allowed {
+		// What began while everything was allowed may be an upload that is still under way.
+		d := l.relay.decide(l.Dest, u)
+		if l.read = l.read && d.ReadOnly(); !d.Allowed || d.ReadOnly() && !l.read {
 			return false
 		}
 	}
 	d := l.relay.decide(l.Dest, inspect.Use{})
+	if d.WebOnly && !l.webOnly && len(l.stream.Uses()) == 0 {
+		return false
+	}
 	return d.Allowed && (l.checked || !d.Inspect) && l.mayFallBackTo(l.peer)
 }
 

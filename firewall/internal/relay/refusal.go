@@ -16,6 +16,9 @@ import (
 var accessDenied = []byte{21, 3, 3, 0, 2, 2, 49}
 
 func (l *link) describe(r *inspect.Refusal) policy.Refusal {
+	if r.Reason == policy.NotWeb && !inspect.WebPort(l.Dest.Port()) && len(l.stream.Uses()) == 0 {
+		r = &inspect.Refusal{Reason: policy.OnlyHTTP, Port: l.Dest.Port()} // Nothing else keeps such a port for the web.
+	}
 	name := r.Name
 	if ledger := l.relay.config.Ledger; ledger != nil && name == "" && r.Port != 0 {
 		// ssh gave no name, but a rule for the one that it looked up would let it pass.

@@ -40,8 +40,8 @@ type Config struct {
 	// the name to report for ssh.
 	Ledger Ledger
 
-	// Intercepts, if set, picks the names whose connections go to Intercept.
-	// Such a name must be the first that its connection uses.
+	// Intercepts, if set, picks names whose connections go to Intercept, as do
+	// those that the policy only lets the guest read. Such a name must be the first that its connection uses.
 	Intercepts func(policy.Name) bool
 	// Intercept serves a connection in the relay's place. Both ends are closed
 	// when it returns. If the policy cuts them before that, ctx ends too.

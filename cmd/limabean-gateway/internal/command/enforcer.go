@@ -2,9 +2,11 @@ package command
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -45,15 +47,18 @@ func (e *enforcer) open(cfg service.Config) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Secrets, err = e.openSecrets(cfg.StateDir); err != nil {
+	proxy, err := e.openProxy(&cfg)
+	if err != nil {
 		return err
 	}
 	if e.service, err = service.New(cfg); err != nil {
 		return err
 	}
+	proxy.Roots = sync.OnceValue(func() *x509.CertPool { return control.ExtraRoots(context.Background()).Pool() })
+	proxy.Sent = e.service.RecordSent
 	e.gateway, err = gateway.New(gateway.Config{
 		Guest: netip.PrefixFrom(setup.GuestAddr, setup.Subnet.Bits()), Router: setup.HostAddr, Forwarder: setup.ForwarderPort, Proxies: proxies,
-		RunDir: cfg.RunDir, StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Secrets: e.secrets,
+		RunDir: cfg.RunDir, StateDir: cfg.StateDir, Boot: boot, Uptime: cfg.Clock.Uptime, Proxy: proxy,
 		Failed: e.service.RecordFailure, Refused: e.service.RecordRefusal, Advice: e.service.Advice, Learned: e.service.RecordConnection,
 	})
 	return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/limabean/limabean/cmd/internal/service"
 	"github.com/limabean/limabean/firewall/gateway"
 	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/learn/api"
@@ -42,28 +43,38 @@ func checkSecretsCommand() *cobra.Command {
 }
 
 func secretsConfig(f *control.SecretsFile) gateway.SecretsConfig {
-	c := gateway.SecretsConfig{Certificate: f.Certificate, Key: f.Key, OtherCredentials: f.OtherCredentials}
+	c := gateway.SecretsConfig{OtherCredentials: f.OtherCredentials}
 	for _, s := range f.Secrets {
 		c.Secrets = append(c.Secrets, gateway.Secret{Name: s.Name, Source: s.Source, Hosts: s.Hosts, Placeholder: f.Placeholders[s.Name]})
 	}
 	return c
 }
 
-// openSecrets reads the state folder's secrets, if it has any, and returns the function that gives their status.
-func (e *enforcer) openSecrets(stateDir string) (status func() []api.SecretStatus, err error) {
+// readSecretsFile makes up an authority if the state folder has none. No guest
+// trusts that one, so TLS to a read host then fails, and the log says why.
+func readSecretsFile(stateDir string) (*control.SecretsFile, error) {
 	file, err := os.Open(filepath.Join(stateDir, control.SecretsName))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return control.NewSecretsFile(nil, false, nil)
 	} else if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	f, err := control.ReadSecretsFile(file)
+	return control.ReadSecretsFile(file)
+}
+
+// openProxy reads the state folder's authority and secrets, and makes cfg report on the secrets.
+func (e *enforcer) openProxy(cfg *service.Config) (proxy gateway.ProxyConfig, err error) {
+	stateDir := cfg.StateDir
+	f, err := readSecretsFile(stateDir)
 	if err != nil {
-		return nil, err
+		return proxy, err
 	}
 	// net/http's client logs bytes that a server sends unasked, which may be an echo.
 	log.SetOutput(io.Discard)
+	if proxy.Certificate, proxy.Key = f.Certificate, f.Key; len(f.Secrets) == 0 {
+		return proxy, nil
+	}
 
 	c, uses := secretsConfig(f), &control.SecretsLog{Dir: stateDir}
 	c.Used = func(u gateway.SecretUse) {
@@ -74,13 +85,15 @@ func (e *enforcer) openSecrets(stateDir string) (status func() []api.SecretStatu
 		return err == nil
 	}
 	if e.secrets, err = gateway.NewSecrets(c); err != nil {
-		return nil, err
+		return proxy, err
 	}
-	return func() (all []api.SecretStatus) {
+	proxy.Secrets = e.secrets
+	cfg.Secrets = func() (all []api.SecretStatus) {
 		faults := e.secrets.Faults()
 		for _, s := range f.Secrets {
 			all = append(all, api.SecretStatus{Name: s.Name, Hosts: s.Hosts, Source: s.Source, Error: faults[s.Name]})
 		}
 		return all
-	}, nil
+	}
+	return proxy, nil
 }

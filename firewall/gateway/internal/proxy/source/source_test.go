@@ -28,7 +28,6 @@ func write(t *testing.T, path, text string) {
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "token")
-	s := open(t, "file:"+path)
 	for text, wantErr := range map[string]string{
 		"made-up":                         "",
 		"\ufeff  made-up \r\n\r\n":        "",
@@ -39,7 +38,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		strings.Repeat("made-up", 10_000): "longer",
 	} {
 		write(t, path, text)
-		got, err := s.Value(t.Context())
+		got, err := open(t, "file:"+path).Value(t.Context())
 		switch {
 		case wantErr == "" && (err != nil || got != "made-up"):
 			t.Errorf("%q gave %q, %v", text, got, err)
@@ -104,11 +103,40 @@ func TestCommandIsCachedAndRunAgain(t *testing.T) {
 	after(retryAfter, "value-4")
 
 	write(t, path, "")
-	after(expireAfter, "")
+	after(expireAfter, "value-4") // One failure costs no request.
+	after(keepAfter, "")
 	after(0, "")
 	if s.Err() == nil {
 		t.Error("Err is nil while the command fails")
 	}
 	write(t, path, "value-5")
 	after(retryAfter, "value-5")
+}
+
+func TestFileRewrittenInPlace(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "token")
+	s := open(t, "file:"+path)
+	want := func(want string) {
+		t.Helper()
+		if got, err := s.Value(t.Context()); got != want || (err != nil) != (want == "") {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+	write(t, path, "value-1")
+	want("value-1")
+	write(t, path, "")
+	want("value-1")
+	write(t, path, "value-2")
+	want("value-2")
+
+	// A file that stays empty, or is deleted, takes the secret away.
+	write(t, path, "")
+	if err := os.Chtimes(path, time.Time{}, time.Now().Add(-2*commandTimeout)); err != nil {
+		t.Fatal(err)
+	}
+	want("")
+	if err := os.Remove(path); err != nil {
+		t.Fatal(err)
+	}
+	want("")
 }

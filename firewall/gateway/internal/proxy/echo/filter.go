@@ -20,8 +20,9 @@ type Filter struct {
 	// KeepLength cuts or pads each placeholder to the length of what it replaces.
 	KeepLength bool
 
-	tail []byte // The stream's last bytes, which may be the start of a form.
-	sent int    // How many of those have been passed on.
+	tail  []byte // The stream's last bytes, which may be the start of a form.
+	sent  int    // How many of those have been passed on.
+	found bool   // A form has been replaced.
 }
 
 // Filter returns a filter for the response to a request that is about to be sent.
@@ -106,6 +107,7 @@ func (f *Filter) Next(data []byte, last bool) []byte {
 			continue
 		}
 		replacement := m.replacement
+		f.found = true
 		if f.KeepLength {
 			replacement = slices.Concat(replacement, bytes.Repeat([]byte{'*'}, len(m.text)))[:len(m.text)]
 		}

@@ -50,11 +50,21 @@ func readFile(path string) ([]byte, error) {
 		return nil, pathErr.Err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
+	data, readErr := []byte(nil), errors.New("it is not a regular file")
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+		data, readErr = io.ReadAll(io.LimitReader(f, maxValue+1))
 	}
-	return io.ReadAll(io.LimitReader(f, maxValue+1))
+	if _, invalid := token(data); readErr == nil && invalid != nil {
+		// A shell empties the file before the command that fills it has run.
+		if info, err := f.Stat(); err == nil && time.Since(info.ModTime()).Abs() < commandTimeout {
+			return nil, rewriting{invalid}
+		}
+	}
+	return data, readErr
 }
+
+// rewriting is the error of a file that has no value, and has only just been changed.
+type rewriting struct{ error }
 
 // readCommand discards standard error, which may hold the value.
 func readCommand(ctx context.Context, command string) ([]byte, error) {

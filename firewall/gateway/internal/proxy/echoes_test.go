@@ -1,11 +1,14 @@
-package secrets
+package proxy
 
 import (
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/hex"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
@@ -17,6 +20,8 @@ import (
 
 	"github.com/gobwas/ws"
 	"github.com/gobwas/ws/wsutil"
+
+	"github.com/limabean/limabean/policy"
 )
 
 func TestEchoesAreReplaced(t *testing.T) {
@@ -57,8 +62,13 @@ func TestBodyOfKnownLength(t *testing.T) {
 		w.Header().Set("Content-Length", strconv.Itoa(n+len(value)))
 		fmt.Fprint(w, strings.Repeat(".", n), value)
 	}, func(s *scene) {
-		for _, n := range []int{0, 4090, maxSmallBody - 10, bufferSize - 10, 1 << 20} {
-			equal(s, "the body", s.get("/?"+strconv.Itoa(n)).text, strings.Repeat(".", n)+placeholder)
+		for _, n := range []int{0, 4090, smallBody - 10, smallBuffer - 10, 1 << 20} {
+			res, want := s.get("/?"+strconv.Itoa(n)), strings.Repeat(".", n)+placeholder
+			if n+len(value) > smallBody {
+				want += strings.Repeat("*", len(value)-len(placeholder))
+			}
+			equal(s, "the body", res.text, want)
+			equal(s, "its length", res.ContentLength, int64(len(want)))
 		}
 		equal(s, "the length for HEAD", s.do(s.request(http.MethodHead, "/?100", nil, bearer)).ContentLength, int64(100+len(value)))
 	})
@@ -86,6 +96,73 @@ func TestCompressedEchoes(t *testing.T) {
 			s.wantRefused(res, http.StatusBadGateway, "compression")
 		}
 	})
+}
+
+func TestCompressedBodiesKeepTheirBytes(t *testing.T) {
+	noise := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	text := hex.EncodeToString(noise)
+	bodies := map[string]string{
+		"/empty": gzipped(""), "/small": gzipped("hello"), "/large": gzipped(text), "/stored": gzipped(string(noise)), "/members": gzipped("a") + gzipped(text),
+		"/late": gzipped(text + value + text),
+	}
+	overBoth(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		if r.URL.Path == "/named" {
+			z := gzip.NewWriter(w)
+			z.Name = value
+			z.Close()
+			return
+		}
+		w.Header().Set("Content-Length", strconv.Itoa(len(bodies[r.URL.Path])))
+		fmt.Fprint(w, bodies[r.URL.Path])
+	}, func(s *scene) {
+		for path, want := range bodies {
+			if path != "/late" {
+				res := s.get(path)
+				equal(s, path, fmt.Sprint(res.Header["Content-Encoding"], res.ContentLength, res.text == want), fmt.Sprint([]string{"gzip"}, len(want), true))
+			}
+		}
+		equal(s, "a body whose file name is an echo", s.get("/named").text, "")
+
+		got, err := io.ReadAll(s.start(s.request(http.MethodGet, "/late", nil)).Body)
+		z, _ := gzip.NewReader(bytes.NewReader(got))
+		if decoded, _ := io.ReadAll(z); err == nil || len(decoded) > len(text)-32<<10 {
+			s.Errorf("a late echo gave %d bytes of the %d before it, and %v", len(decoded), len(text), err)
+		}
+		s.wantLogged(policy.EchoedSecret)
+	})
+}
+
+func gzipped(text string) string {
+	var b strings.Builder
+	z := gzip.NewWriter(&b)
+	fmt.Fprint(z, text)
+	z.Close()
+	return b.String()
+}
+
+func TestFlushedCompressedLinesAreNotHeldBack(t *testing.T) {
+	next := make(chan string, 1)
+	s := newScene(t, options{}, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		z := gzip.NewWriter(w)
+		for line := range next {
+			fmt.Fprintln(z, line)
+			_ = z.Flush()
+			w.(http.Flusher).Flush()
+		}
+	})
+	defer close(next)
+	next <- "first"
+	z, err := gzip.NewReader(s.start(s.request(http.MethodGet, "/", nil)).Body)
+	check(t, err)
+	lines := bufio.NewReader(z)
+	for _, c := range [][2]string{{"first\n", "second"}, {"second\n", value}, {"", "more"}} {
+		got, _ := lines.ReadString('\n')
+		equal(t, "the line", got, c[0])
+		next <- c[1]
+	}
 }
 
 func TestEventsAreNotHeldBack(t *testing.T) {
@@ -164,7 +241,7 @@ func TestOddResponses(t *testing.T) {
 	} {
 		equal(t, text, s.get("/?"+url.QueryEscape(text), bearer, "Connection: upgrade", "Upgrade: websocket").StatusCode, want)
 	}
-	for _, length := range []string{"100", "100000"} {
+	for _, length := range []string{"100000", "10000000"} {
 		res := s.start(s.request(http.MethodGet, "/?"+url.QueryEscape("HTTP/1.1 200 OK\r\nContent-Length: "+length+"\r\n\r\nhalf"), nil, bearer))
 		if body, err := io.ReadAll(res.Body); err == nil {
 			t.Errorf("a body that was cut short ended well, as %q", body)

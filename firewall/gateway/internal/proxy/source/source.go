@@ -4,6 +4,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ const (
 	refreshAfter = 20 * time.Second // Then it runs again in the background.
 	expireAfter  = time.Minute      // Then requests wait for it.
 	retryAfter   = time.Second      // This spaces the runs that a guest can cause.
+	keepAfter    = 5 * time.Minute  // While the command fails, its last value serves for this long.
 )
 
 // A Source is safe for concurrent use.
@@ -31,6 +33,7 @@ type Source struct {
 
 	mu   sync.Mutex
 	last reading
+	good reading // the last that had a value
 }
 
 type reading struct {
@@ -60,9 +63,23 @@ func (s *Source) Close() {
 	defer s.running.Unlock()
 }
 
-// Value returns the current value. Once a reading has failed, the value before
-// it is never returned again unless the source gives it again.
+// Value returns the current value. The one before it serves while a command has
+// only lately begun to fail, or a file is being rewritten, unless a server has refused it.
 func (s *Source) Value(ctx context.Context) (string, error) {
+	value, err := s.current(ctx)
+	if err == nil || ctx.Err() != nil {
+		return value, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	recent := s.cached && s.now().Sub(s.good.at).Abs() < keepAfter || errors.As(err, new(rewriting))
+	if recent && s.good.value != "" && !s.good.rejected {
+		return s.good.value, nil
+	}
+	return "", err
+}
+
+func (s *Source) current(ctx context.Context) (string, error) {
 	if !s.cached {
 		r := s.refresh()
 		return r.value, r.err
@@ -100,6 +117,9 @@ func (s *Source) Rejected(value string) {
 	if s.last.value == value {
 		s.last.rejected = true
 	}
+	if s.good.value == value {
+		s.good.rejected = true
+	}
 }
 
 // Err returns what is wrong with the source. It runs no command.
@@ -129,6 +149,8 @@ func (s *Source) refresh() (r reading) {
 	r.at = s.now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.last = r
+	if s.last = r; r.err == nil {
+		s.good = r
+	}
 	return r
 }

@@ -1,4 +1,4 @@
-package secrets
+package proxy
 
 import (
 	"bufio"
@@ -11,12 +11,14 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"sync"
 	"testing"
 	"time"
+
+	"github.com/limabean/limabean/policy"
 )
 
 func TestPlaceholderIsSwappedInCredentialFields(t *testing.T) {
+	const uuid = "123e4567-e89b-12d3-a456-426614174000"
 	overBoth(t, nil, func(s *scene) {
 		for _, c := range []struct{ field, given, want string }{
 			{"Authorization", "Bearer " + placeholder, "Bearer " + value},
@@ -27,14 +29,18 @@ func TestPlaceholderIsSwappedInCredentialFields(t *testing.T) {
 			{"Authorization", basic(placeholder + ":x-oauth-basic"), basic(value + ":x-oauth-basic")},
 			{"X-Api-Key", placeholder, value},
 			{"X-Goog-Api-Key", placeholder, value},
+			{"Authorization", basic(uuid + ":" + placeholder), basic(uuid + ":" + value)},
+			{"X-Subscription-Token", placeholder, value},
+			{"Ocp-Apim-Subscription-Key", placeholder, value},
+			{"Idempotency-Key", placeholder, placeholder},
+			{"X-Amz-Meta-Token", placeholder, placeholder},
 			{"User-Agent", placeholder, placeholder},
 			{"Authorization", "Bearer", "Bearer"},
 		} {
 			res := s.get("/", c.field+": "+c.given)
 			r := s.onlyRequest()
 			equal(s, c.given, r.Header.Get(c.field), c.want)
-			equal(s, "the client's protocol", res.Proto, r.Proto)
-			equal(s, "HTTP/2", r.ProtoMajor == 2, strings.HasSuffix(s.Name(), "2"))
+			equal(s, "HTTP/2", res.ProtoMajor == 2, strings.HasSuffix(s.Name(), "2"))
 		}
 	})
 }
@@ -50,6 +56,34 @@ func TestBodyAndURLPassAsTheyAre(t *testing.T) {
 		equal(s, "the target", s.onlyRequest().RequestURI, target)
 		s.get("/anonymous")
 		equal(s, "the log", fmt.Sprint(s.uses), fmt.Sprint([]Use{{"TOKEN", "POST", host, "/a%2Fb//../" + placeholder}}))
+	})
+}
+
+func TestPlaceholderIsSwappedInTheQueryOnlyAsTheOneCredential(t *testing.T) {
+	s := newScene(t, options{otherCredentials: true}, nil)
+	s.get("/?q=1&api_key=" + placeholder)
+	equal(t, "the target", s.onlyRequest().RequestURI, "/?q=1&api_key="+value)
+	// In each of these, the server could keep the value as data.
+	for _, c := range [][]string{
+		{"/?name=" + placeholder},
+		{"/" + placeholder + "?token=" + placeholder},
+		{"/hooks?private_token=" + placeholder + "&token=" + placeholder},
+		{"/hooks?token=" + placeholder, bearer},
+		{"/hooks?token=" + placeholder, "X-Subscription-Token: " + placeholder},
+		{"/hooks?token=" + placeholder, "Authorization: Bearer strangers"},
+	} {
+		s.get(c[0], c[1:]...)
+		equal(t, "the target", s.onlyRequest().RequestURI, c[0])
+	}
+}
+
+func TestRequestInsideABody(t *testing.T) {
+	overBoth(t, nil, func(s *scene) {
+		res := s.do(s.request(http.MethodGet, "/", strings.NewReader("\r\nGET / HTTP/1.1\r\nHost: other.example.com\r\n\r\n"), bearer))
+		s.wantRefused(res, http.StatusForbidden, "a request inside its body")
+		s.wantLogged(policy.MalformedHTTP)
+		s.do(s.request(http.MethodGet, "/_search", strings.NewReader(`{"query":1}`), bearer))
+		equal(s, "the server is told to read no more", s.onlyRequest().Close, true)
 	})
 }
 
@@ -74,6 +108,7 @@ func TestOtherCredentialsAreRefused(t *testing.T) {
 	overBoth(t, nil, func(s *scene) {
 		for _, c := range strangers {
 			s.wantRefused(s.get(c[0], c[1:]...), http.StatusForbidden, "--other-credentials")
+			s.wantLogged(policy.OtherCredential)
 		}
 	})
 }
@@ -145,14 +180,14 @@ func TestSplitAndPipelinedRequests(t *testing.T) {
 
 	leaf := conn.ConnectionState().PeerCertificates[0]
 	equal(t, "the leaf has an authority key ID", len(leaf.AuthorityKeyId) > 0, true)
-	renewed, err := s.proxy.sites[host].leaf.certificate(leaf.NotAfter.Add(-time.Hour))
+	renewed, err := s.proxy.authority.certificate(host, leaf.NotAfter.Add(-time.Hour))
 	check(t, err)
 	equal(t, "an old leaf is kept", string(renewed.Certificate[0]) == string(leaf.Raw), false)
 }
 
 func TestSourceRotatesAndFails(t *testing.T) {
 	s := newScene(t, options{}, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, value) })
-	check(t, s.proxy.Check(t.Context()))
+	check(t, s.proxy.config.Secrets.Check(t.Context()))
 	s.setValue("rotated-token\n")
 	equal(t, "an echo of the earlier value", s.get("/", bearer).text, placeholder)
 	equal(t, "Authorization", s.onlyRequest().Header.Get("Authorization"), "Bearer rotated-token")
@@ -162,8 +197,8 @@ func TestSourceRotatesAndFails(t *testing.T) {
 	s.wantRefused(res, http.StatusBadGateway, "the source of the secret TOKEN has failed")
 	equal(t, "the guest sees the path", strings.Contains(res.text, s.tokenFile), false)
 	fault := "secret TOKEN, from file:" + s.tokenFile + ": no such file or directory"
-	equal(t, "the faults", fmt.Sprint(s.proxy.Faults()), "map[TOKEN:"+fault+"]")
-	equal(t, "the check", fmt.Sprint(s.proxy.Check(t.Context())), fault)
+	equal(t, "the faults", fmt.Sprint(s.proxy.config.Secrets.Faults()), "map[TOKEN:"+fault+"]")
+	equal(t, "the check", fmt.Sprint(s.proxy.config.Secrets.Check(t.Context())), fault)
 	equal(t, "an anonymous request's status", s.get("/").StatusCode, http.StatusOK)
 }
 
@@ -202,6 +237,7 @@ func TestResponseMayStartBeforeTheUploadEnds(t *testing.T) {
 		fmt.Fprintln(w, "two")
 		second, _ := lines.ReadString('\n')
 		equal(s, "the lines", first+second, "one\ntwo\n")
+		equal(s, "the server got HTTP/2", s.onlyRequest().ProtoMajor == 2, strings.HasSuffix(s.Name(), "2"))
 	})
 }
 
@@ -211,27 +247,4 @@ func TestServerThatClosesIsDialledAgain(t *testing.T) {
 			equal(s, "the status", s.get("/", bearer).StatusCode, http.StatusOK)
 		}
 	})
-}
-
-func TestRequestsAreBoundedAndEndWithTheirContext(t *testing.T) {
-	s := newScene(t, options{http2: true}, func(w http.ResponseWriter, r *http.Request) {
-		w.(http.Flusher).Flush()
-		<-r.Context().Done()
-	})
-	var streams []reply
-	for range maxRequests {
-		streams = append(streams, s.start(s.request(http.MethodGet, "/", nil, bearer)))
-	}
-	s.received()
-	s.wantRefused(s.get("/", bearer), http.StatusServiceUnavailable, "the limit")
-	s.revoke()
-	var wg sync.WaitGroup
-	for _, res := range streams {
-		wg.Go(func() {
-			if _, err := io.ReadAll(res.Body); err == nil || os.IsTimeout(err) {
-				t.Errorf("a revoked stream ended with %v", err)
-			}
-		})
-	}
-	wg.Wait()
 }

@@ -1,4 +1,4 @@
-package secrets
+package proxy
 
 import (
 	"fmt"

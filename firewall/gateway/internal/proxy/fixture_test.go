@@ -1,6 +1,7 @@
-package secrets
+package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -15,11 +16,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,7 +35,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	host        = "api.example.com" // httptest's certificate has this name.
+	host        = "api.example.com"
 	value       = "made-up-value-0123456789abcdefghijklmn"
 	placeholder = "limabean_PLACEHOLDER"
 	elsewhere   = "limabean_FOR_ANOTHER_HOST"
@@ -42,18 +46,28 @@ type scene struct {
 	*testing.T
 	proxy     *Proxy
 	address   string // the proxy's
+	server    string // its address
 	client    *http.Transport
 	scheme    string
 	tokenFile string
 	revoke    context.CancelFunc
+	host      policy.Name
+	policy    atomic.Pointer[policy.Policy]
 
 	mu       sync.Mutex
 	requests []*http.Request
 	uses     []Use
+	logged   []policy.Refusal
+	sent     uint64
 }
 
 type options struct {
 	http2, cleartext, untrusted, otherCredentials bool
+	// anonymous leaves the host without a secret.
+	anonymous bool
+	host      policy.Name // api.example.com unless it is set
+	rules     string      // "open" unless it is set
+	via       func(*url.URL) *url.URL
 }
 
 // overBoth runs a test over HTTP/1.1 and over HTTP/2.
@@ -63,8 +77,9 @@ func overBoth(t *testing.T, serve http.HandlerFunc, test func(*scene)) {
 }
 
 func newScene(t *testing.T, o options, serve http.HandlerFunc) *scene {
-	s := &scene{T: t, scheme: "https", tokenFile: filepath.Join(t.TempDir(), "token")}
+	s := &scene{T: t, scheme: "https", tokenFile: filepath.Join(t.TempDir(), "token"), host: cmp.Or(o.host, host)}
 	s.setValue(value)
+	s.setRules(cmp.Or(o.rules, "open"))
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		s.requests = append(s.requests, r.Clone(context.Background()))
@@ -78,33 +93,49 @@ func newScene(t *testing.T, o options, serve http.HandlerFunc) *scene {
 	if o.cleartext {
 		s.scheme = "http"
 		server.Start()
-	} else if server.StartTLS(); !o.untrusted {
-		roots.AddCert(server.Certificate())
+	} else {
+		ca, err := newAuthority(makeAuthority(t))
+		check(t, err)
+		cert, err := ca.certificate(s.host, time.Now())
+		check(t, err)
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, NextProtos: map[bool][]string{true: {"h2", "http/1.1"}}[o.http2]}
+		if server.StartTLS(); !o.untrusted {
+			roots.AddCert(ca.ca.Leaf)
+		}
 	}
 	t.Cleanup(server.Close)
+	s.server = server.Listener.Addr().String()
 
-	certificate, key := newAuthority(t)
-	var err error
-	s.proxy, err = New(Config{
+	note := func(change func()) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		change()
+	}
+	secrets, err := NewSecrets(SecretsConfig{
 		Secrets: []Secret{
-			{Name: "TOKEN", Source: "file:" + s.tokenFile, Placeholder: placeholder, Hosts: []policy.Name{host}},
+			{Name: "TOKEN", Source: "file:" + s.tokenFile, Placeholder: placeholder, Hosts: []policy.Name{s.host}},
 			{Name: "OTHER", Source: "cmd:echo another-made-up-value", Placeholder: elsewhere, Hosts: []policy.Name{"other.example.com"}},
 		},
-		Certificate: certificate, Key: key, OtherCredentials: o.otherCredentials, Roots: roots,
-		Used: func(u Use) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.uses = append(s.uses, u)
-		},
+		OtherCredentials: o.otherCredentials, Inactive: func() bool { return o.anonymous },
+		Used: func(u Use) { note(func() { s.uses = append(s.uses, u) }) },
 	})
 	check(t, err)
-	t.Cleanup(s.proxy.Close)
+	t.Cleanup(secrets.Close)
+	certificate, key := makeAuthority(t)
+	log := func(r policy.Refusal) { note(func() { s.logged = append(s.logged, r) }) }
+	s.proxy, err = New(Config{
+		Certificate: certificate, Key: key, Secrets: secrets, Roots: func() *x509.CertPool { return roots }, Via: o.via,
+		Policy: s.policy.Load, Refused: log, Failed: log,
+		Advice: func(r policy.Refusal) string { return fmt.Sprintf("Ask for %v.\n", r.Needs) },
+		Sent:   func(_ policy.Name, n uint64) { note(func() { s.sent += n }) },
+	})
+	check(t, err)
 	s.listen(!o.cleartext, server.Listener.Addr().String())
 
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM([]byte(certificate))
 	s.client = &http.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: trusted}, ForceAttemptHTTP2: true, DisableCompression: true, ExpectContinueTimeout: time.Minute,
+		TLSClientConfig: &tls.Config{RootCAs: trusted}, ForceAttemptHTTP2: o.http2, DisableCompression: true, ExpectContinueTimeout: time.Minute,
 		DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("tcp", s.address) },
 	}
 	t.Cleanup(s.client.CloseIdleConnections)
@@ -122,7 +153,9 @@ func (s *scene) listen(secure bool, server string) {
 	wg.Go(func() {
 		for client, err := l.Accept(); err == nil; client, err = l.Accept() {
 			if first, err := dial(ctx); err == nil {
-				wg.Go(func() { s.proxy.Serve(ctx, Conn{Host: host, TLS: secure, Client: client, Server: first, Dial: dial}) })
+				wg.Go(func() {
+					s.proxy.Serve(ctx, Conn{Host: s.host, Dest: netip.MustParseAddrPort("203.0.113.9:443"), TLS: secure, Client: client, Server: first, Dial: dial})
+				})
 			}
 		}
 	})
@@ -133,7 +166,7 @@ func (s *scene) listen(secure bool, server string) {
 	})
 }
 
-func newAuthority(t *testing.T) (certificate, key string) {
+func makeAuthority(t *testing.T) (certificate, key string) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(t, err)
 	ca := &x509.Certificate{
@@ -149,6 +182,34 @@ func newAuthority(t *testing.T) (certificate, key string) {
 
 func (s *scene) setValue(text string) { check(s.T, os.WriteFile(s.tokenFile, []byte(text), 0o600)) }
 
+func (s *scene) setRules(text string) {
+	f, err := policy.Parse([]byte(text))
+	check(s.T, err)
+	s.policy.Store(f.BehindGateway().At(time.Now()))
+}
+
+// takeLog returns what has been logged since the last call.
+func (s *scene) takeLog() []policy.Refusal {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	logged := s.logged
+	s.logged = nil
+	return logged
+}
+
+// wantLogged waits for the one entry that is expected.
+func (s *scene) wantLogged(reason policy.Reason) policy.Refusal {
+	s.Helper()
+	logged := s.takeLog()
+	for deadline := time.Now().Add(20 * time.Second); logged == nil && time.Now().Before(deadline); logged = s.takeLog() {
+		time.Sleep(time.Millisecond)
+	}
+	if len(logged) != 1 || logged[0].Reason != reason || logged[0].Name != s.host {
+		s.Fatalf("the log has %+v, want %s", logged, reason)
+	}
+	return logged[0]
+}
+
 const bearer = "Authorization: Bearer " + placeholder
 
 func basic(userAndPassword string) string {
@@ -159,7 +220,7 @@ func basic(userAndPassword string) string {
 func (s *scene) request(method, path string, body io.Reader, fields ...string) *http.Request {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	s.Cleanup(cancel)
-	r, err := http.NewRequestWithContext(ctx, method, s.scheme+"://"+host+path, body)
+	r, err := http.NewRequestWithContext(ctx, method, s.scheme+"://"+string(s.host)+path, body)
 	check(s.T, err)
 	for _, field := range fields {
 		name, text, _ := strings.Cut(field, ": ")

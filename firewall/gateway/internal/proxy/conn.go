@@ -1,0 +1,178 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/limabean/limabean/policy"
+)
+
+const (
+	headTimeout = 30 * time.Second // for a handshake, or a request's head
+	idleTimeout = 5 * time.Minute
+	maxHead     = 64 << 10
+
+	maxStreams = 100
+	// streamWindow is what an HTTP/2 upload may have in the proxy. The connection's
+	// window holds every stream's, so that one which waits can't stall the others.
+	streamWindow = 64 << 10
+)
+
+// discard takes net/http's messages, which quote what the server sent.
+var discard = log.New(io.Discard, "", 0)
+
+// A Conn is a guest's connection, which the policy has allowed for Host.
+type Conn struct {
+	Host policy.Name
+	TLS  bool
+	From netip.Addr
+	Dest netip.AddrPort
+	// Client is still to be read from its first byte, and Server, which may be nil, has been sent nothing.
+	Client, Server net.Conn
+	// Dial makes another connection to the same address and port.
+	Dial func(context.Context) (net.Conn, error)
+}
+
+// A handler serves the requests of one connection.
+type handler struct {
+	*Proxy
+	conn     Conn
+	site     *site // nil unless the host is a secret's
+	upstream *upstream
+
+	used     atomic.Bool // A request has come.
+	unserved atomic.Bool // An HTTP/1 request has begun, and has not reached ServeHTTP.
+}
+
+// Serve answers the connection's requests until it or ctx ends, and closes both sides.
+func (p *Proxy) Serve(ctx context.Context, c Conn) {
+	defer c.Client.Close()
+	if c.Server != nil {
+		defer c.Server.Close()
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { c.Client.Close() })
+
+	h := &handler{Proxy: p, conn: c, site: p.config.Secrets.site(c.Host), upstream: newUpstream(ctx, p, c)}
+	defer h.upstream.closeIdle()
+	counted := &countedConn{Conn: c.Client}
+	batched := newBatchConn(counted)
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer batched.Close()
+	writer.Go(func() {
+		batched.run()
+		cancel()
+	})
+	if !c.TLS {
+		h.serve(ctx, batched, false)
+		return
+	}
+
+	client, rejected := h.handshake(ctx, batched)
+	if client != nil {
+		began, before := time.Now(), counted.read.Load()
+		h.serve(ctx, client, client.ConnectionState().NegotiatedProtocol == "h2")
+		// Node verifies only after the handshake, and then hangs up without a word.
+		// A client that merely has no use for the connection says goodbye, or keeps it a while.
+		rejected = !h.used.Load() && counted.read.Load() == before && counted.ended.Load() && time.Since(began) < time.Second
+	}
+	if rejected {
+		h.config.Refused(h.refusal(nil, policy.CertificateRejected))
+	}
+}
+
+// handshake returns nil if it fails, and reports whether the client gave up after it saw the certificate.
+func (h *handler) handshake(ctx context.Context, client net.Conn) (_ *tls.Conn, rejected bool) {
+	shown := false
+	conn := tls.Server(client, &tls.Config{
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			cert, err := h.authority.certificate(h.conn.Host, time.Now())
+			shown = err == nil
+			return &cert, err
+		},
+		NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
+	})
+	timed, cancel := context.WithTimeout(ctx, headTimeout)
+	defer cancel()
+	switch err := conn.HandshakeContext(timed); {
+	case err == nil:
+		return conn, false
+	case !shown && ctx.Err() == nil:
+		h.config.Refused(h.refusal(nil, policy.MalformedTLS))
+	}
+	return nil, shown && timed.Err() == nil
+}
+
+// serve runs an HTTP server for the one connection.
+func (h *handler) serve(ctx context.Context, client net.Conn, http2 bool) {
+	server := &http.Server{
+		Handler:                      h,
+		BaseContext:                  func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout:            headTimeout,
+		IdleTimeout:                  idleTimeout,
+		MaxHeaderBytes:               maxHead,
+		DisableGeneralOptionsHandler: true,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10,
+			MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: maxStreams * streamWindow,
+		},
+		Protocols: new(http.Protocols),
+		ErrorLog:  discard,
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(http2)
+	if !http2 {
+		server.ConnState = func(_ net.Conn, state http.ConnState) {
+			// net/http itself answers a head that is too large, too slow or malformed.
+			if state == http.StateActive {
+				h.unserved.Store(true)
+			} else if state == http.StateClosed && h.unserved.Load() {
+				h.config.Refused(h.refusal(nil, policy.MalformedHTTP))
+			}
+		}
+	}
+	_ = server.Serve(&oneConnListener{conn: client, done: ctx.Done()}) // It ends only when the listener does.
+}
+
+// A countedConn notes how much the client has sent, and whether it has hung up.
+type countedConn struct {
+	net.Conn
+	read  atomic.Int64
+	ended atomic.Bool
+}
+
+func (c *countedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.read.Add(int64(n)); err != nil {
+		c.ended.Store(true)
+	}
+	return n, err
+}
+
+// A oneConnListener gives an http.Server one connection, and fails once that is done.
+type oneConnListener struct {
+	conn net.Conn
+	done <-chan struct{}
+	once sync.Once
+}
+
+func (l *oneConnListener) Accept() (conn net.Conn, err error) {
+	if l.once.Do(func() { conn = l.conn }); conn != nil {
+		return conn, nil
+	}
+	<-l.done
+	return nil, net.ErrClosed
+}
+
+func (l *oneConnListener) Close() error   { return nil }
+func (l *oneConnListener) Addr() net.Addr { return l.conn.LocalAddr() }
