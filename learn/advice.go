@@ -21,6 +21,7 @@ type Advisor struct {
 	policy          *policy.Policy
 	gateway         bool
 	deniesAddresses func() bool
+	withEndedRules  func() *policy.Policy
 }
 
 // NewAdvisor returns an Advisor for p, which must know the host's address.
@@ -28,14 +29,14 @@ type Advisor struct {
 func NewAdvisor(p *policy.Policy, gateway bool) *Advisor {
 	return &Advisor{p, gateway, sync.OnceValue(func() bool {
 		return slices.ContainsFunc(p.AddressRules(), func(r policy.Rule) bool { return r.Deny })
-	})}
+	}), sync.OnceValue(p.WithEndedRules)}
 }
 
-// Review returns entries with their Advice set, whatever it was, and without
-// doctor's probe, which an older guest records.
+// Review returns entries with their Advice set, whatever it was.
 func (a *Advisor) Review(entries []api.Entry) []api.Entry {
 	reviewed := make([]api.Entry, 0, len(entries))
 	for _, e := range entries {
+		// A history from an earlier release may have doctor's probe.
 		if e.Advice = a.Advise(e); e.Name != string(ProbeName) {
 			reviewed = append(reviewed, e)
 		}
@@ -58,26 +59,62 @@ func (a *Advisor) Advise(e api.Entry) api.Advice {
 		return api.Advice{Now: api.Allowed, Reason: v.Reason}
 	}
 	advice := api.Advice{Now: api.Blocked, Reason: v.Reason}
+	if ended := a.withEndedRules(); ended != nil && v.Rule == nil {
+		if earlier, _ := a.verdict(ended, e, flow); earlier.Allowed {
+			advice.Reason = policy.RuleEnded
+		}
+	}
 	// An offline VM refuses even what needs no rule once it is online.
 	if online, _ := a.verdict(a.policy.AsAllowlist(), e, flow); e.Blocked == 0 || e.Reason == policy.SearchSuffix || online.Allowed {
 		return advice
 	}
-	if v.Rule != nil && v.Rule.Deny {
+	needs, isRequest := a.needs(e)
+	switch {
+	case v.Rule != nil && v.Rule.Deny:
 		advice.Remove.Target = v.Rule.Target
-	} else if flow.Addr.IsValid() {
+	case flow.Addr.IsValid():
 		advice.Allow.Target = addressRule(a.policy, flow, v.Reason)
-	} else {
+	case isRequest:
+		if advice.Allow.Target = needs.Target; needs.Verb() == "push" {
+			advice.Push = needs.Subject()
+		}
+	default:
+		flow.Name = withoutService(flow.Name)
 		advice.Allow.Target, advice.Domain.Target = nameRules(e, flow, v.Reason)
 		if v.Reason == policy.NotListed {
 			advice.Note = a.policy.PresetNoteFor(flow.Name)
 		}
+		if v.Reason == policy.NotListed && advice.Allow.Port == 0 && !e.Private {
+			advice.Preset = policy.PresetFor(flow.Name)
+		}
+		offered := cmp.Or(advice.Allow, advice.Domain)
+		advice.Read = a.gateway && !offered.IsZero() && flow.Protocol == policy.TCP && !flow.Nameless && api.CanRead(policy.Target{Name: flow.Name, Port: flow.Port})
 	}
 	return advice
 }
 
+// needs returns the rule that the gateway named when it refused e's request.
+func (a *Advisor) needs(e api.Entry) (policy.Rule, bool) {
+	if e.Needs == "" || !a.gateway {
+		return policy.Rule{}, false
+	}
+	rule, err := policy.ParseRule(e.Needs)
+	return rule, err == nil && !rule.Deny && string(rule.Name) == e.Name
+}
+
+// withoutService returns the host of a name such as _http._tcp.example.org (RFC
+// 2782). Programs try those on their way to the host, whose rule covers them.
+func withoutService(n policy.Name) policy.Name {
+	labels := strings.SplitN(string(n), ".", 3)
+	if len(labels) == 3 && strings.HasPrefix(labels[0], "_") && strings.HasPrefix(labels[1], "_") {
+		return policy.Name(labels[2])
+	}
+	return n
+}
+
 // flowOf returns the question to put to the policy about e, if there is one.
 func (a *Advisor) flowOf(e api.Entry) (policy.Flow, bool) {
-	f := policy.Flow{Port: e.Port, Gateway: a.gateway, Nameless: e.Reason == policy.NotWeb}
+	f := policy.Flow{Port: e.Port, Gateway: a.gateway, Nameless: e.Reason == policy.NotWeb || e.Reason == policy.OnlyHTTP}
 	if e.Kind == Connection {
 		f.CheckNames = a.gateway || a.policy.Locked()
 		f.Protocol = policy.ParseProtocol(e.Protocol)
@@ -99,7 +136,12 @@ func (a *Advisor) flowOf(e api.Entry) (policy.Flow, bool) {
 // what the record doesn't keep, such as a name's addresses.
 func (a *Advisor) verdict(p *policy.Policy, e api.Entry, f policy.Flow) (policy.Verdict, bool) {
 	v := p.Decide(f).Verdict
+	needs, isRequest := a.needs(e)
 	switch {
+	case isRequest && v.ReadOnly() && p.PushRule(needs) == nil:
+		return policy.Verdict{Reason: e.Reason}, true
+	case isRequest:
+		return v, true
 	case !v.Allowed && f.Addr.IsValid() && v.Rule == nil && !p.IsHost(f.Addr):
 		if e.Reason.Nameless() {
 			return policy.Verdict{Reason: e.Reason}, a.gateway || p.Locked()
@@ -115,7 +157,7 @@ func (a *Advisor) verdict(p *policy.Policy, e api.Entry, f policy.Flow) (policy.
 		return v, true
 	}
 	switch e.Reason {
-	case policy.NotListed, policy.SearchSuffix, policy.PortNotAllowed, policy.PrivateAddress, policy.NotTCP, policy.NotWeb:
+	case policy.NotListed, policy.SearchSuffix, policy.PortNotAllowed, policy.PrivateAddress, policy.NotTCP, policy.NotTCPAtGateway, policy.NotWeb, policy.OnlyHTTP:
 		return v, true
 	case policy.Denied:
 		return v, !a.deniesAddresses()
@@ -147,6 +189,8 @@ func nameRules(e api.Entry, f policy.Flow, why policy.Reason) (allow, domain pol
 	switch {
 	case why == policy.ServiceDNS, f.Protocol == policy.OtherProtocol, f.Protocol == policy.UDP && f.Port == httpsPort:
 		return allow, domain // No rule for a name lets these pass. QUIC falls back to TCP.
+	case why == policy.OnlyHTTP && f.Port == 0:
+		return allow, domain // A ping is no reason to allow uploads.
 	case e.Folded && (e.Private || !standsForSubdomains(f.Name)):
 		return allow, domain
 	case e.Folded:
@@ -166,52 +210,4 @@ func nameTarget(n policy.Name, port uint16) policy.Target {
 		return policy.Target{}
 	}
 	return policy.Target{Name: n, Port: port}
-}
-
-// A Plan gathers the advice of many entries. Each list of targets is sorted.
-type Plan struct {
-	Names []policy.Target // the first choice, with ports where those are what is missing
-	// Domains is Names with whole sites in place of their names, to offer
-	// second. It is empty if it would be the same.
-	Domains   []policy.Target
-	Addresses []policy.Target     // to offer apart, with a warning: they skip the name check
-	Remove    []policy.Target     // of deny rules
-	Notes     []policy.PresetNote // in the entries' order
-}
-
-// PlanFor gathers the Advice that entries have.
-func PlanFor(entries []api.Entry) Plan {
-	var p Plan
-	for _, e := range entries {
-		if n := e.Advice.Note; n.Preset != "" && !slices.Contains(p.Notes, n) {
-			p.Notes = append(p.Notes, n)
-		}
-		if a := e.Advice; a.Allow.Prefix.IsValid() {
-			p.Addresses = append(p.Addresses, a.Allow.Target)
-		} else {
-			p.Names = append(p.Names, a.Allow.Target)
-			p.Domains = append(p.Domains, cmp.Or(a.Domain, a.Allow).Target)
-			p.Remove = append(p.Remove, a.Remove.Target)
-		}
-	}
-	for _, list := range []*[]policy.Target{&p.Names, &p.Domains, &p.Addresses, &p.Remove} {
-		*list = slices.DeleteFunc(*list, func(t policy.Target) bool { return t == policy.Target{} })
-		slices.SortFunc(*list, compareTargets)
-		*list = slices.Compact(*list)
-	}
-	if slices.Equal(p.Domains, p.Names) {
-		p.Domains = nil
-	}
-	return p
-}
-
-// ShellWords returns targets as arguments that any shell takes as they are.
-func ShellWords(targets ...policy.Target) string {
-	words := make([]string, len(targets))
-	for i, t := range targets {
-		if words[i] = t.String(); strings.ContainsAny(words[i], "[*") {
-			words[i] = "'" + words[i] + "'"
-		}
-	}
-	return strings.Join(words, " ")
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -19,11 +20,16 @@ func advisor(t interface{ Fatal(...any) }, rules string, gateway bool) *Advisor 
 	if err != nil {
 		t.Fatal(err)
 	}
+	if gateway {
+		f = f.BehindGateway()
+	}
 	return NewAdvisor(f.At(today, netip.PrefixFrom(setup.HostAddr, 32)), gateway)
 }
 
 func because(reason policy.Reason, rec Record) Record {
-	rec.Reason, rec.Private = reason, reason == policy.PrivateAddress
+	if rec.Reason = reason; reason == policy.PrivateAddress {
+		rec.Private = somePrivate
+	}
 	if reason == policy.NotTCP {
 		rec.Protocol = policy.UDP
 	}
@@ -50,6 +56,7 @@ func TestAdvice(t *testing.T) {
 		{because(policy.ReservedAddress, refused("x.corp.com")), ",,,"},
 		{refused(policy.Host), ",,,"},
 		{refused(ProbeName), ",,,"},
+		{refused("_http._tcp.deb.example.net"), "blocked,deb.example.net,example.net,"},
 
 		{dialled("cdn.example.net", "203.0.113.9:443"), "blocked,cdn.example.net,example.net,"},
 		{because(policy.PortNotAllowed, dialled("h1.forge.example", "203.0.113.9:8443")), "blocked,h1.forge.example:8443,,"},
@@ -75,6 +82,85 @@ func TestAdvice(t *testing.T) {
 				t.Errorf("%+v, gateway %t: got %q, want %q", c.rec, gateway, got, c.want)
 			}
 		}
+	}
+}
+
+func TestGatewayOffersReadAndAllowOnlyForTheRest(t *testing.T) {
+	const rules = "read api.a.com\npush git.a.com/acme/app\nallow up.a.com\n"
+	request := func(host policy.Name, why policy.Reason, needs string) Record {
+		rec := because(why, dialled(host, "203.0.113.9:443"))
+		rec.Method, rec.Path, rec.Needs = "POST", "/x", needs
+		return rec
+	}
+	for _, c := range []struct {
+		rec        Record
+		flags, ask string
+	}{
+		{refused("www.b.com"), "--read www.b.com", "www.b.com"},
+		{dialled("www.b.com", "203.0.113.9:443"), "--read www.b.com", "www.b.com"},
+		{because(policy.OnlyHTTP, dialled("api.a.com", "203.0.113.9:22")), "--allow api.a.com:22", "api.a.com:22"},
+		{because(policy.OnlyHTTP, dialled("api.a.com", "203.0.113.9:443")), "--allow api.a.com:443", "--write api.a.com:443"},
+		{because(policy.NoLookup, dialled("", "203.0.113.9:80")), "--allow 203.0.113.9:80", "203.0.113.9:80"},
+		{request("api.a.com", policy.NotARead, "allow api.a.com"), "--allow api.a.com", "--write api.a.com"},
+		{request("git.a.com", policy.PushNotAllowed, "push git.a.com/acme/app:main"), "--push git.a.com/acme/app:main", "--push git.a.com/acme/app:main"},
+		{request("git.a.com", policy.PushNotAllowed, "push git.a.com/acme/app:agent/x"), "", ""}, // It has been granted since.
+		{request("up.a.com", policy.NotARead, "allow up.a.com"), "", ""},
+		{request("api.a.com", policy.NotARead, "allow other.com"), "", ""},
+	} {
+		plan := PlanFor(advisor(t, rules, true).Review([]api.Entry{c.rec.Entry()}))
+		offers := append(plan.Names, plan.Addresses...)
+		if ask := strings.TrimPrefix(strings.Join(AskCommands(true, offers...), ""), "limabean ask "); Flags(offers...) != c.flags || ask != c.ask {
+			t.Errorf("%+v: got %q and %q, want %q and %q", c.rec, Flags(offers...), ask, c.flags, c.ask)
+		}
+		if len(offers) == 0 {
+			continue
+		}
+		if after := advisor(t, rules+offers[0].Verb+" "+offers[0].Subject, true).Advise(c.rec.Entry()); after.Now != api.Allowed {
+			t.Errorf("%+v: with %v, the advice is %+v", c.rec, offers[0], after)
+		}
+	}
+}
+
+func TestPresetIsOfferedBesideItsName(t *testing.T) {
+	var entries []api.Entry
+	for _, n := range []policy.Name{"pypi.org", "a.com", "packages.microsoft.com", "s3.amazonaws.com"} {
+		entries = append(entries, new(refused(n)).Entry())
+	}
+	if got := Args(PlanFor(advisor(t, "offline", false).Review(entries)).Presets...); got != "a.com packages.microsoft.com python s3.amazonaws.com" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestOffersStayTextInAShell(t *testing.T) {
+	if got := Flags(Offer{"push", "a.com/b/c:x'$(id)"}, Offer{"allow", "[::1]:22"}); got != `--push 'a.com/b/c:x'\''$(id)' --allow '[::1]:22'` {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestRowsTellTheTruth(t *testing.T) {
+	missing, inside, quic := answered("nosuch.a.com"), answered("a.com"), because(policy.NotTCP, dialled("a.com", "203.0.113.9:443"))
+	missing.Reason, missing.Addrs, inside.container = policy.NoSuchName, nil, true
+	post := because(policy.NotARead, dialled("r.com", "203.0.113.9:443"))
+	post.Method, post.Path, post.Needs = "POST", "/gists", "allow r.com"
+	var entries []api.Entry
+	for _, rec := range []Record{missing, inside, refused("ended.com"), quic, post, answered("r.com")} {
+		e := rec.Entry()
+		e.Last = time.Date(2027, 1, 4, 9, 0, 0, 0, time.Local)
+		entries = append(entries, e)
+	}
+	entries[5].Sent = 1234
+	var table strings.Builder
+	err := WriteTable(&table, advisor(t, "allow a.com\nread r.com\nallow ended.com until 2001-01-01T00:00:00Z", true).Review(entries))
+	const want = `NAME              KIND          COUNT  BLOCKED  BYTES SENT  FROM       LAST             VERDICT
+nosuch.a.com      lookup            1        0           0  VM         Jan  4 09:00:00  no such name
+a.com             lookup            1        0           0  container  Jan  4 09:00:00  allowed
+ended.com         lookup            1        1           0  VM         Jan  4 09:00:00  blocked: its rule has ended
+a.com:443         udp               1        1           0  VM         Jan  4 09:00:00  blocked: only TCP can be checked by the gateway
+POST r.com/gists  request           1        1           0  VM         Jan  4 09:00:00  blocked: not a read
+r.com             lookup            1        0        1234  VM         Jan  4 09:00:00  allowed
+`
+	if table.String() != want || err != nil {
+		t.Errorf("got %v and\n%s", err, &table)
 	}
 }
 
@@ -131,7 +217,7 @@ func TestPlanAndTableFollowTodaysRules(t *testing.T) {
 		t.Fatalf("%s: %v", data, err)
 	}
 	plan := PlanFor(entries)
-	got := ShellWords(plan.Names...) + " | " + ShellWords(plan.Domains...) + " | " + ShellWords(plan.Addresses...)
+	got := Args(plan.Names...) + " | " + Args(plan.Domains...) + " | " + Args(plan.Addresses...)
 	if want := "a.example.net b.example.net host.lima.internal:5432 | example.net host.lima.internal:5432 | '[2001:db8::1]:22'"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

@@ -74,7 +74,7 @@ func (b *batch) add(w *row, k *key, rec *Record, now int64, repeat bool) bool {
 	w.line = int32(len(b.lines))
 	b.lines = append(b.lines, line{
 		key: *k, row: w, previous: latest, qtype: rec.Type, repeat: repeat, time: now, count: 1,
-		client: rec.Client, verdict: verdict, reason: rec.Reason, addrs: addrs, private: rec.private(), container: rec.container,
+		client: rec.Client, verdict: verdict, reason: rec.Reason, addrs: addrs, private: rec.private().IsValid(), container: rec.container,
 	})
 	return true
 }

@@ -156,6 +156,7 @@ func joinRows(a, b api.Entry, join func(a, b uint64) uint64) api.Entry {
 	}
 	a.Lookups, a.Blocked, a.Failed = join(a.Lookups, b.Lookups), join(a.Blocked, b.Blocked), join(a.Failed, b.Failed)
 	a.Attempts, a.BlockedAttempts = join(a.Attempts, b.Attempts), join(a.BlockedAttempts, b.BlockedAttempts)
+	a.PrivateAddress = cmp.Or(b.PrivateAddress, a.PrivateAddress)
 	a.Containers, a.Sent = join(a.Containers, b.Containers), join(a.Sent, b.Sent)
 	a.Resolved, a.Private = a.Resolved || b.Resolved, a.Private || b.Private
 	return a

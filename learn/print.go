@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,13 +38,46 @@ func WriteTable(w io.Writer, entries []api.Entry) error {
 			width = max(width, n)
 		}
 	}
+	// These columns appear only where they tell something.
+	from := slices.ContainsFunc(entries, func(e api.Entry) bool { return e.Containers > 0 })
+	sent := slices.ContainsFunc(entries, func(e api.Entry) bool { return e.Sent > 0 })
 	out := bufio.NewWriter(w)
-	const format = "%-*s  %-10s  %7v  %7v  %-15s  %s\n"
-	fmt.Fprintf(out, format, width, "NAME", "KIND", "COUNT", "BLOCKED", "LAST", "VERDICT")
+	row := func(name string, kind, count, blocked, bytes any, client, last, verdict string) {
+		fmt.Fprintf(out, "%-*s  %-10s  %7v  %7v  ", width, name, kind, count, blocked)
+		if sent {
+			fmt.Fprintf(out, "%10v  ", bytes)
+		}
+		if from {
+			fmt.Fprintf(out, "%-9s  ", client)
+		}
+		fmt.Fprintf(out, "%-15s  %s\n", last, verdict)
+	}
+	row("NAME", "KIND", "COUNT", "BLOCKED", "BYTES SENT", "FROM", "LAST", "VERDICT")
 	for _, e := range entries {
-		fmt.Fprintf(out, format, width, Label(e), e.Kind, e.Lookups, e.Blocked, e.Last.Local().Format(time.Stamp), entryVerdict(e))
+		row(Label(e), kindWord(e.Kind, e.Protocol, e.Method), e.Lookups, e.Blocked, e.Sent, clientWord(e), e.Last.Local().Format(time.Stamp), entryVerdict(e))
 	}
 	return out.Flush()
+}
+
+// kindWord tells a TCP connection from a request, and from the other protocols.
+func kindWord(kind Kind, protocol, method string) string {
+	switch {
+	case method != "":
+		return "request"
+	case protocol != "" && protocol != policy.TCP.String():
+		return protocol
+	}
+	return string(kind)
+}
+
+func clientWord(e api.Entry) string {
+	switch e.Containers {
+	case 0:
+		return "VM"
+	case e.Lookups:
+		return "container"
+	}
+	return "both"
 }
 
 // WriteEvent prints an event as one line for people, on WriteTable's terms. It
@@ -59,9 +93,12 @@ func WriteEvent(w io.Writer, e api.Event) error {
 	}
 	what := e.Type
 	if e.Kind == Connection {
-		what = string(Connection)
+		what = kindWord(e.Kind, e.Protocol, e.Method)
 	}
-	fmt.Fprintf(&line, "%s  %-7s  %s  %s  %s", e.Time.Local().Format(time.TimeOnly), e.Verdict, withPort(e.Name, e.Port), what, e.Reason)
+	fmt.Fprintf(&line, "%s  %-7s  %s  %s  %s", e.Time.Local().Format(time.TimeOnly), e.Verdict, Label(api.Entry{Name: e.Name, Port: e.Port, Method: e.Method, Path: e.Path}), what, e.Reason)
+	if e.Container {
+		fmt.Fprintf(&line, "  from the container at %s", e.Client)
+	}
 	if e.Count > 1 {
 		fmt.Fprintf(&line, "  x%d", e.Count)
 	}
@@ -73,6 +110,11 @@ func WriteEvent(w io.Writer, e api.Event) error {
 func Label(e api.Entry) string {
 	if e.Folded && e.Name != api.Overflow {
 		return "*." + e.Name
+	}
+	if e.Method != "" && e.Port == httpsPort {
+		return e.Method + " " + e.Name + e.Path
+	} else if e.Method != "" {
+		return e.Method + " " + withPort(e.Name, e.Port) + e.Path
 	}
 	return withPort(e.Name, e.Port)
 }
@@ -104,6 +146,9 @@ func entryVerdict(e api.Entry) string {
 		return fmt.Sprintf("blocked now: %s", now.Reason)
 	case now.Now == api.Blocked && e.Reason != policy.SearchSuffix:
 		e.Reason = now.Reason
+	}
+	if e.Reason == policy.NoSuchName {
+		return string(e.Reason)
 	}
 	if e.Reason == "" || e.Reason == policy.Listed {
 		return string(verdict)

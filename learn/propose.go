@@ -2,6 +2,7 @@ package learn
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -17,6 +18,9 @@ type Options struct {
 	Now time.Time
 	// Gateway says that the VM is behind the gateway, as the command of `limabean run` is.
 	Gateway bool
+	// Read proposes read rules, and allow rules only for the ports other than 80
+	// and 443 that those names were used on. It needs Gateway.
+	Read bool
 	// Exact keeps every name whole.
 	Exact bool
 	// Except are domains to add no rule for. Their uses are listed as refused.
@@ -55,6 +59,9 @@ func (p Proposal) Rules() []policy.Rule {
 // names a domain, whatever the guest sent. The error says that the rules don't
 // fit in the file. docs/reference/policy.md describes the choice of domains.
 func Propose(learned []api.Learned, f *policy.File, o Options) (Proposal, error) {
+	if o.Read && !o.Gateway {
+		return Proposal{}, errors.New("read rules need a VM behind the gateway")
+	}
 	p := Proposal{File: new(*f), Added: additions(learned, o.compile(f).AsAllowlist(), o), Gaps: gaps(learned)}
 	if err := p.File.Add(p.Rules()...); err != nil {
 		return Proposal{}, err
@@ -77,6 +84,8 @@ type usage struct {
 	// public and private say which kinds of address the name led to.
 	public, private  bool
 	searched, folded bool
+	// ports counts the connections that reading doesn't cover.
+	ports map[uint16]uint64
 }
 
 // usages gathers the rows of each name that could become a rule.
@@ -90,6 +99,12 @@ func usages(learned []api.Learned) map[policy.Name]usage {
 		u := all[n]
 		if l.Kind == Connection {
 			u.connections += l.Lookups
+			if !api.CanRead(policy.Target{Name: n, Port: l.Port}) {
+				if u.ports == nil {
+					u.ports = map[uint16]uint64{}
+				}
+				u.ports[l.Port] += l.Lookups
+			}
 		} else {
 			u.lookups += l.Lookups
 		}
@@ -110,7 +125,10 @@ func additions(learned []api.Learned, p *policy.Policy, o Options) []Addition {
 			domains[n], chosen[domain] = domain, true
 		}
 	}
-	added := map[policy.Name]Addition{}
+	added := map[policy.Rule]Addition{}
+	add := func(r policy.Rule, n policy.Name, count uint64) {
+		added[r] = Addition{r, append(added[r].Names, n), added[r].Count + count}
+	}
 	for _, n := range slices.Sorted(maps.Keys(domains)) {
 		domain, u := domains[n], used[n]
 		// A wider rule does for a subdomain, but for its private addresses.
@@ -119,8 +137,12 @@ func additions(learned []api.Learned, p *policy.Policy, o Options) []Addition {
 				domain = parent
 			}
 		}
-		a := added[domain]
-		added[domain] = Addition{policy.Rule{Target: policy.Target{Name: domain}}, append(a.Names, n), a.Count + cmp.Or(u.lookups, u.connections)}
+		add(policy.Rule{Read: o.Read, Target: policy.Target{Name: domain}}, n, cmp.Or(u.lookups, u.connections))
+		for port, count := range u.ports {
+			if t := nameTarget(n, port); o.Read && t.Name != "" {
+				add(policy.Rule{Target: t}, n, count)
+			}
+		}
 	}
 	return slices.SortedFunc(maps.Values(added), func(a, b Addition) int { return compareTargets(a.Rule.Target, b.Rule.Target) })
 }

@@ -22,12 +22,15 @@ func describe(p Proposal) string {
 }
 
 // suggest returns the widest choice of rules that the log offers for entries.
-func suggest(t *testing.T, entries []api.Entry, rules string) []policy.Target {
+func suggest(t *testing.T, entries []api.Entry, rules string) (targets []string) {
 	plan := PlanFor(advisor(t, rules, false).Review(entries))
 	if len(plan.Domains) == 0 {
-		return plan.Names
+		plan.Domains = plan.Names
 	}
-	return plan.Domains
+	for _, o := range plan.Domains {
+		targets = append(targets, o.Subject)
+	}
+	return targets
 }
 
 // --done and log --blocked choose by the same rule.
@@ -78,7 +81,7 @@ func TestRuleForAName(t *testing.T) {
 			proposed += r.Target.String()
 		}
 		for _, target := range suggest(t, []api.Entry{{Name: c.name, Kind: Lookup, Blocked: 1, Private: c.private}}, rules) {
-			suggested += target.String()
+			suggested += target
 		}
 		if proposed != c.want || suggested != c.want {
 			t.Errorf("%s: proposed %q, suggested %q, want %q", c.name, proposed, suggested, c.want)
@@ -186,6 +189,19 @@ func TestEveryUseIsLearnedOrNamed(t *testing.T) {
 	}
 }
 
+func TestReadIsProposedAndAllowOnlyForOtherPorts(t *testing.T) {
+	learned := []api.Learned{{Name: "git.a.com", Lookups: 1}, {Name: "old.com", Lookups: 1}}
+	for _, n := range []string{"git.a.com", "old.com"} {
+		for _, port := range []uint16{443, 22} {
+			learned = append(learned, api.Learned{Name: n, Kind: Connection, Lookups: 1, Address: public[0], Port: port})
+		}
+	}
+	p := propose(t, learned, "learn\nread old.com", Options{Gateway: true, Read: true})
+	if fmt.Sprint(p.Rules()) != "[read a.com allow git.a.com:22]" || len(p.Refused) != 1 || p.Refused[0].Rule.String() != "allow old.com:22" {
+		t.Errorf("got %v and %v", p.Rules(), p.Refused)
+	}
+}
+
 func TestSuggest(t *testing.T) {
 	entries := []api.Entry{
 		{Name: "x.a.com", Blocked: 1}, {Name: "y.a.com", Blocked: 1}, {Name: "never-blocked.com"},
@@ -237,10 +253,10 @@ func FuzzPropose(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string, flag bool) {
 		targets := suggest(t, []api.Entry{{Name: name, Blocked: 1, Private: flag}}, "offline")
 		for _, r := range propose(t, []api.Learned{{Name: name}}, "learn", Options{Exact: flag}).Rules() {
-			targets = append(targets, r.Target)
+			targets = append(targets, r.Target.String())
 		}
 		for _, target := range targets {
-			if n, err := policy.ParseName(target.String()); err != nil || !policy.Name(name).Under(n) {
+			if n, err := policy.ParseName(target); err != nil || !policy.Name(name).Under(n) {
 				t.Fatalf("%q led to %q", name, target)
 			}
 		}

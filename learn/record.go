@@ -37,7 +37,7 @@ type Record struct {
 	Type       uint16
 	Addrs      []netip.Addr // the answer; kept, so never to be changed
 	HasRecords bool         // The answer had records of that Type.
-	Private    bool         // An address was left out of the answer for being private.
+	Private    netip.Addr   // an address that was left out of the answer for being private
 
 	// These describe a connection or a request.
 	Dest         netip.AddrPort
@@ -97,7 +97,13 @@ func (rec *Record) resolved() bool {
 	return rec.Allowed && !rec.Failed && len(rec.Addrs) > 0
 }
 
-func (rec *Record) private() bool {
-	return rec.Private || slices.ContainsFunc(rec.Addrs, policy.IsPrivate) ||
-		rec.Name != "" && policy.IsPrivate(rec.Dest.Addr())
+// private returns a private address that rec's name led to, if there is one.
+func (rec *Record) private() netip.Addr {
+	if i := slices.IndexFunc(rec.Addrs, policy.IsPrivate); i >= 0 {
+		return rec.Addrs[i]
+	}
+	if rec.Name != "" && policy.IsPrivate(rec.Dest.Addr()) {
+		return rec.Dest.Addr()
+	}
+	return rec.Private
 }

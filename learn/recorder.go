@@ -195,6 +195,16 @@ func (r *Recorder) Lookups() iter.Seq[api.Entry] {
 	return readRows(&r.mu, r.counts.rows, (*row).entry)
 }
 
+// Lookup returns the counts of the lookups of one name, which are zero if there were none.
+func (r *Recorder) Lookup(n policy.Name) api.Entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if w := r.counts.byName[string(n)]; w != nil {
+		return w.entry()
+	}
+	return api.Entry{}
+}
+
 // readRows holds mu only to read each row, so a slow reader delays no lookup.
 func readRows[T any](mu *sync.Mutex, rows []*row, convert func(*row) T) iter.Seq[T] {
 	return func(yield func(T) bool) {

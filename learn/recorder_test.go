@@ -26,7 +26,7 @@ func TestCounts(t *testing.T) {
 	r.SetSearch([]policy.Name{"lan"})
 	for _, rec := range []Record{
 		refused("a.com"),
-		{Name: "db.a.com", Reason: policy.PrivateAddress, Private: true},
+		{Name: "db.a.com", Reason: policy.PrivateAddress, Private: somePrivate},
 		{Name: "db.a.com", Type: 28, Allowed: true, Reason: policy.Listed},
 		{Name: "down.a.com", Allowed: true, Failed: true, Reason: "no answer"},
 		refused("a.com.lan"),
@@ -41,7 +41,7 @@ func TestCounts(t *testing.T) {
 
 	want := []api.Entry{
 		{Name: "a.com", Kind: Lookup, Lookups: 2, Blocked: 1, Allowed: true, Resolved: true, Reason: policy.Listed},
-		{Name: "db.a.com", Kind: Lookup, Lookups: 2, Blocked: 1, Private: true, Reason: policy.PrivateAddress},
+		{Name: "db.a.com", Kind: Lookup, Lookups: 2, Blocked: 1, Private: true, PrivateAddress: somePrivate, Reason: policy.PrivateAddress},
 		{Name: "down.a.com", Kind: Lookup, Lookups: 1, Failed: 1, Allowed: true, Reason: "no answer"},
 		{Name: "a.com.lan", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: policy.SearchSuffix},
 		{Name: ".", Kind: Lookup, Lookups: 1, Blocked: 1, Reason: policy.NotListed},
@@ -55,7 +55,7 @@ func TestCounts(t *testing.T) {
 	want[0].Last = now
 	flush(r)
 	for name, r := range map[string]*Recorder{"running": r, "restarted": open(t, c)} {
-		if diff := cmp.Diff(want, counts(r)); diff != "" {
+		if diff := cmp.Diff(want, counts(r), cmpopts.EquateComparable(netip.Addr{})); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
 		if got := r.Counters(); got != (api.Counters{Lookups: 7, Blocked: 4, Failed: 1, BlockedConnections: 2}) {

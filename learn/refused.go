@@ -84,7 +84,7 @@ func refusedUses(learned []api.Learned, p *policy.Policy, gateway bool) []Refuse
 			v = judgeUse(p, l.Kind, f)
 		}
 		if !v.Allowed {
-			r.Reason, r.Rule = v.Reason, ruleForUse(p, l.Kind, f, v)
+			r.Reason, r.Rule = v.Reason, ruleForUse(p, f, v)
 			counts[r] += l.Lookups
 		}
 	}
@@ -132,6 +132,8 @@ func judgeUse(p *policy.Policy, kind Kind, f policy.Flow) policy.Verdict {
 		return v
 	}
 	f.Admission = p.AnswerPorts(f.Name, f.Addr).Admission(f.Port)
+	// Nothing was read while learning, so assume the worst of a port that isn't the web's.
+	f.Lookups, f.Nameless = []policy.Name{f.Name}, !api.CanRead(policy.Target{Name: f.Name, Port: f.Port})
 	d := p.Decide(f)
 	if byName := p.Connect(f.Name, f.Port); !d.Allowed && d.Rule == nil && byName.Reason == policy.Denied {
 		return byName // This names the deny rule that closes the port.
@@ -140,7 +142,7 @@ func judgeUse(p *policy.Policy, kind Kind, f policy.Flow) policy.Verdict {
 }
 
 // ruleForUse returns the narrowest rule that would overturn v, or the deny rule behind it.
-func ruleForUse(p *policy.Policy, kind Kind, f policy.Flow, v policy.Verdict) policy.Rule {
+func ruleForUse(p *policy.Policy, f policy.Flow, v policy.Verdict) policy.Rule {
 	var t policy.Target
 	switch {
 	case v.Rule != nil && v.Rule.Deny:
@@ -148,10 +150,8 @@ func ruleForUse(p *policy.Policy, kind Kind, f policy.Flow, v policy.Verdict) po
 	case f.Name == "", p.IsHost(f.Addr), v.Reason == policy.ReservedAddress, f.Protocol == policy.OtherProtocol && v.Reason == policy.NotTCP:
 		t = addressRule(p, f, v.Reason)
 	case v.Reason == policy.ServiceDNS, f.Protocol == policy.UDP && f.Port == httpsPort && f.CheckNames:
-	case kind == Connection:
-		t = nameTarget(f.Name, f.Port)
 	default:
-		t = nameTarget(f.Name, 0)
+		t = nameTarget(f.Name, f.Port)
 	}
 	return policy.Rule{Target: t}
 }
@@ -172,6 +172,9 @@ func (p Proposal) Notes() (notes []string) {
 	}
 	if more := len(p.Refused) - maxNoted; more > 0 {
 		notes = append(notes, fmt.Sprintf("%d more uses will be blocked too", more))
+	}
+	if slices.ContainsFunc(p.Added, func(a Addition) bool { return a.Rule.Read }) {
+		notes = append(notes, "learning doesn't see requests, so an upload to a read host will be blocked; the log then names the rule that it needs")
 	}
 	return append(notes, p.Gaps...)
 }

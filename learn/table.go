@@ -94,6 +94,7 @@ type tally struct {
 	Last            int64         `json:"last"`
 	Reason          policy.Reason `json:"reason,omitzero"`
 	Needs           string        `json:"needs,omitzero"`
+	PrivateAddr     netip.Addr    `json:"private_addr,omitzero"` // the latest
 	State           state         `json:"state,omitzero"`
 }
 
@@ -128,8 +129,8 @@ func (w *row) add(rec *Record, now int64) (repeat bool) {
 	if rec.resolved() {
 		w.State |= resolved
 	}
-	if w.State&private == 0 && rec.private() {
-		w.State |= private
+	if addr := rec.private(); addr.IsValid() {
+		w.State, w.PrivateAddr = w.State|private, addr.Unmap().WithZone("")
 	}
 	// An empty AAAA answer mustn't hide that the A answer's address was refused.
 	if rec.Allowed && len(rec.Addrs) == 0 && refusesAddress(w.Reason) {
@@ -162,7 +163,7 @@ func (w *row) entry() api.Entry {
 		Lookups: w.Count, Blocked: w.Blocked, Failed: w.Failed, Containers: w.Containers, Sent: w.Sent,
 		Attempts: uint64(w.Attempts), BlockedAttempts: uint64(w.BlockedAttempts),
 		Allowed: w.State&allowed != 0, Resolved: w.State&resolved != 0, Private: w.State&private != 0,
-		Folded: w.Class&folded != 0, Reason: w.Reason,
+		Folded: w.Class&folded != 0, Reason: w.Reason, PrivateAddress: w.PrivateAddr,
 		First: time.UnixMilli(w.First).UTC(), Last: time.UnixMilli(w.Last).UTC(),
 	}
 }

@@ -152,6 +152,8 @@ func checked(f Flow, v Verdict) Decision {
 		return Decision{Verdict: v, Inspect: true}
 	case f.Protocol == UDP && named && f.Port != httpsPort: // QUIC would carry an unchecked name.
 		return Decision{Verdict: v}
+	case f.Gateway:
+		return refuse(NotTCPAtGateway)
 	}
 	return refuse(NotTCP)
 }

@@ -25,6 +25,7 @@ const (
 	HostAddress     Reason = "host address"
 	NoLookup        Reason = "no allowed lookup gave this address"
 	NotTCP          Reason = "only TCP can be checked while locked"
+	NotTCPAtGateway Reason = "only TCP can be checked by the gateway"
 	NotWeb          Reason = "not TLS or HTTP"
 	ServiceDNS      Reason = "the service answers port 53"
 )
@@ -37,6 +38,8 @@ const (
 	FirewallError   Reason = "firewall error"
 	TooManyLookups  Reason = "too many lookups"
 	PolicyChanged   Reason = "policy changed"
+	// RuleEnded is advice's word for what a temporary rule allowed until it ended.
+	RuleEnded Reason = "its rule has ended"
 	// SearchSuffix replaces NotListed for a name under one of the guest's search
 	// domains, which a stub resolver makes up after every refusal.
 	SearchSuffix Reason = "search suffix"
@@ -65,7 +68,7 @@ const (
 // Nameless reports whether r refuses a client whose bytes gave no name to
 // check. Only an address rule lets such a client through.
 func (r Reason) Nameless() bool {
-	return slices.Contains([]Reason{NoServerName, MalformedTLS, MalformedHTTP, OpaqueUpgrade, OpeningTooLarge, NotWeb}, r)
+	return slices.Contains([]Reason{NoServerName, MalformedTLS, MalformedHTTP, OpaqueUpgrade, OpeningTooLarge, NotWeb, OnlyHTTP}, r)
 }
 
 // A Refusal is a connection, datagram or HTTP request that an enforcer refused.

@@ -143,7 +143,11 @@ func filter(p *policy.Policy, q question, verdict policy.Verdict, a Answer) (Ans
 	refused := func(addr netip.Addr) bool { return !p.Answer(q.name, addr).Allowed }
 	if first := slices.IndexFunc(a.Addrs, refused); first >= 0 {
 		reason := p.Answer(q.name, a.Addrs[first]).Reason
-		outcome.Private = slices.ContainsFunc(a.Addrs, func(addr netip.Addr) bool { return p.Answer(q.name, addr).Reason == policy.PrivateAddress })
+		for _, addr := range a.Addrs[first:] {
+			if p.Answer(q.name, addr).Reason == policy.PrivateAddress {
+				outcome.Private = addr
+			}
+		}
 		if a.Addrs = slices.DeleteFunc(slices.Clone(a.Addrs), refused); len(a.Addrs) == 0 {
 			a.blocked = reason
 			return a, Lookup{Reason: reason, Private: outcome.Private}

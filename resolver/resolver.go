@@ -32,9 +32,10 @@ type Lookup struct {
 	Failed  bool // allowed, but answered with an error such as SERVFAIL
 	Reason  policy.Reason
 	Addrs   []netip.Addr // those admitted; may be kept, but not changed
-	// HasRecords says that the reply had records of any type, and Private that
-	// an address was left out of it for being private.
-	HasRecords, Private bool
+	// HasRecords says that the reply had records, of whichever type.
+	HasRecords bool
+	// Private is an address that was left out of the reply for being private.
+	Private netip.Addr
 }
 
 // A Recorder is told of each lookup exactly once, before the reply is sent.

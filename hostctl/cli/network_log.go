@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/hostctl/network"
-	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn"
@@ -99,13 +98,14 @@ func (a *App) Suggest(m *vm.Manager, name string, blocked []api.Entry) error {
 		return nil
 	}
 	s, err := network.Suggest(m, name, blocked)
-	offer := func(what string, targets []policy.Target) {
-		if len(targets) > 0 {
-			a.Say("%s:\n%s", what, spec.NetworkCommand("allow", name, targets...))
+	offer := func(what string, offers []learn.Offer) {
+		if len(offers) > 0 {
+			a.Say("%s:\n%s", what, s.CommandFor(offers))
 		}
 	}
 	offer("to allow the blocked names, if you trust them", s.Names)
 	offer("or, to allow their whole domains", s.Domains)
+	offer("or, with the presets that also have the hosts used with them", s.Presets)
 	offer("a connection that gave no name needs a rule for its address, which skips the check on names", s.Addresses)
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/network"
-	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 )
@@ -52,7 +51,7 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 	result := logResult{Entries: latest(entries), Omitted: max(0, len(entries)-maxRows)}
 	s, err := network.Suggest(c.Manager, in.Name, entries)
 	if result.AllowCommand = s.Command(); len(s.Domains) > 0 {
-		result.WiderCommand = spec.NetworkCommand("allow", in.Name, s.Domains...)
+		result.WiderCommand = s.CommandFor(s.Domains)
 	}
 	result.Notes = c.takeNotes()
 	return result, err

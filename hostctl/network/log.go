@@ -11,7 +11,6 @@ import (
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
-	"github.com/limabean/limabean/policy"
 )
 
 // maxAdvised keeps a suggested command short enough to be read before it is run.
@@ -121,11 +120,14 @@ type Suggestion struct {
 }
 
 // Command returns the command that allows the blocked names, or "" if there are none.
-func (s Suggestion) Command() string {
-	if len(s.Names) == 0 {
+func (s Suggestion) Command() string { return s.CommandFor(s.Names) }
+
+// CommandFor returns the command that adds one of the plan's lists, or "" if that is empty.
+func (s Suggestion) CommandFor(offers []learn.Offer) string {
+	if len(offers) == 0 {
 		return ""
 	}
-	return spec.NetworkCommand("allow", s.VM, s.Names...)
+	return spec.NetworkCommand("allow", s.VM) + " " + learn.Args(offers...)
 }
 
 // Suggest returns the rules that would allow those of entries that the VM's
@@ -139,7 +141,7 @@ func Suggest(m *vm.Manager, name string, entries []api.Entry) (Suggestion, error
 	if total := max(len(plan.Names), len(plan.Addresses)); total > maxAdvised {
 		m.Note("the suggested command has only the first %d of %d blocked domains", maxAdvised, total)
 	}
-	for _, list := range []*[]policy.Target{&plan.Names, &plan.Domains, &plan.Addresses} {
+	for _, list := range []*[]learn.Offer{&plan.Names, &plan.Domains, &plan.Presets, &plan.Addresses} {
 		*list = (*list)[:min(len(*list), maxAdvised)]
 	}
 	return Suggestion{name, plan}, err

@@ -86,13 +86,14 @@ func reportBlocked(a *cli.App, blocked []api.Entry, p *policy.Policy, offline bo
 	if offline {
 		verb = "replace --offline with"
 	}
-	offer := func(what string, targets []policy.Target) {
-		if len(targets) > 0 {
-			a.Say("%s, %s:\n%s", what, verb, allowFlags(targets, maxReported))
+	offer := func(what string, offers []learn.Offer) {
+		if len(offers) > 0 {
+			a.Say("%s, %s:\n%s", what, verb, learn.Flags(offers[:min(len(offers), maxReported)]...))
 		}
 	}
 	offer("to allow the names, if you trust them", plan.Names)
 	offer("or, to allow their whole domains", plan.Domains)
+	offer("or, with the presets that also have the hosts used with them", plan.Presets)
 	offer("to allow the addresses, with no check on the names used there", plan.Addresses)
 }
 

@@ -9,15 +9,30 @@ type Advice struct {
 	// Now is Allowed or Blocked, or empty if the rules alone can't tell.
 	Now    Verdict       `json:"now,omitempty"`
 	Reason policy.Reason `json:"reason,omitempty"` // for Now
-	// Allow is the narrowest rule that would work. It is an address only if no
-	// name would do, since an address rule skips the name check.
+	// Allow is the target of the narrowest allow rule that would work. It is an
+	// address only if no name would do, since an address rule skips the name check.
 	Allow Target `json:"allow,omitzero"`
 	// Domain is a second choice: the whole site that the name belongs to.
 	Domain Target `json:"domain,omitzero"`
+	// Preset is a third choice: the preset that has the name, and what is used with it.
+	Preset string `json:"preset,omitempty"`
+	// Read says that a read rule is enough, for any of those choices.
+	Read bool `json:"read,omitempty"`
+	// Push is the REPO:BRANCHES of a push rule that is enough.
+	Push string `json:"push,omitempty"`
 	// Remove is the target of a deny rule that has to go first.
 	Remove Target `json:"remove,omitzero"`
 	// Note says why a preset that is allowed leaves the name out.
 	Note policy.PresetNote `json:"note,omitzero"`
+}
+
+// Rule returns the narrowest rule that would work, if there is one.
+func (a Advice) Rule() (policy.Rule, bool) {
+	if a.Push != "" {
+		push, err := policy.ParsePush(a.Push)
+		return push, err == nil
+	}
+	return policy.Rule{Read: a.Read, Target: a.Allow.Target}, !a.Allow.IsZero()
 }
 
 // Target is a rule's target, which JSON spells as a policy file does.

@@ -116,6 +116,8 @@ type Entry struct {
 	Attempts        uint64 `json:"attempts,omitempty"`
 	BlockedAttempts uint64 `json:"blocked_attempts,omitempty"`
 
+	// PrivateAddress is the latest address behind Private.
+	PrivateAddress netip.Addr `json:"private_address,omitzero"`
 	// Protocol is a connection's, as [policy.Protocol.String] spells it.
 	Protocol string `json:"protocol,omitempty"`
 	// Method and Path are those of a refused HTTP request, and Needs is the line of

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // What the client keeps of a guest's texts and lists.
@@ -96,9 +98,20 @@ func (e Entry) Cleaned() Entry {
 }
 
 func (e *Entry) clean() {
-	e.Advice.Now, e.Advice.Reason = clean(e.Advice.Now, maxWord), clean(e.Advice.Reason, maxWord)
+	e.Advice.clean()
+	e.PrivateAddress = e.PrivateAddress.WithZone("")
 	e.Name, e.Kind, e.Reason = cleanName(e.Name), clean(e.Kind, maxWord), clean(e.Reason, maxWord)
 	e.Protocol, e.Method, e.Path, e.Needs = clean(e.Protocol, maxWord), CleanMethod(e.Method), CleanPath(e.Path), clean(e.Needs, maxName)
+}
+
+func (a *Advice) clean() {
+	a.Now, a.Reason = clean(a.Now, maxWord), clean(a.Reason, maxWord)
+	if _, known := policy.Preset(a.Preset); !known {
+		a.Preset = ""
+	}
+	if push, err := policy.ParsePush(a.Push); err != nil || push.Subject() != a.Push {
+		a.Push = ""
+	}
 }
 
 func (l *Learned) clean() {
@@ -118,9 +131,10 @@ func (e *Event) clean() {
 }
 
 func (r *Request) clean() {
-	if t, err := ParseRequestTarget(r.Target); err != nil || t.String() != r.Target {
-		r.Target = InvalidName
+	if rule, err := r.Ask().parse(); err != nil || rule.Target.String() != r.Target || r.Push != "" && rule.Subject() != r.Push {
+		r.Target, r.Push = InvalidName, ""
 	}
+	r.PrivateAddress = r.PrivateAddress.WithZone("")
 	r.Reason, r.Message, r.State = clean(r.Reason, MaxReason), clean(r.Message, MaxReason), clean(r.State, maxWord)
 }
 

@@ -90,8 +90,7 @@ func (c *Client) Lookups(ctx context.Context) ([]Entry, error) {
 	return fetch(ctx, c, "/v1/lookups", (*Entry).clean)
 }
 
-// History returns a row for each name in each of the recent boots. The error
-// wraps ErrUnsupported for an older guest, which has only Lookups.
+// History returns a row for each name in each of the recent boots.
 func (c *Client) History(ctx context.Context) ([]Entry, error) {
 	return fetch(ctx, c, "/v1/history", (*Entry).clean)
 }

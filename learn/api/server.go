@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // Any local user can connect, so everything that a caller can hold is bounded.
@@ -33,16 +35,21 @@ const (
 type Backend interface {
 	Status() Status
 	Reload(context.Context) error
-	// Lookups and Learned must hold no lock, and little memory, while they yield.
+	// These must hold no lock, and little memory, while they yield.
 	Lookups() iter.Seq[Entry]
+	History() iter.Seq[Entry]
 	Learned() iter.Seq[Learned]
+	Rules() iter.Seq[RuleLine]
+	// None of these may answer a request or widen the policy.
+	Ask(Ask) (Request, error)
+	Requests() []Request
+	Check(destination policy.Target) Decision
 	// Subscribe returns new events until cancel is called.
 	Subscribe() (events <-chan Event, cancel func(), err error)
 }
 
 // Serve answers on l until ctx ends. Then it closes l and every connection,
-// waits for their handlers, and returns nil. If b is a RequestBackend, it
-// serves requests too, and if it has a History method like Lookups, that.
+// waits for their handlers, and returns nil.
 func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	s := newServer(b)
 	s.mux.HandleFunc("GET /v1/status", s.status)
@@ -50,12 +57,8 @@ func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	s.mux.HandleFunc("GET /v1/lookups", dump(&s.encoding, b.Lookups))
 	s.mux.HandleFunc("GET /v1/learned", dump(&s.encoding, b.Learned))
 	s.mux.HandleFunc("GET /v1/events", s.events)
-	if b, ok := b.(interface{ History() iter.Seq[Entry] }); ok {
-		s.mux.HandleFunc("GET /v1/history", dump(&s.encoding, b.History))
-	}
-	if b, ok := b.(RequestBackend); ok {
-		s.handleRequests(b)
-	}
+	s.mux.HandleFunc("GET /v1/history", dump(&s.encoding, b.History))
+	s.handleRequests(b)
 	return s.serve(ctx, l)
 }
 

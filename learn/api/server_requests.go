@@ -16,21 +16,12 @@ import (
 // maxAskSize has room for a reason with every byte escaped.
 const maxAskSize = 8 << 10
 
-// ErrTooManyRequests is a RequestBackend's refusal of one request more than MaxPending.
+// ErrTooManyRequests is a Backend's refusal of one request more than MaxPending.
 var ErrTooManyRequests = fmt.Errorf("%d requests are waiting for an answer, which is the limit", MaxPending)
-
-// A RequestBackend is a Backend that also takes the guest's requests. None of
-// its methods may answer a request or widen the policy.
-type RequestBackend interface {
-	Backend
-	Ask(target policy.Target, reason string) (Request, error)
-	Requests() []Request
-	Check(destination policy.Target) Decision
-}
 
 // ServeGuest is Serve for the guest of a gateway, whose root is not trusted. It
 // serves only what the guest's commands need, and nothing that describes the host.
-func ServeGuest(ctx context.Context, l net.Listener, b RequestBackend) error {
+func ServeGuest(ctx context.Context, l net.Listener, b Backend) error {
 	s := newServer(b)
 	s.mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) {
 		writeStatus(w, http.StatusOK, b.Status().forGuest())
@@ -53,44 +44,47 @@ func (s Status) forGuest() Status {
 	return shown
 }
 
-func (s *server) handleRequests(b RequestBackend) {
+func (s *server) handleRequests(b Backend) {
 	s.mux.HandleFunc("GET /v1/requests", func(w http.ResponseWriter, r *http.Request) {
 		dump(&s.encoding, func() iter.Seq[Request] { return slices.Values(b.Requests()) })(w, r)
 	})
 	s.mux.HandleFunc("POST /v1/requests", func(w http.ResponseWriter, r *http.Request) {
-		target, reason, err := readAsk(w, r)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
+		var request Request
+		ask, err := readAsk(w, r)
+		if err == nil {
+			request, err = b.Ask(ask)
 		}
-		request, err := b.Ask(target, reason)
-		if err != nil {
+		switch {
+		case errors.Is(err, ErrTooManyRequests):
 			http.Error(w, err.Error(), http.StatusTooManyRequests)
-			return
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		default:
+			writeJSON(w, http.StatusOK, request)
 		}
-		writeJSON(w, http.StatusOK, request)
 	})
+	s.mux.HandleFunc("GET /v1/rules", dump(&s.encoding, b.Rules))
 	s.mux.HandleFunc("GET /v1/check", func(w http.ResponseWriter, r *http.Request) {
 		destination, err := policy.ParseDestination(r.URL.Query().Get("target"))
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		s.encoding.Lock() // A check may read all the counts, so callers take turns.
-		decision := b.Check(destination)
-		s.encoding.Unlock()
-		writeJSON(w, http.StatusOK, decision)
+		writeJSON(w, http.StatusOK, b.Check(destination))
 	})
 }
 
-func readAsk(w http.ResponseWriter, r *http.Request) (target policy.Target, reason string, err error) {
-	var body ask
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxAskSize)).Decode(&body); err != nil {
-		return target, "", errors.New(`send a JSON object of at most 8 KiB, with "target" and "reason"`)
+// readAsk returns a valid request, in its normal spelling.
+func readAsk(w http.ResponseWriter, r *http.Request) (ask Ask, err error) {
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxAskSize)).Decode(&ask); err != nil {
+		return ask, errors.New(`send a JSON object of at most 8 KiB, with "target" and "reason"`)
 	}
-	if len(body.Reason) > MaxReason {
-		return target, "", fmt.Errorf("the reason has %d bytes, and the limit is %d", len(body.Reason), MaxReason)
+	if len(ask.Reason) > MaxReason {
+		return ask, fmt.Errorf("the reason has %d bytes, and the limit is %d", len(ask.Reason), MaxReason)
 	}
-	target, err = ParseRequestTarget(body.Target)
-	return target, clean(body.Reason, MaxReason), err
+	rule, err := ask.parse()
+	if ask.Target, ask.Reason = rule.Target.String(), clean(ask.Reason, MaxReason); ask.Push != "" {
+		ask.Push, ask.Write = rule.Subject(), false
+	}
+	return ask, err
 }

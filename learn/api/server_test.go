@@ -27,6 +27,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type backend struct {
+	Backend   // for the calls that these tests don't make
 	status    Status
 	refusal   error
 	entries   []Entry

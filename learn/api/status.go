@@ -19,22 +19,14 @@ type Fault struct {
 // The parts whose faults bear on the policy. A fault of any other part leaves
 // the policy in force.
 const (
-	// PartFile means that the policy file was refused, and the last good one holds.
+	// PartFile means that the policy file is not in force as it stands. It was
+	// refused and the last good one holds, or else see [policy.File.After].
 	PartFile = "file"
 	// PartSave means that the policy is in force, but has no saved copy for the next boot.
 	PartSave = "save"
 	// PartEnforcer means that the latest policy may not be in force.
 	PartEnforcer = "enforcer"
 )
-
-// AllFaults returns s.Faults. For a service of a release that didn't tell
-// faults apart, it returns s.Error as one fault with no Part.
-func (s Status) AllFaults() []Fault {
-	if len(s.Faults) == 0 && s.Error != "" {
-		return []Fault{{Message: s.Error}}
-	}
-	return s.Faults
-}
 
 // DescribeEnded returns a Status's Ended and EndedDigest for the rules that have ended.
 func DescribeEnded(ended []policy.Rule) (lines []string, digest string) {
@@ -49,7 +41,7 @@ func DescribeEnded(ended []policy.Rule) (lines []string, digest string) {
 // CompareRules reports whether the service's live rules are those that f has at
 // now, given that s.Digest is f's. If not, early are rules that the service has
 // ended before their time, and late are rules that it has yet to end. The lists
-// may be incomplete, and a service without EndedDigest gives only a count to compare.
+// may be incomplete.
 func (s Status) CompareRules(f *policy.File, now time.Time) (same bool, early, late []policy.Rule) {
 	rules := f.Rules()
 	var ended []policy.Rule
@@ -66,9 +58,6 @@ func (s Status) CompareRules(f *policy.File, now time.Time) (same bool, early, l
 		} else if !listed && r.Expired(now) && len(s.Ended) < maxList {
 			late = append(late, r)
 		}
-	}
-	if s.EndedDigest == "" {
-		return s.Rules == len(rules)-len(ended), nil, nil
 	}
 	_, digest := DescribeEnded(ended)
 	return digest == s.EndedDigest, early, late

@@ -31,11 +31,10 @@ const (
 // A request is a row of requests.json.
 type request struct {
 	api.Request
-	// Private says that the name was refused for its private address, which only a rule for that very name opens.
-	Private bool `json:"private,omitempty"`
 	// Spent is the time of a decline that the person overrode by allowing the target.
-	Spent  time.Time `json:"spent,omitzero"`
-	target policy.Target
+	Spent time.Time `json:"spent,omitzero"`
+	// rule has the request's target and, for a push, its repository and branches.
+	rule policy.Rule
 }
 
 type savedRequests struct {
@@ -57,26 +56,33 @@ type requests struct {
 }
 
 // Ask records a request and answers it if it can. It looks nothing up.
-func (s *Service) Ask(target policy.Target, reason string) (api.Request, error) {
-	private := s.refusedAsPrivate(target.Name)
-	r, isNew, err := s.addRequest(target, reason, private)
+func (s *Service) Ask(ask api.Ask) (api.Request, error) {
+	r, isNew, err := s.addRequest(ask)
 	if isNew && r.State == api.RequestPending {
 		s.saveRequests() // The rest wait for the next poll, so that a flood costs no more writes.
 	}
 	return r, err
 }
 
-func (s *Service) addRequest(target policy.Target, reason string, private bool) (_ api.Request, isNew bool, _ error) {
+func (s *Service) addRequest(ask api.Ask) (_ api.Request, isNew bool, err error) {
 	q, now := &s.requests, s.cfg.Clock.Now().Round(0).UTC()
+	r := request{Request: api.Request{Target: ask.Target, Push: ask.Push, First: now}}
+	if r.rule, err = r.Rule(s.cfg.Gateway); err != nil {
+		return api.Request{}, false, err
+	}
+	// Where there is no reading, as at an address, every request is for writing.
+	r.Write = s.cfg.Gateway && (ask.Write || !r.rule.Read)
+	private, address := s.refusedAsPrivate(r.rule.Name)
+
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	r := request{Request: api.Request{Target: target.String(), First: now}, target: target}
-	i := slices.IndexFunc(q.rows, func(r *request) bool { return r.target == target })
+	i := slices.IndexFunc(q.rows, func(old *request) bool { return old.Target == r.Target && old.Write == r.Write && old.Push == r.Push })
 	if i >= 0 {
 		r = *q.rows[i]
 	}
 	isNew = r.State != api.RequestPending
-	r.State, r.Message, r.Reason, r.Private = api.RequestPending, "", cmp.Or(reason, r.Reason), r.Private || private
+	r.State, r.Message, r.Reason = api.RequestPending, "", cmp.Or(ask.Reason, r.Reason)
+	r.Private, r.PrivateAddress = r.Private || private, cmp.Or(address, r.PrivateAddress)
 	r.Count, r.Last = r.Count+1, now
 	if s.answer(&r, s.policyInForce().policy); isNew && r.State == api.RequestPending && q.pending() >= api.MaxPending {
 		return api.Request{}, false, api.ErrTooManyRequests
@@ -98,9 +104,14 @@ func (s *Service) addRequest(target policy.Target, reason string, private bool) 
 func (s *Service) answer(r *request, p *policy.Policy) {
 	decline, declined := s.requests.declines[r.Target]
 	if !declined {
-		decline, declined = s.requests.declines[policy.Target{Name: r.target.Name, Prefix: r.target.Prefix}.String()]
+		decline, declined = s.requests.declines[policy.Target{Name: r.rule.Name, Prefix: r.rule.Prefix}.String()]
 	}
-	switch v := s.decide(p, r.target, r.Private); {
+	v := s.decide(p, r.rule.Target, r.Private)
+	if v.ReadOnly() && (r.Write || r.Push != "") {
+		v.Rule = p.PushRule(r.rule)
+		v.Allowed = v.Rule != nil
+	}
+	switch {
 	case v.Allowed:
 		r.State, r.Message, r.Spent = api.RequestAllowed, ruleOf(v), decline.Time
 	case declined && (r.Spent.IsZero() || !r.Spent.Equal(decline.Time)):
@@ -154,8 +165,9 @@ func (q *requests) pending() (n int) {
 
 // Check gives the verdict on a destination. It looks nothing up.
 func (s *Service) Check(t policy.Target) api.Decision {
-	v := s.decide(s.policyInForce().policy, t, s.refusedAsPrivate(t.Name))
-	return api.Decision{Target: t.String(), Allowed: v.Allowed, Reason: v.Reason, Rule: ruleOf(v)}
+	private, _ := s.refusedAsPrivate(t.Name)
+	v := s.decide(s.policyInForce().policy, t, private)
+	return api.Decision{Target: t.String(), Allowed: v.Allowed, Reason: v.Reason, Rule: ruleOf(v), ReadOnly: v.ReadOnly()}
 }
 
 // somePrivateAddress stands for the address of a name that is known to have a private one.
@@ -173,17 +185,13 @@ func (s *Service) decide(p *policy.Policy, t policy.Target, private bool) policy
 	return v
 }
 
-// refusedAsPrivate reports whether the last lookup of name was refused for its private address.
-func (s *Service) refusedAsPrivate(name policy.Name) bool {
-	if p := s.policyInForce().policy; name == "" || !p.Lookup(name).Allowed || !p.AnswerPorts(name, somePrivateAddress).Empty() {
-		return false
+// refusedAsPrivate reports whether name has led to a private address and its last
+// lookup was refused. If so, it returns that address too.
+func (s *Service) refusedAsPrivate(name policy.Name) (bool, netip.Addr) {
+	if e := s.recorder.Lookup(name); e.Private && !e.Allowed {
+		return true, e.PrivateAddress
 	}
-	for e := range s.recorder.Lookups() {
-		if e.Kind == api.Lookup && e.Name == string(name) {
-			return e.Reason == policy.PrivateAddress
-		}
-	}
-	return false
+	return false, netip.Addr{}
 }
 
 func ruleOf(v policy.Verdict) string {
@@ -271,7 +279,7 @@ func (s *Service) loadRequests() {
 		if r == nil || r.State == api.RequestPending && q.pending() >= api.MaxPending {
 			continue
 		}
-		if r.target, err = api.ParseRequestTarget(r.Target); err == nil {
+		if r.rule, err = r.Rule(s.cfg.Gateway); err == nil {
 			q.rows = append(q.rows, r)
 		}
 	}

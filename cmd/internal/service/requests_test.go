@@ -93,8 +93,13 @@ func TestARequestIsNotAllowedBeforeTheEnforcerHasTheRule(t *testing.T) {
 func TestAPrivateNameNeedsItsOwnRule(t *testing.T) {
 	t.Parallel()
 	f := start(t, "allow corp.test\n")
-	f.service.recorder.Record(learn.Record{Name: "db.corp.test", Reason: policy.PrivateAddress, Addrs: []netip.Addr{netip.MustParseAddr("10.0.0.1")}})
-	f.ask("db.corp.test", api.RequestPending)
+	f.service.recorder.Record(learn.Record{Name: "db.corp.test", Reason: policy.PrivateAddress, Private: netip.MustParseAddr("10.0.0.1")})
+	for target, want := range map[string]string{"db.corp.test": "allow db.corp.test 10.0.0.1", "new.test": "allow new.test public invalid IP"} {
+		r := f.ask(target, api.RequestPending)
+		if rule, err := r.Rule(false); err != nil || fmt.Sprint(rule, " ", r.PrivateAddress) != want {
+			t.Errorf("%+v needs %v, %v; want %s", r, rule, err, want)
+		}
+	}
 	f.write("allow corp.test\nallow db.corp.test\n")
 	f.reload()
 	f.ask("db.corp.test", api.RequestAllowed)

@@ -182,7 +182,7 @@ func (s *Service) enforce() error {
 	var saving sync.WaitGroup
 	saving.Go(s.saveOrVoid)
 	p := s.file.Without(func(r policy.Rule) bool { return ended[r] }, s.enforcer.Host()...)
-	latest := &compiled{policy: p, advisor: learn.NewAdvisor(p, s.cfg.Gateway), offline: s.file.Offline()}
+	latest := &compiled{policy: p, advisor: learn.NewAdvisor(p, s.cfg.Gateway), offline: s.file.Offline(), hasEnded: ended}
 	latest.ended, latest.endedDigest = api.DescribeEnded(slices.Collect(maps.Keys(ended)))
 	saving.Wait()
 
@@ -200,7 +200,7 @@ func (s *Service) enforce() error {
 // endLearning drops what was learned if the person's file says that learning is
 // over. A policy that only stands in for the file doesn't. The caller holds s.mu.
 func (s *Service) endLearning() {
-	if s.file.Mode() != policy.Learning && !s.fromSaved.Load() {
+	if s.file.Mode() != policy.Learning && s.faults.current()[api.PartFile] == nil {
 		s.recorder.SetLearning(false)
 	}
 }

@@ -2,12 +2,16 @@ package service
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
 )
 
 func TestAChangedFileReachesEveryPart(t *testing.T) {
@@ -60,5 +64,68 @@ func TestTheSocketHasItsModeAndEndsWithTheService(t *testing.T) {
 	f.stop()
 	if _, err := os.Stat(socket); err == nil {
 		t.Error("the socket is still there")
+	}
+}
+
+func TestCommentingOutTheLastAllowLineOpensNothing(t *testing.T) {
+	t.Parallel()
+	f := start(t, "locked\nallow a.test\n")
+	f.write("locked\n# allow a.test\n")
+	if _, err := f.client.Reload(t.Context()); err == nil || !strings.Contains(err.Error(), `add the line "open"`) {
+		t.Errorf("reload gave %v", err)
+	}
+	for range 2 {
+		f.want("a.test", false)
+		f.want("b.test", false)
+		if s := f.status(); !s.Offline || !s.Locked || s.Saved || !strings.Contains(s.Error, `"open"`) {
+			t.Errorf("status is %+v", s)
+		}
+		f.restart()
+	}
+	f.write("locked\nopen\n")
+	f.reload()
+	f.write("locked\n")
+	f.reload()
+	f.restart()
+	f.want("b.test", true)
+}
+
+func TestAFileWithoutRulesKeepsAnOpenVMOpen(t *testing.T) {
+	t.Parallel()
+	f := start(t, "# nothing yet\n")
+	f.restart()
+	f.want("a.test", true)
+}
+
+func TestOnlyThePersonsFileEndsLearning(t *testing.T) {
+	t.Parallel()
+	f := start(t, "learn\n")
+	learned := func() int {
+		rows, err := f.client.Learned(t.Context())
+		f.must(err)
+		return len(rows)
+	}
+	f.service.RecordConnection(policy.Connection{Dest: netip.MustParseAddrPort("203.0.113.9:22")})
+	f.stop()
+	// A full disk empties the saved policy, and the next boot comes before the mount does.
+	f.must(errors.Join(os.Truncate(filepath.Join(f.cfg.StateDir, savedName), 0), os.Remove(f.cfg.PolicyFile)))
+	f.restart()
+	f.want("a.test", false)
+	f.write("learn\ndeny b.test\n")
+	if f.reload(); learned() != 1 {
+		t.Errorf("%d uses are left of 1", learned())
+	}
+	f.write("offline\n")
+	if f.reload(); learned() != 0 {
+		t.Error("the record outlasts learning")
+	}
+}
+
+func TestTheGuestCanListTheRules(t *testing.T) {
+	t.Parallel()
+	f := start(t, "allow a.test\n"+until("allow b.test", noon.Add(-time.Hour)))
+	rules, err := f.client.Rules(t.Context())
+	if want := []api.RuleLine{{Rule: "allow a.test"}, {Rule: "allow b.test until 2127-01-05T11:00:00Z", Ended: true}}; err != nil || !slices.Equal(rules, want) {
+		t.Errorf("got %+v, %v", rules, err)
 	}
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,19 +40,21 @@ func (s *Service) readFirstPolicy() error {
 	info, statErr := os.Lstat(s.savedPath())
 	if savedErr != nil && statErr == nil {
 		s.expiry.lost = info.ModTime()
+		s.file = policy.New()
+		s.file.SetOffline()
 	}
 	file, at, err := readWhole(s.cfg.PolicyFile, s.file, time.Sleep)
 	s.lastRead = at
 	switch {
 	case err == nil:
+		file, err = file.After(s.file)
+		s.SetFault(api.PartFile, err)
 		s.setFile(file, at)
 		return nil
 	case statErr != nil:
 		return fmt.Errorf("%w; there is no saved policy either, so nothing was changed", err)
 	case savedErr != nil:
 		s.cfg.Log.Error("starting offline, because the saved policy is no use either", zap.Error(savedErr))
-		s.file = policy.New()
-		s.file.SetOffline()
 	}
 	s.fromSaved.Store(true)
 	s.SetFault(api.PartFile, err)
@@ -101,17 +104,20 @@ func (s *Service) reload(ctx context.Context, withPolicy bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastRead = at
-	if s.SetFault(api.PartFile, err); err != nil {
+	if err != nil {
+		s.SetFault(api.PartFile, err)
 		return err
 	}
+	file, closed := file.After(s.file)
+	s.SetFault(api.PartFile, closed)
 	s.fromSaved.Store(false)
 	if s.setFile(file, at) {
 		s.reloads.Add(1)
 		s.cfg.Log.Info("policy changed", zap.String("mode", string(file.Mode())), zap.Bool("locked", file.Locked()), zap.String("digest", file.Digest()))
-		return s.enforce()
+		return cmp.Or(s.enforce(), closed)
 	}
 	s.endLearning()
-	return s.enforcer.State().Fault
+	return cmp.Or(s.enforcer.State().Fault, closed)
 }
 
 // setFile makes file the policy, and reports whether it means anything new. The caller holds s.mu.
@@ -139,8 +145,10 @@ func readWhole(path string, current *policy.File, sleep func(time.Duration)) (*p
 	for range 10 {
 		before := stampOf(path)
 		file, err := policy.Read(path)
-		if err == nil && current != nil && file.Digest() != current.Digest() {
-			sleep(settleTime(current, file, before))
+		if err == nil && current != nil {
+			if next, _ := file.After(current); next.Digest() != current.Digest() {
+				sleep(settleTime(current, file, before))
+			}
 		}
 		if stampOf(path) == before {
 			return file, before, err

@@ -56,6 +56,7 @@ type compiled struct {
 	offline     bool
 	ended       []string
 	endedDigest string
+	hasEnded    map[policy.Rule]bool
 }
 
 // policyInForce returns the latest policy that both the enforcer and the resolver have taken.
@@ -117,6 +118,18 @@ func (b backend) Lookups() iter.Seq[api.Entry] {
 	return func(yield func(api.Entry) bool) {
 		for e := range b.Recorder.Lookups() {
 			if e.Advice = advisor.Advise(e); !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+// Rules yields the rules of the policy in force.
+func (b backend) Rules() iter.Seq[api.RuleLine] {
+	inForce := b.policyInForce()
+	return func(yield func(api.RuleLine) bool) {
+		for r := range inForce.policy.Rules() {
+			if !yield(api.RuleLine{Rule: r.String(), Ended: inForce.hasEnded[r]}) {
 				return
 			}
 		}

@@ -61,24 +61,32 @@ func askCommand() *cobra.Command {
 		Long: `Ask passes a request to the person outside the VM. It takes domains, addresses,
 URLs and presets. Asking again is harmless, and gives the answer if there is one.
 
+Behind a gateway it asks to read: to download, but not to upload, publish or
+push. Add --write for those, or --push for the branches of one repository.
+
 It exits 0 once all are allowed, 1 if one is declined, 3 if one has no answer
 yet, and 2 if it could not ask.`,
-		Example: "  limabean ask pypi.org --reason 'the tests need pytest' --wait 10m",
+		Example: `  limabean ask pypi.org --reason 'the tests need pytest' --wait 10m
+  limabean ask --write api.example.com --reason 'the tests POST to it'
+  limabean ask --push github.com/acme/app:fix-login --reason 'the fix is ready'`,
 	}
 	reason := cmd.Flags().String("reason", "", "`TEXT` that tells the person why, at most 500 bytes")
 	wait := cmd.Flags().Duration("wait", 0, "wait this long for the answer, as in 30s or 10m")
-	return withVerdict(cmd, func(c *api.Client, args []string) (int, error) {
-		targets, err := parseTargets(args)
+	write := cmd.Flags().Bool("write", false, "ask to send anything to these hosts, and not only to read them")
+	pushes := cmd.Flags().StringArray("push", nil, "ask to push to `REPO[:BRANCH]`, by default to its branches under agent/")
+	withVerdict(cmd, func(c *api.Client, args []string) (int, error) {
+		asks, err := parseAsks(args, *pushes)
 		if err != nil {
 			return 0, err
 		}
 		if *wait < 0 {
 			return 0, errors.New("--wait can't be negative")
 		}
-		requests := make([]api.Request, len(targets))
-		for i, target := range targets {
-			if requests[i], err = c.Ask(cmd.Context(), target, *reason); err != nil {
-				return 0, fmt.Errorf("%s: %w", target, err)
+		requests := make([]api.Request, len(asks))
+		for i, ask := range asks {
+			ask.Reason, ask.Write = *reason, *write
+			if requests[i], err = c.Request(cmd.Context(), ask); err != nil {
+				return 0, fmt.Errorf("%s: %w", cmp.Or(ask.Push, ask.Target), err)
 			}
 		}
 		if *wait > 0 && outcome(requests) == exitPending {
@@ -93,21 +101,33 @@ yet, and 2 if it could not ask.`,
 		}
 		return outcome(requests), nil
 	})
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(*pushes) > 0 {
+			return nil
+		}
+		return cobra.MinimumNArgs(1)(cmd, args)
+	}
+	return cmd
 }
 
-// parseTargets refuses every target if one is bad, before anything has been asked.
-func parseTargets(args []string) (targets []string, err error) {
-	parsed, err := policy.ParseArgs(args...)
+// parseAsks refuses every target if one is bad, before anything has been asked.
+func parseAsks(targets, pushes []string) (asks []api.Ask, err error) {
+	parsed, err := policy.ParseArgs(targets...)
 	if err != nil {
 		return nil, err
 	}
 	for _, t := range parsed.Targets {
-		if _, err := api.ParseRequestTarget(t.String()); err != nil {
+		asks = append(asks, api.Ask{Target: t.String()})
+	}
+	for _, push := range pushes {
+		asks = append(asks, api.Ask{Push: push})
+	}
+	for _, ask := range asks {
+		if _, err := (api.Request{Target: ask.Target, Push: ask.Push}).Rule(true); err != nil {
 			return nil, err
 		}
-		targets = append(targets, t.String())
 	}
-	return targets, nil
+	return asks, nil
 }
 
 // await updates requests until they are settled or ctx ends. It outlasts a restart of the service.
@@ -123,9 +143,9 @@ func await(ctx context.Context, c *api.Client, requests []api.Request) {
 			continue
 		}
 		for i, r := range requests {
-			if j := slices.IndexFunc(current, func(c api.Request) bool { return c.Target == r.Target }); j >= 0 {
+			if j := slices.IndexFunc(current, func(c api.Request) bool { return c.Target == r.Target && c.Write == r.Write && c.Push == r.Push }); j >= 0 {
 				requests[i] = current[j]
-			} else if again, err := c.Ask(ctx, r.Target, r.Reason); err == nil { // The service has lost the row.
+			} else if again, err := c.Request(ctx, r.Ask()); err == nil { // The service has lost the row.
 				requests[i] = again
 			}
 		}
@@ -146,9 +166,9 @@ func outcome(requests []api.Request) (code int) {
 func writeAnswers(w io.Writer, requests []api.Request) {
 	for _, r := range requests {
 		if r.Message == "" {
-			fmt.Fprintf(w, "%s: %s\n", r.Target, r.State)
+			fmt.Fprintf(w, "%s: %s\n", cmp.Or(r.Push, r.Target), r.State)
 		} else {
-			fmt.Fprintf(w, "%s: %s (%s)\n", r.Target, r.State, r.Message)
+			fmt.Fprintf(w, "%s: %s (%s)\n", cmp.Or(r.Push, r.Target), r.State, r.Message)
 		}
 	}
 }
@@ -184,6 +204,9 @@ It exits 0 if all are allowed, 1 if one is blocked, and 2 if it could not check.
 				verdict = api.Allowed
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: %s (%s)\n", d.Target, verdict, cmp.Or(d.Rule, string(d.Reason)))
+			if d.ReadOnly {
+				fmt.Fprintf(cmd.ErrOrStderr(), "It can be read, but takes no upload. To ask for more: limabean ask --write '%s' --reason 'why' --wait 10m\n", d.Target)
+			}
 			if !d.Allowed && d.Reason != policy.Denied && d.Reason != policy.ServiceDNS {
 				fmt.Fprintf(cmd.ErrOrStderr(), "To ask for it: limabean ask '%s' --reason 'why' --wait 10m\n", d.Target)
 			}

@@ -1,5 +1,5 @@
 // Package client has the guest's commands that call the running service:
-// ask, check, status, log and reload. None of them needs root.
+// ask, check, status, log, rules and reload. None of them needs root.
 package client
 
 import (
@@ -19,7 +19,7 @@ import (
 
 // AgentCommands returns the commands that every guest has under the name limabean.
 func AgentCommands() []*cobra.Command {
-	return []*cobra.Command{askCommand(), checkCommand(), logCommand(), statusCommand()}
+	return []*cobra.Command{askCommand(), checkCommand(), logCommand(), rulesCommand(), statusCommand()}
 }
 
 // Commands returns the AgentCommands and reload.

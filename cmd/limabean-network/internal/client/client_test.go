@@ -34,6 +34,14 @@ type service struct {
 func (s *service) Status() api.Status           { return s.status }
 func (s *service) Reload(context.Context) error { return s.refusal }
 
+func (s *service) Ask(api.Ask) (api.Request, error) { return api.Request{}, errors.ErrUnsupported }
+func (s *service) Requests() []api.Request          { return nil }
+func (s *service) Check(policy.Target) api.Decision { return api.Decision{} }
+
+func (s *service) Rules() iter.Seq[api.RuleLine] {
+	return slices.Values([]api.RuleLine{{Rule: "read a.test"}, {Rule: "allow b.test until 2027-01-04T09:00:00Z", Ended: true}})
+}
+
 func (s *service) Lookups() iter.Seq[api.Entry] {
 	file, _ := policy.Parse([]byte("allow github.com\nallow corp.com\ndeny gist.github.com\n"))
 	return slices.Values(learn.NewAdvisor(file.At(time.Now()), false).Review(slices.Collect(s.Recorder.Lookups())))
@@ -80,7 +88,7 @@ func run(dir string, args ...string) (stdout, stderr string, err error) {
 func TestStatusSucceedsEvenWithAnError(t *testing.T) {
 	s := startService(t, api.Status{
 		Version: "1.0", Mode: policy.Allowlist, Rules: 6, Locked: true, Lock: api.LockHeld, Digest: "abc", Saved: true,
-		Table: "intact", Listeners: []string{"127.0.0.2:53", "[::1]:53"}, Error: "line 2: bad",
+		Table: "intact", Listeners: []string{"127.0.0.2:53", "[::1]:53"}, Error: "line 2: bad", Faults: []api.Fault{{Part: api.PartFile, Message: "line 2: bad"}},
 		Counters: api.Counters{Lookups: 9, Blocked: 2, Addresses: 3},
 	}, nil)
 	const want = `Mode:         allowlist, 6 rules, locked
@@ -127,7 +135,7 @@ func TestLog(t *testing.T) {
 	}
 	s.Record(learn.Record{Name: "github.com", Allowed: true, Reason: policy.Listed})
 	s.Record(learn.Record{Name: "www.example.org", Reason: policy.NotListed})
-	s.Record(learn.Record{Name: "db.corp.com", Reason: policy.PrivateAddress, Private: true})
+	s.Record(learn.Record{Name: "db.corp.com", Reason: policy.PrivateAddress, Private: netip.MustParseAddr("10.0.0.1")})
 	s.Record(learn.Record{Name: "gist.github.com", Reason: policy.Denied})
 	s.Record(learn.Record{Kind: learn.Connection, Dest: netip.MustParseAddrPort("203.0.113.9:443"), Reason: policy.NotListed})
 
@@ -149,6 +157,14 @@ func TestLog(t *testing.T) {
 	}
 	if _, messages, _ := run(s.dir, "log"); !strings.Contains(messages, "the first 20 of 102") {
 		t.Errorf("suggested %q", messages)
+	}
+}
+
+func TestRules(t *testing.T) {
+	s := startService(t, api.Status{Mode: policy.Allowlist, Rules: 1, Gateway: true}, nil)
+	out, messages, err := run(s.dir, "rules")
+	if out != "read a.test\nallow b.test until 2027-01-04T09:00:00Z # ended\n" || messages != "in force: allowlist, 1 rule, gateway\n" || err != nil {
+		t.Errorf("got %q, %q, %v", out, messages, err)
 	}
 }
 

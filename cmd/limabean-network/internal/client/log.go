@@ -9,7 +9,6 @@ import (
 
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
-	"github.com/limabean/limabean/policy"
 )
 
 // maxSuggested keeps the suggested command short enough to read before running.
@@ -48,31 +47,41 @@ func logCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		suggest(cmd.ErrOrStderr(), entries, cmp.Or(status.VM, "NAME"))
+		suggest(cmd.ErrOrStderr(), entries, cmp.Or(status.VM, "NAME"), status.Gateway)
 		return nil
 	})
 }
 
 // suggest prints the commands that ask for, and that allow, what is still blocked.
-func suggest(w io.Writer, entries []api.Entry, vm string) {
+func suggest(w io.Writer, entries []api.Entry, vm string, gateway bool) {
 	plan := learn.PlanFor(entries)
 	for _, note := range plan.Notes {
 		fmt.Fprintf(w, "\nNote: %s.\n", note)
 	}
-	if len(plan.Names) > 0 {
-		which, names := firstFew(plan.Names)
-		fmt.Fprintf(w, "\nTo ask the person for %s:\n  limabean ask %s --reason 'why' --wait 10m\n", which, names)
-		fmt.Fprintf(w, "To allow them, run on the host:\n  limabean network allow %s %s\n", vm, names)
+	ask := func(offers []learn.Offer, flags string) {
+		for _, command := range learn.AskCommands(gateway, offers...) {
+			fmt.Fprintf(w, "  %s %s\n", command, flags)
+		}
 	}
-	if len(plan.Addresses) > 0 {
-		which, addresses := firstFew(plan.Addresses)
-		fmt.Fprintf(w, "\nNo name stands for %s, and an address rule skips the check on names. To ask anyway:\n  limabean ask %s --reason 'why'\n", which, addresses)
+	const flags = "--reason 'why' --wait 10m"
+	if which, names := firstFew(plan.Names); len(names) > 0 {
+		fmt.Fprintf(w, "\nTo ask the person for %s:\n", which)
+		ask(names, flags)
+		if _, presets := firstFew(plan.Presets); len(presets) > 0 {
+			fmt.Fprintln(w, "Or, with the presets that also have the hosts used with them:")
+			ask(presets, flags)
+		}
+		fmt.Fprintf(w, "To allow them, run on the host:\n  limabean network allow %s %s\n", vm, learn.Args(names...))
+	}
+	if which, addresses := firstFew(plan.Addresses); len(addresses) > 0 {
+		fmt.Fprintf(w, "\nNo name stands for %s, and an address rule skips the check on names. To ask anyway:\n", which)
+		ask(addresses, "--reason 'why'")
 	}
 }
 
-func firstFew(targets []policy.Target) (which, words string) {
-	if len(targets) > maxSuggested {
-		return fmt.Sprintf("the first %d of %d", maxSuggested, len(targets)), learn.ShellWords(targets[:maxSuggested]...)
+func firstFew(offers []learn.Offer) (which string, few []learn.Offer) {
+	if len(offers) > maxSuggested {
+		return fmt.Sprintf("the first %d of %d", maxSuggested, len(offers)), offers[:maxSuggested]
 	}
-	return "these", learn.ShellWords(targets...)
+	return "these", offers
 }

@@ -45,7 +45,7 @@ func writeStatus(w io.Writer, s api.Status) error {
 	if s.Saved {
 		row("Policy", "the saved copy of the last good file")
 	}
-	for _, f := range s.AllFaults() {
+	for _, f := range s.Faults {
 		row("Error", f.Message)
 	}
 	row("Ended", strings.Join(s.Ended, ", "))
