@@ -90,6 +90,14 @@ func (c *Client) Lookups(ctx context.Context) ([]Entry, error) {
 	return fetch(ctx, c, "/v1/lookups", (*Entry).clean)
 }
 
+// MaxLatest is the largest n that Latest takes.
+const MaxLatest = 5_000
+
+// Latest is Lookups for only the n rows with a block that were used last, and the n last used of the others.
+func (c *Client) Latest(ctx context.Context, n int) ([]Entry, error) {
+	return fetch(ctx, c, fmt.Sprint("/v1/lookups?latest=", n), (*Entry).clean)
+}
+
 // History returns a row for each name in each of the recent boots.
 func (c *Client) History(ctx context.Context) ([]Entry, error) {
 	return fetch(ctx, c, "/v1/history", (*Entry).clean)

@@ -5,12 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"log"
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -37,6 +39,7 @@ type Backend interface {
 	Reload(context.Context) error
 	// These must hold no lock, and little memory, while they yield.
 	Lookups() iter.Seq[Entry]
+	Latest(n int) iter.Seq[Entry]
 	History() iter.Seq[Entry]
 	Learned() iter.Seq[Learned]
 	Rules() iter.Seq[RuleLine]
@@ -54,7 +57,7 @@ func Serve(ctx context.Context, l net.Listener, b Backend) error {
 	s := newServer(b)
 	s.mux.HandleFunc("GET /v1/status", s.status)
 	s.mux.HandleFunc("POST /v1/reload", s.reload)
-	s.mux.HandleFunc("GET /v1/lookups", dump(&s.encoding, b.Lookups))
+	s.mux.HandleFunc("GET /v1/lookups", s.lookups)
 	s.mux.HandleFunc("GET /v1/learned", dump(&s.encoding, b.Learned))
 	s.mux.HandleFunc("GET /v1/events", s.events)
 	s.mux.HandleFunc("GET /v1/history", dump(&s.encoding, b.History))
@@ -133,6 +136,19 @@ func (s *server) track(c net.Conn, state http.ConnState) {
 
 func (s *server) status(w http.ResponseWriter, _ *http.Request) {
 	writeStatus(w, http.StatusOK, s.backend.Status())
+}
+
+func (s *server) lookups(w http.ResponseWriter, r *http.Request) {
+	rows := s.backend.Lookups
+	if r.URL.Query().Has("latest") {
+		n, err := strconv.Atoi(r.URL.Query().Get("latest"))
+		if err != nil || n < 0 || n > MaxLatest {
+			http.Error(w, fmt.Sprintf("latest must be a number up to %d", MaxLatest), http.StatusBadRequest)
+			return
+		}
+		rows = func() iter.Seq[Entry] { return s.backend.Latest(n) }
+	}
+	dump(&s.encoding, rows)(w, r)
 }
 
 func (s *server) reload(w http.ResponseWriter, r *http.Request) {

@@ -32,7 +32,7 @@ func TestCurl(t *testing.T) {
 			t.Errorf("nothing was blocked, yet it said %q", r.Stderr)
 		}
 		want(t, c.run("--allow good.example.com", `curl -s https://other.example.net; echo $?; curl -s http://198.51.100.20`), 7, "6\n",
-			"other.example.net (not listed)", "trust them, add:\n  --allow other.example.net\n", "whole domains, add:\n  --allow example.net\n", "--allow 198.51.100.20:80\n")
+			"other.example.net (not listed)", "trust them, add:\n  --read other.example.net\n", "whole domains, add:\n  --read example.net\n", "--allow 198.51.100.20:80\n")
 		untouched(t, "the unlisted site", &c.other.Record)
 		if c.upstream.Asked("example.net") > 0 {
 			t.Errorf("the unlisted name went upstream: %v", c.upstream.Queries())
@@ -44,7 +44,7 @@ func TestGit(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		served := c.good.Repo("app", map[string]string{"README": "an app\n"})
 		want(t, c.run("--allow good.example.com", `set -e; git clone -q https://good.example.com/app.git; cd app; cat README
-			git commit -qm Pushed --allow-empty; git push -q; ! git push -q https://other.example.net/app.git`), 0, "an app\n", "--allow example.net")
+			git commit -qm Pushed --allow-empty; git push -q; ! git push -q https://other.example.net/app.git`), 0, "an app\n", "--read example.net")
 		if got := c.MustRun("git", "-C", served, "log", "-1", "--format=%s"); got != "Pushed\n" {
 			t.Errorf("the server's last commit is %q", got)
 		}
@@ -82,7 +82,7 @@ func TestPip(t *testing.T) {
 		c.write("requirements.txt", "bean==1.0\n")
 		const install = `PIP_CONFIG_FILE=/dev/null pip3 install -q --retries 0 --disable-pip-version-check --cert "$SSL_CERT_FILE" \
 			--target lib -r requirements.txt && python3 lib/bean.py`
-		want(t, c.run("--allow pypi.org", install), 1, "", "--allow pythonhosted.org")
+		want(t, c.run("--allow pypi.org", install), 1, "", "--read pythonhosted.org")
 		untouched(t, "the unlisted file server", &files.Record)
 		want(t, c.run("--allow python", install), 0, "a bean\n")
 	})
@@ -92,8 +92,8 @@ func TestSharedAddressLeadsOnlyToTheAllowedSite(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		r := c.run("--allow good.example.com", `curl -s --connect-to ::good.example.com: https://tenant.example.org
 			curl -s --connect-to ::good.example.com: http://tenant.example.org`)
-		want(t, r, 0, "limabean blocked tenant.example.org (not listed).\nTo allow it, give `limabean run` this flag:\n\n    --allow tenant.example.org\n",
-			"tenant.example.org:443 (not listed)", "--allow example.org")
+		want(t, r, 0, "limabean blocked tenant.example.org (not listed).\nTo allow it, give `limabean run` this flag:\n\n    --read tenant.example.org\n",
+			"tenant.example.org:443 (not listed)", "--read example.org")
 		if c.good.Bytes() > 0 {
 			t.Errorf("the server got %q", c.good.Received())
 		}
@@ -102,11 +102,11 @@ func TestSharedAddressLeadsOnlyToTheAllowedSite(t *testing.T) {
 
 func TestOfflineAndDeny(t *testing.T) {
 	c := asUser(t)
-	want(t, c.run("--offline", `curl -s https://other.example.net`), 6, "", "replace --offline with:\n  --allow example.net")
+	want(t, c.run("--offline", `curl -s https://other.example.net`), 6, "", "replace --offline with:\n  --read example.net")
 	c.Zone.Set("secret.example.com", otherAddr)
 	const both = `curl -s https://good.example.com https://secret.example.com`
 	r := c.run("--allow example.com --deny secret.example.com", both)
-	if want(t, r, 6, "hello from good.example.com\n", "secret.example.com (denied)"); strings.Contains(r.Stderr, "--allow") {
+	if want(t, r, 6, "hello from good.example.com\n", "secret.example.com (denied)"); strings.Contains(r.Stderr, "add:") {
 		t.Errorf("no flag would allow a denied name, yet it said:\n%s", r.Stderr)
 	}
 	want(t, c.run("--deny secret.example.com", both), 6, "hello from good.example.com\n", "the network is open", "secret.example.com (denied)")

@@ -70,7 +70,7 @@ func TestInterruptedRunReportsAndDiesOfIt(t *testing.T) {
 	j := c.start(c.limited("--offline", `curl -s http://other.example.net; echo ready; exec sleep 600`))
 	j.expect("ready")
 	check(t, j.Process.Signal(unix.SIGINT))
-	want(t, j.wait(), -1, "", "--allow example.net")
+	want(t, j.wait(), -1, "", "--read example.net")
 	if status := j.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != unix.SIGINT {
 		t.Errorf("it ended with %v", j.ProcessState)
 	}

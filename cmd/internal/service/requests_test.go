@@ -222,3 +222,43 @@ func TestAGatewaysGuestLearnsNothingOfTheHost(t *testing.T) {
 		t.Errorf("the requests are %+v", list)
 	}
 }
+
+func TestBehindAGatewayARequestIsToReadUnlessItSaysMore(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.cfg.Gateway = true
+	f.write("read a.test\npush git.test/acme/app\n")
+	f.restart()
+	for ask, want := range map[api.Ask]string{
+		{Target: "a.test"}:                  "allowed",
+		{Push: "git.test/acme/app:agent/x"}: "allowed",
+		{Target: "b.test"}:                  "pending read b.test public",
+		{Target: "a.test", Write: true}:     "pending allow a.test public",
+		{Target: "a.test:22"}:               "pending allow a.test:22 public",
+		{Target: "203.0.113.9:443"}:         "pending allow 203.0.113.9:443",
+		{Push: "git.test/acme/app:main"}:    "pending push git.test/acme/app:main public",
+	} {
+		r, err := f.client.Request(t.Context(), ask)
+		rule, ruleErr := r.Rule(true)
+		if got := fmt.Sprint(r.State, " ", rule); errors.Join(err, ruleErr) != nil || !strings.HasPrefix(got, want) {
+			t.Errorf("%+v gave %q, %v, %v; want %q", ask, got, err, ruleErr, want)
+		}
+	}
+	if _, err := f.client.Request(t.Context(), api.Ask{Push: "git.test/acme/app:*"}); err == nil {
+		t.Error("every branch could be asked for at once")
+	}
+	if d, err := f.client.Check(t.Context(), "a.test"); err != nil || !d.ReadOnly {
+		t.Errorf("check gave %+v, %v", d, err)
+	}
+	f.restart()
+	var rules strings.Builder
+	for _, r := range f.requests() {
+		rule, err := r.Rule(true)
+		f.must(err)
+		fmt.Fprintln(&rules, rule)
+	}
+	f.write(rules.String())
+	if s := f.reload(); s.Pending != 0 || len(f.requests()) != 7 {
+		t.Errorf("with their rules, the requests are %+v", f.requests())
+	}
+}

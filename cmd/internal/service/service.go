@@ -181,7 +181,11 @@ func (s *Service) enforce() error {
 	// The policy is saved before it is enforced, so that no crash brings back an older and wider one.
 	var saving sync.WaitGroup
 	saving.Go(s.saveOrVoid)
-	p := s.file.Without(func(r policy.Rule) bool { return ended[r] }, s.enforcer.Host()...)
+	file := s.file
+	if s.cfg.Gateway {
+		file = file.BehindGateway()
+	}
+	p := file.Without(func(r policy.Rule) bool { return ended[r] }, s.enforcer.Host()...)
 	latest := &compiled{policy: p, advisor: learn.NewAdvisor(p, s.cfg.Gateway), offline: s.file.Offline(), hasEnded: ended}
 	latest.ended, latest.endedDigest = api.DescribeEnded(slices.Collect(maps.Keys(ended)))
 	saving.Wait()

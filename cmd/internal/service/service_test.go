@@ -2,6 +2,7 @@ package service
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -127,5 +128,23 @@ func TestTheGuestCanListTheRules(t *testing.T) {
 	rules, err := f.client.Rules(t.Context())
 	if want := []api.RuleLine{{Rule: "allow a.test"}, {Rule: "allow b.test until 2127-01-05T11:00:00Z", Ended: true}}; err != nil || !slices.Equal(rules, want) {
 		t.Errorf("got %+v, %v", rules, err)
+	}
+}
+
+func TestLatestRowsOfEachSort(t *testing.T) {
+	t.Parallel()
+	f := start(t, "allow a.test\n")
+	for i := range 23 {
+		f.pass(time.Second, time.Second)
+		f.want(fmt.Sprint(i%20, ".a.test"), true)
+		f.want(fmt.Sprint(i, ".b.test"), false)
+	}
+	rows, err := f.client.Latest(t.Context(), 2)
+	var names []string
+	for _, e := range rows {
+		names = append(names, fmt.Sprint(e.Name, " ", e.Advice.Now))
+	}
+	if want := []string{"1.a.test allowed", "2.a.test allowed", "21.b.test blocked", "22.b.test blocked"}; err != nil || !slices.Equal(names, want) {
+		t.Errorf("got %q, %v", names, err)
 	}
 }

@@ -113,10 +113,15 @@ type backend struct {
 }
 
 // Lookups gives each entry the advice of the policy in force.
-func (b backend) Lookups() iter.Seq[api.Entry] {
+func (b backend) Lookups() iter.Seq[api.Entry] { return b.advise(b.Recorder.Lookups()) }
+
+// Latest does so too.
+func (b backend) Latest(n int) iter.Seq[api.Entry] { return b.advise(b.Recorder.Latest(n)) }
+
+func (b backend) advise(entries iter.Seq[api.Entry]) iter.Seq[api.Entry] {
 	advisor := b.policyInForce().advisor
 	return func(yield func(api.Entry) bool) {
-		for e := range b.Recorder.Lookups() {
+		for e := range entries {
 			if e.Advice = advisor.Advise(e); !yield(e) {
 				return
 			}
