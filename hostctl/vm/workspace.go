@@ -2,6 +2,7 @@ package vm
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/internal/workspace"
@@ -10,7 +11,7 @@ import (
 )
 
 // unsavedWait keeps a guest that hangs from holding up its own deletion.
-const unsavedWait = 30 * time.Second
+const unsavedWait = 2 * time.Minute
 
 // clone gives a running VM the clone of its definition, unless it has had it.
 func (m *Manager) clone(ctx context.Context, name string, def *store.Definition) error {
@@ -33,28 +34,68 @@ func (vm *VM) Workspace() (workspace.Repo, bool) {
 	return workspace.Repo{Dir: vm.def.Clone}, true
 }
 
+// Visit calls work while the VM runs, and starts a stopped one for that.
+func (m *Manager) Visit(ctx context.Context, v *VM, work func() error) error {
+	if v.Running {
+		if err := v.Usable(); err != nil {
+			return err
+		}
+		return work()
+	}
+	e, err := m.BeginExisting(ctx, v.Name)
+	if err != nil {
+		return err
+	}
+	defer e.End()
+	if _, err := e.Apply(ctx); err != nil {
+		return err
+	}
+	return work()
+}
+
 // confirmLoss says what work would go with the VM's disk, and then calls confirm
 // unless that is nil. vm may be nil.
 func (m *Manager) confirmLoss(ctx context.Context, vm *VM, confirm func() error) error {
 	if vm != nil && vm.Instance != nil {
-		m.noteUnsaved(ctx, vm)
+		m.noteLosses(ctx, *vm)
 	}
-	if confirm == nil {
-		return nil
+	if ctx.Err() != nil || confirm == nil {
+		return ctx.Err()
 	}
 	return confirm()
 }
 
-func (m *Manager) noteUnsaved(ctx context.Context, vm *VM) {
+// maxLosses is how many pieces of work are named, so that the question stays on the screen.
+const maxLosses = 40
+
+func (m *Manager) noteLosses(ctx context.Context, vm VM) {
+	const unknown = "%s may have work that was never fetched, and limabean can't look: %v\nto get it: limabean fetch %[1]s"
+	if vm.defErr != nil {
+		if vm.def = m.Store.LoadBackup(vm.Name); vm.def == nil {
+			m.Note("%s may have work that was never fetched, and limabean can't look: %v", vm.Name, vm.defErr)
+		}
+	}
 	repo, ok := vm.Workspace()
 	if !ok {
 		return
 	}
+	if !vm.Running {
+		m.Note(unknown, vm.Name, "it is stopped")
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, unsavedWait)
 	defer cancel()
-	if u, err := repo.Unsaved(ctx, vm.Name); err != nil {
-		m.Note("%s may have commits that were never fetched or pushed; to get them: limabean up %[1]s && limabean fetch %[1]s", vm.Name)
-	} else if u.Commits > 0 || u.Changes {
-		m.Note("%s", u)
+	m.Progress("Looking for work that only %s has", vm.Name)
+	account, err := repo.Account(ctx, vm.Name)
+	if err != nil {
+		m.Note(unknown, vm.Name, err)
+		return
+	}
+	lost := account.Losses()
+	if n := len(lost) - maxLosses; n > 0 {
+		lost = append(lost[:maxLosses], fmt.Sprintf("and %d more", n))
+	}
+	if len(lost) > 0 {
+		m.Note("%s has work that would be lost:\n%s\nto get it: limabean fetch %[1]s", vm.Name, ui.Bullets(lost))
 	}
 }

@@ -1,132 +1,209 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"path"
-	"regexp"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/limabean/limabean/hostctl/lima"
-	"github.com/limabean/limabean/hostctl/ui"
+	"syscall"
 )
 
-// Update is a branch of the VM's that a fetch brought or moved.
-type Update struct {
-	// Submodule is the path of the submodule that has the branch, or "".
-	Submodule string
-	// Ref is the branch's name here, as limabean/VM/BRANCH.
-	Ref      string
-	Old, New string
-	// Rewritten says that Old is no longer part of the branch.
-	Rewritten bool
+// maxFetch bounds the packs and LFS content of one fetch. So does half of the disk's free space.
+var maxFetch int64 = 8 << 30
+
+// maxRetries bounds the refs that are tried one by one, once they have failed together.
+const maxRetries = 100
+
+// Fetched is what a fetch brought.
+type Fetched struct {
+	Updates  []Update
+	LFSFiles int
 }
 
-// String returns the update as a line of fetch's output.
-func (u Update) String() string {
-	line := fmt.Sprintf("%.10s  %s", u.New, u.Ref)
-	if u.Submodule != "" {
-		line += ", in " + u.Submodule
-	}
-	if u.Rewritten {
-		line += fmt.Sprintf(" (rewritten: it was %.10s)", u.Old)
-	}
-	return ui.Printable(line)
+type fetcher struct {
+	*survey
+	// room is how many more bytes the guest may send, of limit.
+	room, limit int64
 }
 
-// Fetch brings the VM's branches, and those of its submodules, to
-// refs/remotes/limabean/VM/. The VM is a hostile remote: its objects are
-// checked, and it can set no tag, delete no ref and name no submodule.
-func (r Repo) Fetch(ctx context.Context, vm string) (updates []Update, err error) {
-	prefix := "refs/remotes/limabean/" + vm + "/"
-	fetch := []string{"fetch", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-auto-gc", "--refmap="}
-	parts, _ := r.parts(ctx)
-	for _, p := range parts {
-		before := p.refs(ctx, prefix)
-		if fetchErr := p.transfer(ctx, vm, path.Join(r.GuestDir(), p.path), fetch, "+refs/heads/*:"+prefix+"*"); fetchErr != nil {
-			err = errors.Join(err, fmt.Errorf("fetching into %s: %w", p.Dir, fetchErr))
+// Fetch brings all of the work in a VM's clone: branches, detached commits, stashes, each
+// worktree's uncommitted files, the same of its submodules, and LFS content. It brings
+// what it can, and its error names the rest.
+//
+// The VM is a hostile remote. Its objects are checked before the repository gets
+// them, it can set refs only under its own name, and no commit that was fetched
+// loses its last ref.
+func (r Repo) Fetch(ctx context.Context, vm string) (got Fetched, err error) {
+	s, err := Connect(ctx, vm, "")
+	if err != nil {
+		return got, err
+	}
+	defer s.Close()
+	top, err := r.checkout(ctx)
+	if err != nil {
+		return got, err
+	}
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(top.commonDir, &disk); err != nil {
+		return got, err
+	}
+	limit := min(maxFetch, int64(disk.Bavail/2*uint64(disk.Bsize)))
+	f := &fetcher{room: limit, limit: limit}
+	if f.survey, err = r.survey(ctx, s, top); err != nil {
+		return got, err
+	}
+	failures := f.unseen
+	for _, g := range f.repos {
+		updates, err := f.fetchRepo(ctx, g)
+		got.Updates, failures = append(got.Updates, updates...), append(failures, err)
+		if s.broken == nil {
+			n, err := f.fetchLFS(g)
+			got.LFSFiles, failures = got.LFSFiles+n, append(failures, err)
 		}
-		after := p.refs(ctx, prefix)
-		for _, ref := range slices.Sorted(maps.Keys(after)) {
-			u := Update{Ref: ref, Old: before[ref], New: after[ref]}
-			if p.path != "." {
-				u.Submodule = p.path
+		if s.broken != nil {
+			break
+		}
+	}
+	return got, cmp.Or(ctx.Err(), errors.Join(failures...))
+}
+
+func (f *fetcher) fetchRepo(ctx context.Context, g *guestRepo) ([]Update, error) {
+	var failures []error
+	for _, t := range g.trees {
+		if err := f.snapshot(t); err != nil {
+			failures = append(failures, fmt.Errorf("the uncommitted files in %s stay in the VM: %w", brief(t.dir), err))
+		}
+	}
+	refs := g.wanted()
+	var wants []string
+	for _, commit := range refs.commits {
+		if !g.kept[commit] {
+			wants = append(wants, commit)
+		}
+	}
+	if err := f.fetchObjects(ctx, g, wants); err != nil {
+		if f.broken != nil || len(wants) > maxRetries {
+			return nil, err
+		}
+		// One bad branch doesn't keep the others in.
+		good := newRefSet()
+		for _, ref := range slices.Sorted(maps.Keys(refs.commits)) {
+			commit := refs.commits[ref]
+			if err = nil; !g.kept[commit] {
+				err = f.fetchObjects(ctx, g, []string{commit})
 			}
-			if u.Old == u.New || u.Old == "" && u.New == p.commit {
-				continue
+			if err == nil {
+				good.add(ref, commit)
+			} else if failures = append(failures, fmt.Errorf("%s stays in the VM: %w", brief(shortName(ref)), err)); f.broken != nil {
+				break
 			}
-			if u.Old != "" {
-				_, notAncestor := p.git(ctx, "", "merge-base", "--is-ancestor", u.Old, u.New)
-				u.Rewritten = notAncestor != nil
-			}
-			updates = append(updates, u)
 		}
+		refs = good
 	}
-	return updates, err
+	updates, err := g.setRefs(ctx, refs, len(failures)+len(f.unseen) == 0)
+	return updates, errors.Join(append(failures, err)...)
 }
 
-// refs returns the commits of the remote branches under prefix, by name.
-func (r Repo) refs(ctx context.Context, prefix string) map[string]string {
-	refs := map[string]string{}
-	list, _ := r.git(ctx, "", "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", prefix) // The fetch reports a broken repository.
-	for line := range strings.SplitSeq(list, "\n") {
-		if commit, name, ok := strings.Cut(line, " "); ok {
-			refs[name] = commit
-		}
+// snapshot has the guest commit a worktree's uncommitted files, unless they were fetched as they are.
+func (f *fetcher) snapshot(t *guestTree) error {
+	if len(t.files) == 0 || t.snapshot != "" {
+		return nil
 	}
-	return refs
+	pathspecs, staged := ".", ""
+	for _, dir := range t.untrackedRepos {
+		pathspecs += "\x00:(exclude,literal)" + dir
+	}
+	if t.staged {
+		staged = "staged"
+	}
+	said, err := f.Call(pathspecs, "snapshot", t.dir, "Uncommitted changes "+t.state, t.head, staged)
+	if ids := objectIDs(said); err == nil && len(ids) == 1 {
+		t.snapshot = ids[0]
+		return nil
+	}
+	return cmp.Or(err, errors.New("the guest made no commit of them"))
 }
 
-// Unsaved is the work that only a VM has, by its own account.
-type Unsaved struct {
-	VM string
-	// Commits were neither fetched nor pushed.
-	Commits int
-	// Changes says that there are uncommitted ones.
-	Changes bool
+// fetchObjects brings all that the commits need. The pack waits in a folder of its
+// own until git has checked it, so one that is refused leaves nothing behind.
+func (f *fetcher) fetchObjects(ctx context.Context, g *guestRepo, wants []string) error {
+	if len(wants) == 0 {
+		return nil
+	}
+	ours, err := g.here.git(ctx, "", "for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
+	if err != nil {
+		return err
+	}
+	objects := filepath.Join(g.here.commonDir, "objects")
+	quarantine, err := os.MkdirTemp(objects, "tmp_objdir-limabean-") // git prune deletes one that a kill leaves.
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(quarantine)
+	if err := cmp.Or(os.Mkdir(quarantine+"/pack", 0o700), os.Mkdir(quarantine+"/info", 0o700), os.WriteFile(quarantine+"/info/alternates", []byte("..\n"), 0o600)); err != nil {
+		return err
+	}
+	base := quarantine + "/pack/pack-new"
+	pack, err := os.OpenFile(base+".pack", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+	if err != nil {
+		return err
+	}
+	revs := revisions(wants, slices.AppendSeq(lines(ours), maps.Keys(g.kept)))
+	if err := errors.Join(f.download(revs, pack, "pack", append([]string{g.dir}, g.here.shallow()...)...), pack.Sync(), pack.Close()); err != nil {
+		return err
+	}
+	partial := g.here.filter() != "" && !g.foreign
+	hash, err := g.here.with("GIT_OBJECT_DIRECTORY", quarantine).checkPack(ctx, base+".pack", wants, partial)
+	if err != nil && g.shallow {
+		return fmt.Errorf("%w\nthe VM's history is shallow, and may start at commits that you don't have: run `git fetch` here, or `git fetch --unshallow` there", err)
+	} else if err != nil {
+		return err
+	}
+	final := filepath.Join(objects, "pack", "pack-"+hash)
+	if err = os.MkdirAll(filepath.Dir(final), 0o755); err == nil && partial {
+		err = os.WriteFile(final+".promisor", nil, 0o644)
+	}
+	if err == nil {
+		err = os.Rename(base+".pack", final+".pack")
+	}
+	if err == nil {
+		err = os.Rename(base+".idx", final+".idx") // Git sees a pack once it has its index.
+	}
+	return err
 }
 
-// String says what would be lost, and how to get it.
-func (u Unsaved) String() string {
-	if u.Commits == 0 {
-		return u.VM + " has uncommitted changes in its clone"
+// checkPack indexes a pack, checks each object and that wants are whole commits, and
+// returns the pack's hash. For a partial clone, the pack may leave out files and folders.
+func (c checkout) checkPack(ctx context.Context, pack string, wants []string, partial bool) (hash string, err error) {
+	check, walk := "--strict", []string{"rev-list", "--objects"}
+	if partial {
+		check, walk = "--fsck-objects", walk[:1]
 	}
-	what := "1 commit never fetched or pushed"
-	if u.Commits > 1 {
-		what = fmt.Sprintf("%d commits never fetched or pushed", u.Commits)
+	// A small pack can claim an object of any size.
+	said, err := c.with("GIT_ALLOC_LIMIT", "2g").git(ctx, "", "index-pack", check, pack)
+	if err != nil {
+		return "", err
 	}
-	if u.Changes {
-		what += ", and uncommitted changes"
+	hash, _, _ = strings.Cut(said, "\n")
+	types, err := c.git(ctx, revisions(wants, nil), "cat-file", "--batch-check=%(objecttype)")
+	if err != nil || slices.ContainsFunc(lines(types), func(kind string) bool { return kind != "commit" }) {
+		return "", cmp.Or(err, errors.New("the guest didn't send the commit"))
 	}
-	return fmt.Sprintf("%s has %s; to get its branches: limabean fetch %[1]s", u.VM, what)
+	_, err = c.git(ctx, revisions(wants, nil), append(walk, "--quiet", "--stdin", "--not", "--all")...)
+	return hash, err
 }
 
-const (
-	changesMark   = "limabean-uncommitted"
-	unsavedScript = `[ -e "$1/.git" ] || exit 0; cd "$1"
-git rev-list --max-count=1000 --all --not --remotes
-[ -z "$(git status --porcelain)" ] || echo ` + changesMark
-)
-
-var commitLine = regexp.MustCompile(`(?m)^[0-9a-f]{40,64}\n`)
-
-// Unsaved returns what would be lost with a running VM's disk.
-func (r Repo) Unsaved(ctx context.Context, vm string) (Unsaved, error) {
-	u := Unsaved{VM: vm}
-	parts, _ := r.parts(ctx)
-	for _, p := range parts {
-		said, err := lima.Script(ctx, vm, unsavedScript, path.Join(r.GuestDir(), p.path))
-		if err != nil {
-			return u, err
-		}
-		commits := commitLine.FindAllString(said, -1)
-		// If the repository here is gone, it has none of them.
-		have, _ := p.git(ctx, strings.Join(commits, ""), "cat-file", "--batch-check=%(objecttype)")
-		u.Commits += len(commits) - strings.Count(have, "commit")
-		u.Changes = u.Changes || strings.Contains(said, changesMark)
+// download is Call for output that goes to the disk.
+func (f *fetcher) download(input string, out io.Writer, function string, args ...string) error {
+	err := f.stream(textInput(input), out, &f.room, function, args...)
+	if errors.Is(err, errTooMuch) {
+		return fmt.Errorf("%w: one fetch takes at most %d MiB, and never over half of the free space here\nif the VM has large files that git should ignore, ignore or delete them there", err, f.limit>>20)
 	}
-	return u, nil
+	return err
 }

@@ -112,6 +112,7 @@ func (c checkout) stream(ctx context.Context, in io.Reader, out io.Writer, args 
 		// Attributes could choose among the person's own filters, and those read the repository's settings.
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_COUNT=0", "GIT_CONFIG_PARAMETERS=",
 		"GIT_ALLOW_PROTOCOL=", "GIT_NO_REPLACE_OBJECTS=1", "GIT_OPTIONAL_LOCKS=0", "GIT_LITERAL_PATHSPECS=1",
+		"GIT_REF_PARANOIA=0", // A damaged ref counts as none.
 	}
 	options := []string{"-C", c.dir}
 	for _, key := range passedOn {

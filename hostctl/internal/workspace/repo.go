@@ -1,22 +1,20 @@
 // Package workspace gives a VM its own clone of a git repository, and brings the
-// VM's commits back. Only git's protocol crosses between the two, so no ignored
-// file goes in and no hook comes out.
+// VM's work back. Only packs, names of refs and LFS content cross between the two,
+// so no ignored file goes in and no hook comes out.
 package workspace
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/url"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
-	"time"
 
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/ui"
 )
 
@@ -25,11 +23,24 @@ type Repo struct{ Dir string }
 
 // Open returns the working tree that holds dir.
 func Open(ctx context.Context, dir string) (Repo, error) {
-	top, err := Repo{dir}.git(ctx, "", "rev-parse", "--show-toplevel")
+	c, err := find(ctx, dir)
 	if err != nil {
 		return Repo{}, ui.Usage("%s can't be cloned: %w", dir, err).Hint("a clone needs a git repository; any other folder can be mounted")
 	}
-	return Repo{top}, nil
+	return Repo{c.dir}, nil
+}
+
+// checkout fails if the folder is no longer the top of a working tree, so that
+// a repository above it is never taken for it.
+func (r Repo) checkout(ctx context.Context) (checkout, error) {
+	c, err := find(ctx, r.Dir)
+	if err == nil && !hostpath.Same(c.dir, r.Dir) {
+		err = ErrNoRepository
+	}
+	if err != nil {
+		return checkout{}, fmt.Errorf("%s: %w", r.Dir, err)
+	}
+	return c, nil
 }
 
 var unusual = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
@@ -41,60 +52,35 @@ func (r Repo) GuestDir() string {
 
 // Identity returns who commits in the repository, or nothing if git isn't told.
 func (r Repo) Identity(ctx context.Context) (name, email string) {
-	name, nameErr := r.git(ctx, "", "config", "user.name")
-	email, emailErr := r.git(ctx, "", "config", "user.email")
-	if nameErr != nil || emailErr != nil {
+	c, _ := r.checkout(ctx)
+	if name, email = c.setting("user.name"), c.setting("user.email"); name == "" || email == "" {
 		return "", ""
 	}
 	return name, email
 }
 
-// Origin returns the origin's URL as https and without credentials, or "" if it
-// has none or is a folder.
-func (r Repo) Origin(ctx context.Context) string {
-	remote, _ := r.git(ctx, "", "remote", "get-url", "origin")
-	return httpsURL(remote)
-}
-
-var scpLike = regexp.MustCompile(`^(?:[^/]*@)?([^/:@]+):/?([^:].*)$`)
-
-func httpsURL(remote string) string {
-	if m := scpLike.FindStringSubmatch(remote); m != nil && !strings.Contains(remote, "://") {
-		return "https://" + m[1] + "/" + m[2]
-	}
-	u, err := url.Parse(remote)
-	if err != nil || u.Host == "" {
-		return ""
-	}
-	if u.Scheme != "https" { // The port is another protocol's.
-		u.Host = strings.TrimSuffix(u.Host, ":"+u.Port())
-	}
-	return (&url.URL{Scheme: "https", Host: u.Host, Path: u.Path}).String()
-}
-
 // A part is the repository itself or one of its submodules, at any depth.
 type part struct {
-	Repo
+	checkout
 	path   string // from the top of the repository, which is "."
 	commit string // empty before the first commit
 }
 
 // parts returns the repository and then its submodules, and the paths of the
 // submodules whose commit this computer doesn't have.
-func (r Repo) parts(ctx context.Context) (parts []part, missing []string) {
-	head, _ := r.git(ctx, "", "rev-parse", "--quiet", "--verify", "HEAD")
-	parts = []part{{r, ".", head}}
+func (c checkout) parts(ctx context.Context) (parts []part, missing []string) {
+	head, _ := c.git(ctx, "", "rev-parse", "--quiet", "--verify", "HEAD")
+	parts = []part{{c, ".", head}}
 	for i := 0; i < len(parts); i++ {
 		parent := parts[i]
 		tree, _ := parent.git(ctx, "", "ls-tree", "-r", "-d", "-z", parent.commit)
-		for entry := range strings.SplitSeq(tree, "\x00") {
+		for _, entry := range records(tree) {
 			if link, ok := strings.CutPrefix(entry, "160000 commit "); ok {
 				commit, name, _ := strings.Cut(link, "\t")
-				sub := part{Repo{filepath.Join(parent.Dir, name)}, path.Join(parent.path, name), commit}
-				if _, err := sub.git(ctx, "", "--git-dir=.git", "cat-file", "-e", commit); err == nil && filepath.IsLocal(name) {
-					parts = append(parts, sub)
+				if sub, ok := parent.submodule(ctx, name, commit); ok {
+					parts = append(parts, part{sub, path.Join(parent.path, name), commit})
 				} else {
-					missing = append(missing, sub.path)
+					missing = append(missing, path.Join(parent.path, name))
 				}
 			}
 		}
@@ -102,26 +88,89 @@ func (r Repo) parts(ctx context.Context) (parts []part, missing []string) {
 	return parts, missing
 }
 
-// git returns a command's output without its last newline. It runs no hook, and
-// nothing that a remote says reaches the terminal as it is.
-func (r Repo) git(ctx context.Context, input string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "git", append([]string{"-C", r.Dir, "-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=false"}, args...)...)
-	cmd.Stdin, cmd.WaitDelay = strings.NewReader(input), time.Second
-	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // git then removes its lock files.
-	out, err := cmd.Output()
-	if exit := new(exec.ExitError); errors.As(err, &exit) && len(exit.Stderr) > 0 {
-		err = fmt.Errorf("%.2000s", strings.TrimPrefix(strings.TrimSpace(ui.Printable(string(exit.Stderr))), "fatal: "))
+// submodule follows no link, which could lead to another of the person's repositories.
+func (c checkout) submodule(ctx context.Context, name, commit string) (sub checkout, ok bool) {
+	dir := filepath.Join(c.dir, name)
+	if real, _ := hostpath.Resolve(dir); real != dir || !filepath.IsLocal(name) || dir == c.dir {
+		return sub, false
 	}
-	return strings.TrimSuffix(string(out), "\n"), cmp.Or(ctx.Err(), err)
+	sub, err := Repo{dir}.checkout(ctx)
+	if err == nil {
+		_, err = sub.git(ctx, "", "cat-file", "-e", commit)
+	}
+	return sub, err == nil
 }
 
-var extEscaper = strings.NewReplacer("%", "%%", " ", "% ")
+// filter returns what a partial clone leaves out, or "" for a whole one.
+func (c checkout) filter() string {
+	for key := range c.settings {
+		remote, ok := strings.CutSuffix(key, ".promisor")
+		if ok && strings.HasPrefix(key, "remote.") && c.setting(key) == "true" {
+			return cmp.Or(c.setting(remote+".partialclonefilter"), "blob:none")
+		}
+	}
+	if c.setting("extensions.partialclone") != "" {
+		return "blob:none"
+	}
+	return ""
+}
 
-// transfer runs git push or git fetch with the repository at dir in a VM's home.
-func (r Repo) transfer(ctx context.Context, vm, dir string, command []string, refspecs ...string) error {
-	remote := "ext::limactl shell --workdir . " + vm + " git %s ./" + extEscaper.Replace(dir) + "/.git"
-	args := []string{"-c", "protocol.ext.allow=always", "-c", "protocol.version=0", "-c", "fetch.fsckObjects=true", "-c", "push.pushOption="}
-	args = append(append(args, command...), "--quiet", "--recurse-submodules=no", remote)
-	_, err := r.git(ctx, "", append(args, refspecs...)...)
-	return err
+// gitFile returns one of git's own files, or "". It follows no link out of dir.
+func gitFile(dir, name string) string {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return ""
+	}
+	defer root.Close()
+	data, _ := root.ReadFile(name)
+	return string(data)
+}
+
+// shallow returns the commits at which a shallow clone's history is cut.
+func (c checkout) shallow() []string { return objectIDs(gitFile(c.commonDir, "shallow")) }
+
+var objectID = regexp.MustCompile(`^[0-9a-f]{40}([0-9a-f]{24})?$`)
+
+// objectIDs returns those words of text that are the full names of objects. Any
+// other word could be an option or an expression to git.
+func objectIDs(text string) []string {
+	return slices.DeleteFunc(strings.Fields(text), func(word string) bool { return !objectID.MatchString(word) })
+}
+
+// parseRefs reads lines that each have an object and the name of a ref.
+func parseRefs(text string) map[string]string {
+	refs := map[string]string{}
+	for _, line := range lines(text) {
+		if id, name, _ := strings.Cut(line, " "); objectID.MatchString(id) && refName.MatchString(name) {
+			refs[name] = id
+		}
+	}
+	return refs
+}
+
+// refName matches what stays one word in git's input. Git checks the rest.
+var refName = regexp.MustCompile(`^refs/[^\x00-\x20\x7f]+$`)
+
+// revisions returns git's input for all that wants lead to and haves don't.
+func revisions(wants, haves []string) string {
+	var text strings.Builder
+	for _, id := range wants {
+		text.WriteString(id + "\n")
+	}
+	for _, id := range haves {
+		text.WriteString("^" + id + "\n")
+	}
+	return text.String()
+}
+
+// transactions returns the input of git update-ref for steps that must follow one another.
+// A ref can't be made in the step that deletes one that is in its way.
+func transactions(steps ...[]string) string {
+	var text strings.Builder
+	for _, commands := range steps {
+		if len(commands) > 0 {
+			text.WriteString("start\n" + strings.Join(commands, "\n") + "\ncommit\n")
+		}
+	}
+	return text.String()
 }

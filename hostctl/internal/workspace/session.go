@@ -1,0 +1,185 @@
+package workspace
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/ui"
+)
+
+const (
+	// maxAnswer bounds what a guest may say in one session, apart from packs and LFS content.
+	maxAnswer = 128 << 20
+	// maxGreeting bounds what a login shell may print before the session begins.
+	maxGreeting = 1 << 20
+	// maxSession is how long a session may last.
+	maxSession = time.Hour
+)
+
+//go:embed guest.sh
+var guestFunctions string
+
+// serveScript runs the calls of a session, whose boundary is $1. A call is the size of
+// its input, a command and that input. Its answer is two parts of a MIME multipart
+// stream: the output, and then the exit code with the error messages.
+const serveScript = `
+part=$'\r\n--'$1$'\r\n\r\n'
+call() (set -eo pipefail; eval "$command")
+exec 3>&1
+printf %s "$part"
+while read -r size && read -rd '' command; do
+	if [ "$size" = 0 ]; then
+		said=$(call 2>&1 >&3 </dev/null)
+	else
+		said=$(head -c "$size" | { call; code=$?; cat >/dev/null; exit $code; } 2>&1 >&3)
+	fi
+	printf '%s%s %s%s' "$part" $? "${said:0:2000}" "$part"
+done`
+
+// A Session makes any number of calls in a guest over one `limactl shell`, which
+// is slow to start. Whatever the guest answers is a stranger's.
+type Session struct {
+	vm       string
+	requests *os.File
+	output   *allowance
+	answers  *multipart.Reader
+	// text is how much more text the guest may send.
+	text int64
+	// broken is set once the session is out of step, and fails every later call.
+	broken error
+	// end stops the shell, and returns why it had stopped by itself, if it had.
+	end func() error
+}
+
+// Connect starts a session in a running VM's home folder. functions, which may be
+// empty, is bash that defines more for Call to run. The caller calls Close.
+func Connect(ctx context.Context, vm, functions string) (*Session, error) {
+	guestIn, requests, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	script, boundary := guestFunctions+functions+serveScript, rand.Text()
+	output, guestOut := io.Pipe()
+	ctx, cancel := context.WithTimeout(ctx, maxSession)
+	ended := make(chan error, 1)
+	go func() {
+		var said head
+		argv := []string{"bash", "-c", `eval "$(head -c "$2")"`, "limabean", boundary, strconv.Itoa(len(script))}
+		code, err := lima.Shell(ctx, vm, "", argv, guestIn, guestOut, &said)
+		switch {
+		case errors.Is(err, context.DeadlineExceeded):
+			err = fmt.Errorf("%s took too long to answer", vm)
+		case err == nil:
+			err = fmt.Errorf("the shell in %s ended with code %d: %w", vm, code, said.asError())
+		}
+		guestIn.Close()
+		guestOut.CloseWithError(err)
+		ended <- err
+	}()
+	s := &Session{vm: vm, requests: requests, output: &allowance{r: output, left: maxGreeting}, text: maxAnswer}
+	s.answers = multipart.NewReader(bufio.NewReaderSize(s.output, 64<<10), boundary)
+	s.end = sync.OnceValue(func() error {
+		requests.Close()
+		output.Close()
+		// A shell that is in step ends with its input.
+		timer := time.AfterFunc(2*time.Second, cancel)
+		defer timer.Stop()
+		defer cancel()
+		return <-ended
+	})
+	// A failure shows in the first call.
+	_, _ = io.WriteString(requests, script)
+	return s, nil
+}
+
+// Close ends the session.
+func (s *Session) Close() { _ = s.end() }
+
+// Call runs a function in the guest, with input, and returns its output.
+func (s *Session) Call(input string, function string, args ...string) (string, error) {
+	var out strings.Builder
+	err := s.stream(textInput(input), &out, &s.text, function, args...)
+	return out.String(), err
+}
+
+// errTooMuch is the failure of a guest that answers without end.
+var errTooMuch = errors.New("it sent more than limabean takes")
+
+// stream is Call for large inputs and outputs. The output's size is taken from room.
+func (s *Session) stream(in *io.SectionReader, out io.Writer, room *int64, function string, args ...string) error {
+	if s.broken != nil {
+		return s.broken
+	}
+	for _, arg := range args {
+		function += " " + ui.Quote(strings.ReplaceAll(arg, "\x00", ""))
+	}
+	var status head
+	err := s.exchange(function, in, out, &status, room)
+	if err != nil {
+		if why := s.end(); errors.Is(err, syscall.EPIPE) || errors.Is(err, why) {
+			err = why
+		} else if errors.Is(err, errTooMuch) {
+			err = errTooMuch
+		}
+		s.broken = fmt.Errorf("talking to %s: %w", s.vm, err)
+		return s.broken
+	}
+	if code, said, _ := strings.Cut(string(status), " "); code != "0" {
+		return fmt.Errorf("in %s: %w", s.vm, head(cmp.Or(said, "exit code "+code)).asError())
+	}
+	return nil
+}
+
+func (s *Session) exchange(command string, in *io.SectionReader, out, status io.Writer, room *int64) error {
+	// The next part begins when the guest is waiting. Nothing is sent earlier, since head may read ahead.
+	part, err := s.answers.NextRawPart()
+	if err != nil {
+		return err
+	}
+	if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(fmt.Sprintf("%d\n%s\x00", in.Size(), command)), in)); err != nil {
+		return err
+	}
+	s.output.left = *room
+	_, err = io.Copy(out, part)
+	*room, s.output.left = s.output.left, maxGreeting
+	if err == nil {
+		part, err = s.answers.NextRawPart()
+	}
+	if err == nil {
+		_, err = io.Copy(status, part)
+	}
+	return err
+}
+
+// An allowance is a reader that fails once it has given its bytes.
+type allowance struct {
+	r    io.Reader
+	left int64
+}
+
+func (a *allowance) Read(p []byte) (int, error) {
+	if a.left <= 0 {
+		return 0, errTooMuch
+	}
+	n, err := a.r.Read(p)
+	a.left -= int64(n)
+	return n, err
+}
+
+func textInput(text string) *io.SectionReader {
+	return io.NewSectionReader(strings.NewReader(text), 0, int64(len(text)))
+}

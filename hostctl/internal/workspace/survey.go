@@ -1,0 +1,333 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+// The most that limabean looks at in one VM.
+const (
+	maxFolders = 1000   // repositories and worktrees
+	maxRefs    = 200000 // in one repository
+)
+
+const stashRef = "refs/stash"
+
+// A survey finds the work in a VM's clone, by the guest's own word, and compares it
+// with what this computer has. Fetch and Account both begin with one.
+type survey struct {
+	*Session
+	// top is the repository here. It is the zero checkout if that is gone.
+	top checkout
+	// parts are its submodules. They are looked for when the guest first names one.
+	parts []part
+	// repos has the clone first.
+	repos []*guestRepo
+	// seen has the folders of all worktrees and repositories so far.
+	seen map[string]bool
+	// unseen says what couldn't be looked at.
+	unseen []error
+}
+
+// A guestRepo is the clone, or a repository inside one of its worktrees.
+type guestRepo struct {
+	dir, commonDir string
+	// path leads from the top of the clone's worktree to the repository. It is "." for the clone.
+	path string
+	// owner is that worktree, or nil for the clone.
+	owner   *guestTree
+	shallow bool
+
+	trees   []*guestTree
+	refs    map[string]string
+	stashes []string
+	modules []string // git folders of submodules, checked out or not
+	// parents has each commit that is neither the host's nor the origin's.
+	parents map[string][]string
+
+	// here takes the repository's work, under refs that start with prefix. The work of a
+	// foreign repository, which this computer doesn't have, goes to the top one.
+	here    part
+	prefix  string
+	foreign bool
+	// fetched has the refs that earlier fetches made, and kept has the commits that some ref here leads to.
+	fetched map[string]fetchedRef
+	kept    map[string]bool
+}
+
+type fetchedRef struct{ commit, subject string }
+
+// A guestTree is a worktree in the guest.
+type guestTree struct {
+	dir, branch string
+	head        string // empty before the first commit
+	// absent says that the worktree's files are gone, and unseen that they couldn't be looked at.
+	absent, unseen bool
+	// files are uncommitted. Repositories in untracked folders are listed apart from them, and from submodules.
+	files, untrackedRepos, submodules []string
+	// staged says that the index has a version of a file that is neither committed nor in the worktree.
+	staged bool
+	// state changes whenever the uncommitted files do. snapshot is a commit of that state, if there is one.
+	state, snapshot string
+}
+
+func (r Repo) survey(ctx context.Context, s *Session, top checkout) (*survey, error) {
+	sv := &survey{Session: s, top: top, seen: map[string]bool{}}
+	clone := &guestRepo{dir: r.GuestDir(), path: "."}
+	if err := sv.visit(ctx, clone); err != nil {
+		return nil, err
+	}
+	for _, dir := range clone.modules {
+		_, name, _ := strings.Cut(strings.TrimPrefix(dir, clone.commonDir), "/modules/")
+		sv.visitInner(ctx, &guestRepo{dir: dir, path: strings.ReplaceAll(name, "/modules/", "/"), owner: &guestTree{dir: "removed"}})
+	}
+	return sv, cmp.Or(ctx.Err(), s.broken)
+}
+
+func (sv *survey) visitInner(ctx context.Context, g *guestRepo) {
+	if sv.seen[g.dir] || sv.broken != nil {
+		return
+	}
+	if err := sv.visit(ctx, g); err != nil {
+		sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", g.dir, err))
+	}
+}
+
+// visit looks at a repository, and then at those inside it.
+func (sv *survey) visit(ctx context.Context, g *guestRepo) error {
+	if err := sv.describe(g); err != nil {
+		return err
+	}
+	sv.repos = append(sv.repos, g)
+	for _, t := range g.trees {
+		if err := sv.findChanges(t); err != nil {
+			t.unseen, t.files = true, nil
+			sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", t.dir, err))
+		}
+	}
+	if err := sv.compare(ctx, g); err != nil {
+		return err
+	}
+	for _, t := range g.trees {
+		for _, name := range slices.Concat(t.submodules, t.untrackedRepos) {
+			sv.visitInner(ctx, &guestRepo{dir: path.Join(t.dir, name), path: path.Join(g.path, name), owner: cmp.Or(g.owner, t)})
+		}
+	}
+	return nil
+}
+
+var errTooMany = fmt.Errorf("it has over %d repositories and worktrees, or one with over %d refs", maxFolders, maxRefs)
+
+func (sv *survey) describe(g *guestRepo) error {
+	sv.seen[g.dir] = true
+	said, err := sv.Call("", "describe", g.dir)
+	if err != nil {
+		return err
+	}
+	sections := strings.Split(said, "\x00")
+	facts := lines(sections[0])
+	if len(sections) != 5 || len(facts) < 2 {
+		return errors.New("the guest's answer makes no sense")
+	}
+	g.dir, g.commonDir, g.shallow = facts[0], facts[1], len(facts) > 2
+	g.trees, g.stashes, g.modules = parseWorktrees(sections[1]), objectIDs(sections[3]), lines(sections[4])
+	g.refs = map[string]string{}
+	for _, line := range lines(sections[2]) {
+		if ref, ok := strings.CutPrefix(line, "commit "); ok {
+			maps.Copy(g.refs, parseRefs(ref))
+		}
+	}
+	if id := g.refs[stashRef]; id != "" && !slices.Contains(g.stashes, id) {
+		g.stashes = append(g.stashes, id) // Its log has expired.
+	}
+	if len(g.trees) == 0 {
+		g.trees = []*guestTree{{dir: g.dir}}
+	} else if g.trees[0].dir == g.commonDir {
+		// Git names a submodule's git folder as its first worktree.
+		g.trees[0].dir, g.trees[0].absent = g.dir, g.trees[0].absent || g.dir == g.commonDir
+	}
+	sv.seen[g.commonDir] = true
+	for _, t := range g.trees {
+		sv.seen[t.dir] = true
+	}
+	if len(sv.seen) > maxFolders || len(g.trees) > maxFolders || len(g.refs)+len(g.stashes) > maxRefs {
+		sv.broken = fmt.Errorf("%s can't be looked at: %w", sv.vm, errTooMany)
+	}
+	return sv.broken
+}
+
+func parseWorktrees(text string) (trees []*guestTree) {
+	t := new(guestTree)
+	for _, line := range lines(text) {
+		switch key, value, _ := strings.Cut(line, " "); key {
+		case "worktree":
+			t = &guestTree{dir: value}
+			trees = append(trees, t)
+		case "HEAD":
+			if objectID.MatchString(value) && strings.Trim(value, "0") != "" {
+				t.head = value
+			}
+		case "branch":
+			if refName.MatchString(value) {
+				t.branch = strings.TrimPrefix(value, "refs/heads/")
+			}
+		case "prunable", "bare":
+			t.absent = true
+		}
+	}
+	return trees
+}
+
+// statusFields says which field is the path, in each kind of record of git status --porcelain=v2.
+var statusFields = map[byte]int{'1': 9, 'u': 11, '?': 2}
+
+func (sv *survey) findChanges(t *guestTree) error {
+	if t.absent {
+		return nil
+	}
+	said, err := sv.Call("", "changes", t.dir)
+	if err != nil {
+		return err
+	}
+	state := sha256.New()
+	for _, record := range records(said) {
+		if name, ok := strings.CutPrefix(record, "submodule "); ok {
+			t.submodules = append(t.submodules, name)
+			continue
+		}
+		fields := strings.SplitN(record, " ", statusFields[record[0]])
+		if len(fields) < 2 {
+			continue
+		}
+		if name := fields[len(fields)-1]; strings.HasSuffix(name, "/") {
+			t.untrackedRepos = append(t.untrackedRepos, path.Clean(name))
+		} else {
+			t.files = append(t.files, name)
+			t.staged = t.staged || record[0] == '1' && !strings.Contains(fields[1], ".")
+			fmt.Fprintln(state, record)
+		}
+	}
+	if len(t.files) == 0 {
+		return nil
+	}
+	times, err := sv.Call(strings.Join(t.files, "\x00"), "file_times", t.dir)
+	fmt.Fprintln(state, t.dir, t.head, times)
+	t.state = fmt.Sprintf("(state %.12x)", state.Sum(nil))
+	return err
+}
+
+// tips returns the commits that hold the repository's work.
+func (g *guestRepo) tips() []string {
+	tips := slices.Clone(g.stashes)
+	for ref, commit := range g.refs {
+		if isOwnRef(ref) {
+			tips = append(tips, commit)
+		}
+	}
+	for _, t := range g.trees {
+		if t.head != "" {
+			tips = append(tips, t.head)
+		}
+	}
+	return tips
+}
+
+// isOwnRef leaves out the copies of other repositories' refs.
+func isOwnRef(ref string) bool {
+	return !strings.HasPrefix(ref, "refs/remotes/") && !strings.HasPrefix(ref, "refs/prefetch/")
+}
+
+// compare finds out how much of the repository's work this computer has.
+func (sv *survey) compare(ctx context.Context, g *guestRepo) error {
+	said, err := sv.Call(revisions(g.tips(), nil), "unpushed", g.dir)
+	if err != nil {
+		return err
+	}
+	g.parents = map[string][]string{}
+	for _, line := range lines(said) {
+		if ids := objectIDs(line); len(ids) > 0 {
+			g.parents[ids[0]] = ids[1:]
+		}
+	}
+	if sv.place(ctx, g); g.here.dir == "" {
+		return nil
+	}
+	if g.kept, err = g.here.reachable(ctx, slices.Concat(g.tips(), slices.Collect(maps.Values(g.refs)), slices.Collect(maps.Keys(g.parents)))); err != nil {
+		return err
+	}
+	list, err := g.here.git(ctx, "", "for-each-ref", "--format=%(objectname) %(refname) %(subject)", g.prefix, g.prefix+"+*/**")
+	g.fetched = map[string]fetchedRef{}
+	for _, line := range lines(list) {
+		commit, rest, _ := strings.Cut(line, " ")
+		ref, subject, _ := strings.Cut(rest, " ")
+		g.fetched[ref] = fetchedRef{commit, subject}
+		for _, t := range g.trees {
+			if t.state != "" && strings.HasSuffix(subject, t.state) && strings.HasPrefix(ref, g.prefix+uncommittedRefs) {
+				t.snapshot, g.kept[commit] = commit, true
+			}
+		}
+	}
+	return err
+}
+
+// place chooses where a repository's work goes. The guest's paths only choose among this computer's own submodules.
+func (sv *survey) place(ctx context.Context, g *guestRepo) {
+	g.here, g.prefix = part{checkout: sv.top, path: "."}, "refs/remotes/limabean/"+sv.vm
+	if g.owner == nil || sv.top.dir == "" {
+		return
+	}
+	if sv.parts == nil {
+		sv.parts, _ = sv.top.parts(ctx)
+	}
+	if g.owner != sv.repos[0].trees[0] {
+		g.prefix += "@" + label(path.Base(g.owner.dir))
+	}
+	if i := slices.IndexFunc(sv.parts, func(p part) bool { return p.path == g.path }); i > 0 {
+		g.here = sv.parts[i]
+	} else {
+		g.prefix, g.foreign = g.prefix+"@"+label(g.path), true
+	}
+	for slices.ContainsFunc(sv.repos, func(o *guestRepo) bool {
+		return o != g && o.here.path == g.here.path && strings.EqualFold(o.prefix, g.prefix)
+	}) {
+		g.prefix += "_"
+	}
+}
+
+// reachable returns those of the commits that a ref here leads to. Git may delete any other.
+func (c checkout) reachable(ctx context.Context, commits []string) (map[string]bool, error) {
+	kept := map[string]bool{}
+	found, err := c.git(ctx, revisions(commits, nil), "cat-file", "--batch-check=%(objecttype) %(objectname)")
+	for _, line := range lines(found) {
+		if id, ok := strings.CutPrefix(line, "commit "); ok {
+			kept[id] = true
+		}
+	}
+	if err != nil || len(kept) == 0 {
+		return kept, err
+	}
+	loose, err := c.git(ctx, revisions(slices.Collect(maps.Keys(kept)), nil), "rev-list", "--stdin", "--not", "--all")
+	for _, id := range lines(loose) {
+		delete(kept, id)
+	}
+	return kept, err
+}
+
+// unfetched counts the commits that tip leads to and that only the VM has, apart from those in counted, to which it adds them.
+func (g *guestRepo) unfetched(tip string, counted map[string]bool) (n int) {
+	for queue := []string{tip}; len(queue) > 0; queue = queue[1:] {
+		id := queue[0]
+		if parents, unpushed := g.parents[id]; unpushed && !g.kept[id] && !counted[id] {
+			counted[id], queue = true, append(queue, parents...)
+			n++
+		}
+	}
+	return n
+}
