@@ -300,3 +300,12 @@ func check(t *testing.T, err error) {
 		t.Fatal(err)
 	}
 }
+
+// wantNoMemoryInUse waits until the whole budget can be had.
+func (s *scene) wantNoMemoryInUse() {
+	s.Helper()
+	ctx, cancel := context.WithTimeout(s.Context(), 20*time.Second)
+	defer cancel()
+	b := &s.proxy.memory
+	check(s.T, b.enter(ctx, func() bool { return b.used == 0 }))
+}

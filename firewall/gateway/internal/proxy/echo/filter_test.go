@@ -2,6 +2,7 @@ package echo
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -178,4 +180,33 @@ func BenchmarkFilter(b *testing.B) {
 	for b.Loop() {
 		f.Next(data, false)
 	}
+}
+
+// Whatever is passed on is the start of the stream, and decodes to no echo.
+func FuzzCompressed(f *testing.F) {
+	const secret = "made-up-value-0123456789"
+	f.Add([]byte("before "+secret+" after"), uint8(9))
+	f.Add([]byte("nothing but made-up text"), uint8(0))
+	f.Fuzz(func(t *testing.T, text []byte, flushEvery uint8) {
+		var list Watchlist
+		list.AddValue(secret, "placeholder")
+		var stream bytes.Buffer
+		z := gzip.NewWriter(&stream)
+		for piece := range slices.Chunk(text, int(flushEvery)+1) {
+			_, _ = z.Write(piece)
+			_ = z.Flush()
+		}
+		z.Close()
+		open := func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
+		passed, err := io.ReadAll(list.Filter().Compressed(bytes.NewReader(stream.Bytes()), open))
+		var decoded []byte
+		if r, err := open(bytes.NewReader(passed)); err == nil {
+			decoded, _ = io.ReadAll(r)
+		}
+		clean := list.Filter().String(string(text)) == string(text)
+		if at := bytes.Index(text, []byte(secret)); !bytes.HasPrefix(stream.Bytes(), passed) || clean != (err == nil) || at >= 0 && len(decoded) > at {
+			t.Fatalf("%q was passed on, with %v", decoded, err)
+		}
+		_, _ = io.Copy(io.Discard, list.Filter().Compressed(bytes.NewReader(text), open)) // Damaged data must not panic.
+	})
 }
