@@ -91,7 +91,7 @@ func (g *Gateway) dialTCP(ctx context.Context, dest netip.AddrPort) (conn *net.T
 
 func (g *Gateway) dialSocket(ctx context.Context, address string) (*net.TCPConn, error) {
 	// DialTCP would bind first, and so use up a port for all destinations.
-	conn, err := (&net.Dialer{KeepAlive: netstack.KeepAlive}).DialContext(ctx, "tcp", address)
+	conn, err := (&net.Dialer{KeepAlive: netstack.KeepAlive, Control: leaveFilesFree}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

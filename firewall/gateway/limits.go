@@ -1,8 +1,10 @@
 package gateway
 
 import (
+	"errors"
 	"math"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -111,4 +113,16 @@ func (g *Gateway) removeStream(s *stream) {
 // refuseBusy records a flow that is refused for lack of room.
 func (g *Gateway) refuseBusy(protocol policy.Protocol, dest netip.AddrPort) {
 	g.refuse(protocol, dest, g.ledger.NameFor(dest.Addr(), policy.Verdict{}), policy.Verdict{Reason: policy.TooManyConnections})
+}
+
+// leaveFilesFree refuses a new socket once three quarters of the descriptors are
+// in use, so that DNS has some however many connections the HTTP proxy opens. The
+// kernel gives out the lowest free number.
+func leaveFilesFree(_, _ string, raw syscall.RawConn) (err error) {
+	controlErr := raw.Control(func(fd uintptr) {
+		if int(fd) >= 3*withinFiles(math.MaxInt32, 4) {
+			err = unix.EMFILE
+		}
+	})
+	return errors.Join(controlErr, err)
 }

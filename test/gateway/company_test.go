@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -62,6 +64,32 @@ func TestAProxyIsTheOnlyWayOut(t *testing.T) {
 	}
 	if got := site.Received(); strings.Contains(got, "blocked.test") || strings.Contains(got, "Proxy-") {
 		t.Errorf("the site received %q", got)
+	}
+}
+
+// The lab's authority stands in for one that inspects TLS: the system doesn't know it.
+func TestInspectingAuthorityAndAProxyThatTakesOnlyNames(t *testing.T) {
+	for _, variable := range []string{"NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "NONE"} {
+		t.Run(variable, func(t *testing.T) {
+			filter := filepath.Join(lab.Dir(t), "filter")
+			must(t, os.WriteFile(filter, []byte("^[0-9.]*$\n"), 0o600))
+			w, proxy := newCompany(t, "read docs.test\n"+allowOne, fmt.Sprintf("Filter %q", filter))
+			w.Internet.Site("docs.test", otherAddr)
+			w.Internet.Web(allowedAddr).Demand(token)
+			f, roots := w.installSecrets("TOKEN@allowed.test=env:TOKEN"), filepath.Join(lab.Dir(t), "roots.pem")
+			must(t, os.WriteFile(roots, []byte(f.Certificate), 0o600))
+			w.gateway.Env = append(w.gateway.Env, "TOKEN="+token, "SSL_CERT_FILE=", "CURL_CA_BUNDLE=", "GIT_SSL_CAINFO=", "NODE_EXTRA_CA_CERTS=", variable+"="+lab.CAFile(t))
+			w.gateway.Start()
+
+			got := w.Guest.MustRun("curl", "-sS", "--cacert", roots, "https://docs.test/", "http://docs.test/") +
+				w.Guest.MustRun("curl", "-sS", "--cacert", roots, "-H", "Authorization: Bearer "+f.Placeholders["TOKEN"], "https://allowed.test/")
+			if want := map[bool]int{true: 1, false: 3}[variable == "NONE"]; strings.Count(got, "hello from") != want {
+				t.Errorf("want %d pages, got:\n%s\n%s", want, got, proxy.Log())
+			}
+			if log := proxy.Log(); !strings.Contains(log, "CONNECT allowed.test:443 ") || strings.Contains(log, "CONNECT 198.") {
+				t.Errorf("the proxy should be asked by name:\n%s", log)
+			}
+		})
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
+
+	"github.com/limabean/limabean/policy"
 )
 
 // IsProxyVariable reports whether a variable tells programs about a proxy. Behind
@@ -63,7 +65,7 @@ func (p Proxies) For(target *url.URL) *url.URL {
 	if target.Scheme == "http" {
 		proxy = p.HTTP
 	}
-	if proxy == nil {
+	if proxy == nil || target.Hostname() == string(policy.Host) {
 		return nil
 	}
 	if used, _ := p.choose(target); used == nil { // It fails only for a CGI program.

@@ -19,6 +19,7 @@ func TestProxies(t *testing.T) {
 	for target, want := range map[string]string{
 		"https://a.test:22": "http://me:p%40ss@127.0.0.1:3128", "http://a.test": "http://plain.test:80",
 		"https://git.corp.test": "<nil>", "https://10.1.2.3:5432": "<nil>", "http://127.0.0.1:8080": "<nil>",
+		"http://host.lima.internal:8080": "<nil>",
 	} {
 		u, _ := url.Parse(target)
 		if got := fmt.Sprint(p.For(u)); got != want {

@@ -210,5 +210,6 @@ func (e *endpoint) sendQueueEmpty() bool {
 	options := e.SocketOptions()
 	defer options.SetSendBufferSize(options.GetSendBufferSize(), false)
 	options.SetSendBufferSize(1, false)
-	return e.Readiness(waiter.WritableEvents) != 0
+	// Readiness also returns the guest's half-close, which it wasn't asked for.
+	return e.Readiness(waiter.WritableEvents)&waiter.WritableEvents != 0
 }
