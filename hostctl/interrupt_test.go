@@ -125,7 +125,8 @@ func (c *computer) grants() []string {
 func (c *computer) step(name, how, where string, n int) (reached bool) {
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), stepVariable+"="+name)
-	calls := func() int { return strings.Count(c.read(".lima/_fake/calls"), "\n") }
+	// A fault such as "builder-kill" is counted in a builder's calls.
+	calls := func() int { return strings.Count(c.read(".lima/_fake/"+how[:strings.Index(how, "-")+1]+"calls"), "\n") }
 	at := calls() + n
 	if where == "write" {
 		cmd.Env = append(cmd.Env, fmt.Sprint(faultVariable, "=", how, " ", n))

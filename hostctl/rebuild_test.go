@@ -97,7 +97,7 @@ func TestAdoptingALegacyVM(t *testing.T) {
 	}
 
 	must(t, c.rebuildError("old", false))
-	wantText(t, c.read(".config/limabean/network/old/setup.json"), `"provision":true`)
+	wantText(t, c.read(".lima/old/disk"), "content: apt-get install -y jq")
 	wantText(t, c.read(".lima/old/lima.yaml"), "content: apt-get install -y jq")
 }
 

@@ -32,7 +32,7 @@ func TestUpMakesALockedVM(t *testing.T) {
 	wantEqual(t, "mounts", len(v.Mounts), 0)
 	wantEqual(t, "notes", c.said(), "")
 	wantEqual(t, "setup", c.read(".config/limabean/network/agent/setup.json"),
-		`{"version":1,"name":"agent","provision":true,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true,"environment":{}}`)
+		`{"version":1,"name":"agent","provision":false,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true,"environment":{}}`)
 	for file, want := range map[string]os.FileMode{"": 0o755, "network.conf": 0o644, "limabean-network": 0o755, "setup.json": 0o644} {
 		info, err := os.Stat(c.path(".config/limabean/network/agent/" + file))
 		must(t, err)
@@ -104,8 +104,6 @@ func TestUpSaysWhatToInstall(t *testing.T) {
 func TestFailedUpIsNeverHandedOut(t *testing.T) {
 	for _, tc := range []struct{ knob, text, want string }{
 		{"fail-start", "no space left on device", "no space left on device"},
-		{"boot.json", `{"state":"failed","step":"system script 1","error":"exit status 100","output":"E: \u001b[2Jno such package"}`,
-			"system script 1 failed: exit status 100\nE: [2Jno such package"},
 		{"lock", "the user is in group docker", "the lock has failed: the user is in group docker"},
 	} {
 		t.Run(tc.knob, func(t *testing.T) {
@@ -115,7 +113,7 @@ func TestFailedUpIsNeverHandedOut(t *testing.T) {
 			wantUnfinished(t, c, "a")
 			c.remove(".lima/_fake/" + tc.knob)
 			wantEqual(t, "network", c.up("a", spec.Flags{}).Network, "ruby, locked")
-			wantEqual(t, "creations", c.calls("create"), 1)
+			wantEqual(t, "builds", c.builds(), 1)
 		})
 	}
 }
@@ -133,12 +131,11 @@ func wantUnfinished(t *testing.T, c *computer, name string) {
 
 func TestInterruptedUpStopsTheVM(t *testing.T) {
 	c := newComputer(t)
-	c.write(".lima/_fake/boot.json", `{"state":"running","step":"toolchain"}`)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	m := *c.Manager
 	m.OnProgress = func(step string) {
-		if step != "Provisioning: toolchain" {
+		if step != "Waiting for the policy to be in force" {
 			return
 		}
 		_, err := c.Shell(ctx, "a", nil, vm.Streams{})
@@ -169,16 +166,13 @@ func TestUpStopsARunningVMWithAnotherPolicy(t *testing.T) {
 	wantUnfinished(t, c, "a")
 }
 
-func TestCorrectedTemplateRemakesAnUnfinishedVM(t *testing.T) {
+func TestAnUnfinishedVMOfAnEarlierReleaseIsMadeAfresh(t *testing.T) {
 	c := newComputer(t)
-	c.write(".lima/_fake/boot.json", `{"state":"failed"}`)
-	o := lockedTo("ruby")
-	o.Template = c.write("t.yaml", "provision: [{script: aptget}]\n")
-	wantError(t, c.upError("a", o), nil, "--template "+o.Template)
-	c.remove(".lima/_fake/boot.json")
-	c.write("t.yaml", "provision: [{script: apt-get}]\n")
-	wantEqual(t, "network", c.up("a", spec.Flags{Template: o.Template}).Network, "ruby, locked")
-	wantText(t, c.read(".lima/a/lima.yaml"), "content: apt-get")
+	c.up("a", lockedTo("ruby"))
+	c.write(".config/limabean/vms/a.json", `{"version":2,"packages":["jq"],"provisioned":false,"ready":false}`)
+	c.write(".lima/a/disk", "half provisioned")
+	wantEqual(t, "network", c.up("a", spec.Flags{}).Network, "ruby, locked")
+	wantText(t, c.read(".lima/a/disk"), `"packages":["jq"]`)
 }
 
 func TestUpSaysThatAPortIsTaken(t *testing.T) {

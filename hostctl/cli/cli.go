@@ -33,7 +33,7 @@ type App struct {
 	Version string
 	*ui.Terminal
 	// Resolver finds the private addresses of names that a person has approved. Without one, none is found.
-	Resolver Resolver
+	Resolver vm.Resolver
 }
 
 // A Leaf returns commands to add to the core's own.
@@ -96,7 +96,7 @@ func (a *App) Root(leaves ...Leaf) *cobra.Command {
 	root.SetFlagErrorFunc(flagError)
 	root.SetHelpCommand(helpCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
-	root.AddCommand(a.upCommand(), a.setCommand(), a.lsCommand(), a.sshCommand(), a.stopCommand(), a.rebuildCommand(), a.rmCommand(),
+	root.AddCommand(a.upCommand(), a.setCommand(), a.lsCommand(), a.sshCommand(), a.stopCommand(), a.rebuildCommand(), a.rmCommand(), a.pruneCommand(),
 		a.networkCommand(), completionCommand())
 	for _, leaf := range leaves {
 		root.AddCommand(leaf(a)...)
@@ -106,7 +106,11 @@ func (a *App) Root(leaves ...Leaf) *cobra.Command {
 
 // Manager returns a Manager that reports to the terminal.
 func (a *App) Manager() (*vm.Manager, error) {
-	return vm.NewManager(a.Version, a.Reporter())
+	m, err := vm.NewManager(a.Version, a.Reporter())
+	if err == nil {
+		m.Resolver = a.Resolver
+	}
+	return m, err
 }
 
 // WithManager adapts an operation to cobra's RunE. Where the first argument is

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -13,11 +12,6 @@ import (
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy"
 )
-
-// A Resolver looks names up, as [net.Resolver] does.
-type Resolver interface {
-	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
-}
 
 const (
 	// lookupWait bounds all the lookups before one question. A name that isn't answered by then stays public.

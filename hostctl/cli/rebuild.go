@@ -38,6 +38,7 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 	cmd.Flags().BoolVar(&o.Gateway, "gateway", false, "put the VM behind a gateway on this computer")
 	cmd.Flags().StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE` from now on")
 	CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "template")
+	FreshFlag(cmd, &o.Fresh)
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk")
 	return cmd
 }

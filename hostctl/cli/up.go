@@ -15,17 +15,16 @@ import (
 
 func (a *App) upCommand() *cobra.Command {
 	var o spec.Flags
-	var yes bool
+	var yes, fresh bool
 	cmd := &cobra.Command{
 		Use:   "up [NAME]",
 		Short: "Create a VM, or start one",
 		Long: `Create a VM, or start one that exists. Without a NAME, it is the VM that this
 project's .limabean.yaml describes, and changes to that file are shown first.
 
-The first boot installs the toolchain with the network open. The policy applies
-as up finishes, and from the start of every later boot. Without --allow, --read,
---push, --offline, --learn or --policy, the network is open. --read and --push
-need --gateway.` + PresetHelp(),
+A new VM is a copy of a base disk, which is built once with the toolchain, so
+its policy applies from the start of every boot. Without --allow, --offline,
+--learn or --policy, the network is open.` + PresetHelp(),
 		Example: `  limabean up
   limabean up agent --allow github --allow python --locked
   limabean up agent --allow github,docker --gateway --port 3000
@@ -46,11 +45,11 @@ need --gateway.` + PresetHelp(),
 			var v *vm.VM
 			switch {
 			case len(args) > 0 && args[0] != thisProject:
-				v, err = a.upNamed(cmd, m, args[0], o, yes)
+				v, err = a.upNamed(cmd, m, args[0], o, yes, fresh)
 			case o.Locked || o.Gateway || o.Learn || o.Offline || o.File != "" || o.Template != "":
 				return UsageError(cmd, "missing %s; a project's VM takes its mode and template from %s", ArgVM, project.FileName)
 			default:
-				v, err = a.upProject(cmd.Context(), m, o, yes)
+				v, err = a.upProject(cmd.Context(), m, o, yes, fresh)
 			}
 			if err == nil {
 				a.announce(v)
@@ -68,6 +67,7 @@ need --gateway.` + PresetHelp(),
 	f.StringVar(&o.File, "policy", "", "start from a copy of this policy `FILE`")
 	f.StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE`")
 	machineFlags(cmd, &o)
+	FreshFlag(cmd, &fresh)
 	f.BoolVarP(&yes, "yes", "y", false, "accept what the project file or --policy changes, without a question")
 	CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "template")
 	return cmd
@@ -75,7 +75,7 @@ need --gateway.` + PresetHelp(),
 
 // upProject is up for the VM that the project file describes. Rules and secrets
 // on the command line are added to the file's, and shown with its changes.
-func (a *App) upProject(ctx context.Context, m *vm.Manager, o spec.Flags, yes bool) (*vm.VM, error) {
+func (a *App) upProject(ctx context.Context, m *vm.Manager, o spec.Flags, yes, fresh bool) (*vm.VM, error) {
 	p, err := project.Find(m.Store)
 	if err != nil {
 		return nil, err
@@ -94,6 +94,7 @@ func (a *App) upProject(ctx context.Context, m *vm.Manager, o spec.Flags, yes bo
 		return nil, err
 	}
 	defer e.End()
+	e.Fresh = fresh
 	more := spec.Patch{Policy: spec.Adding(rules.Rules())}
 	more.Add.Secrets, patch.Add.Secrets = patch.Add.Secrets, nil
 	if err := e.Patch(ctx, more); err != nil {
@@ -106,7 +107,7 @@ func (a *App) upProject(ctx context.Context, m *vm.Manager, o spec.Flags, yes bo
 }
 
 // upNamed is up for a VM that the flags describe.
-func (a *App) upNamed(cmd *cobra.Command, m *vm.Manager, name string, o spec.Flags, yes bool) (*vm.VM, error) {
+func (a *App) upNamed(cmd *cobra.Command, m *vm.Manager, name string, o spec.Flags, yes, fresh bool) (*vm.VM, error) {
 	ctx := cmd.Context()
 	patch, err := o.Patch(m.Reporter)
 	if err != nil {
@@ -117,6 +118,7 @@ func (a *App) upNamed(cmd *cobra.Command, m *vm.Manager, name string, o spec.Fla
 		return nil, err
 	}
 	defer e.End()
+	e.Fresh = fresh
 	switch {
 	case e.VM != nil && o.File != "":
 		err = a.takePolicyFile(ctx, e, o.File, patch, yes)

@@ -49,6 +49,8 @@ func Computer(ctx context.Context, m *vm.Manager) []Result {
 		}
 	}
 
+	found = append(found, listBases(m)...)
+
 	if len(dirs) == 0 {
 		dirs = []string{m.Store.Root()}
 	}

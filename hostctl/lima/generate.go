@@ -33,6 +33,7 @@ func (s Sandbox) NewYAML(r ui.Reporter) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the template of %s: %w", s.Name, err)
 	}
+	dropBase(t)
 	s.fit(r, t)
 	return t, nil
 }

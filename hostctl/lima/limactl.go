@@ -88,7 +88,7 @@ func Create(ctx context.Context, name string, t *Template, progress func(string)
 // Start boots the VM and returns when Lima's provision steps have run,
 // whether or not they succeeded. The VM's processes keep environ for as long as it runs.
 func Start(ctx context.Context, name string, environ []string, progress func(string)) error {
-	home, err := Home()
+	home, err := homeOf(name)
 	if err != nil {
 		return err
 	}
@@ -158,7 +158,7 @@ func Shell(ctx context.Context, name, dir string, argv []string, stdin io.Reader
 func command(ctx context.Context, environ []string, args ...string) *exec.Cmd {
 	cmd := HostCommandIn(ctx, environ, "limactl", args...)
 	// Lima's other forwarder has the guest agent dial out as root, which the lock forbids.
-	cmd.Env = append(cmd.Env, "LIMA_SSH_PORT_FORWARDER=true")
+	cmd.Env = append(append(cmd.Env, "LIMA_SSH_PORT_FORWARDER=true"), homeVariables(ctx)...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 3 * time.Second
 	return cmd

@@ -46,7 +46,7 @@ type GatewayNetwork struct {
 func NetworkOf(vm string) GatewayNetwork {
 	sum := sha256.Sum256([]byte(vm))
 	name := fmt.Sprintf("lb%x", sum[:5])
-	home, _ := Home() // Without a home there are no VMs either.
+	home, _ := homeOf(vm) // Without a home there are no VMs either.
 	return GatewayNetwork{name, filepath.Join(home, "_networks", name)}
 }
 

@@ -27,10 +27,11 @@ type Definition struct {
 	// GitRevision counts the changes to the git settings.
 	GitRevision int `json:"gitRevision,omitempty"`
 
-	// Adopted is set while the disk is one that limabean didn't provision.
-	Adopted bool `json:"adopted,omitempty"`
-	// Provisioned is set once the disk needs no first boot. Until then it
-	// holds nothing of the person's, and its network may be open.
+	// MCP says that an MCP client made the VM, and so may use it.
+	MCP bool `json:"mcp,omitempty"`
+
+	// Provisioned is set once the disk has been handed to the person. Until then
+	// it holds nothing of theirs, and the next up makes it afresh.
 	Provisioned bool `json:"provisioned"`
 	// Ready is cleared before each start, and set when the guest has
 	// reported its policy and lock in force.

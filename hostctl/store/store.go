@@ -8,6 +8,7 @@
 //	history/NAME      the host's copy of the VM's log
 //	projects/NAME/    the project file and template that were approved for the VM
 //	runs/             the rules that were approved for `limabean run`, by folder
+//	builders/         the same folders, for a VM that is building a base
 //	locks/            lock files, which are never removed
 //
 // Every file is replaced atomically. Callers validate names with ValidateName.

@@ -43,7 +43,7 @@ func TestLoad(t *testing.T) {
 		Version: 1, Spec: spec.Spec{
 			Template: "cpus: 1\n", TemplateFile: "/t.yaml", Mounts: []spec.Mount{{Location: "/a", MountPoint: "/b", Writable: true}}, CPUs: 2, Memory: 3, Disk: 4,
 			GitName: "A", GitEmail: "a@example.com", NoPush: true,
-		}, Adopted: true, Provisioned: true, Ready: true,
+		}, Provisioned: true, Ready: true,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)

@@ -3,6 +3,8 @@ package vm
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/workspace"
@@ -24,10 +26,13 @@ type plan struct {
 
 func (e *Edit) plan() (p plan, err error) {
 	changes := e.Changes()
-	p.newDisk = e.erase || e.VM == nil || e.VM.Instance == nil || e.Unused() && changes.Need() > spec.AtOnce
+	p.newDisk = e.erase || e.Unused()
 	if p.newDisk {
 		p.run, p.boot = true, true
 		return p, nil
+	}
+	if e.Fresh {
+		e.m.Note("%s keeps its disk, so --fresh does nothing; for a new one: limabean rebuild %[1]s --fresh", e.Name)
 	}
 	if changes.Need() == spec.NewDisk {
 		return p, ui.Conflict("%s was made from another template", e.Name).Hint("%s", strings.Join(changes.Commands(e.Name, ""), "\n"))
@@ -43,8 +48,8 @@ func (e *Edit) plan() (p plan, err error) {
 }
 
 // Apply makes the change, boots the VM at most once, and returns when the guest
-// reports its policy and lock in force. The caller has the person's yes, if the
-// change needs one.
+// reports its policy and lock in force. A new disk is a copy of a base, which is
+// built first if need be. The caller has the person's yes, if the change needs one.
 //
 // Every check comes before the first write, and all the files are written in one
 // commit. So after a failure or a kill the VM has either its old settings or all
@@ -103,6 +108,14 @@ func (e *Edit) carryOut(ctx context.Context, p plan) error {
 	if err != nil {
 		return err
 	}
+	if p.newDisk {
+		// The old disk goes only once there is a base for the new one.
+		release, err := e.useBase(ctx, yaml)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 	if err := e.makeWay(ctx, p); err != nil {
 		return err
 	}
@@ -160,7 +173,7 @@ func (e *Edit) advance(ctx context.Context, p plan) {
 		}
 		return
 	}
-	d.Adopted, d.Provisioned, d.Cloned, d.Tools = false, false, false, nil
+	d.Provisioned, d.Cloned, d.Tools = false, false, slices.Sorted(maps.Keys(d.Installers))
 	if d.Clone != "" && d.GitName == "" {
 		// Without an identity git refuses to commit.
 		d.GitName, d.GitEmail = workspace.Repo{Dir: d.Clone}.Identity(ctx)

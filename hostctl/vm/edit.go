@@ -30,6 +30,8 @@ type Edit struct {
 
 	// StayStopped leaves a stopped VM so, unless a change has to be made inside it.
 	StayStopped bool
+	// Fresh has a new disk start from a base that is built now.
+	Fresh bool
 	// Approval, if not nil, and Files are stored in one step with the change.
 	Approval *store.Approval
 	Files    []store.File
@@ -43,7 +45,9 @@ type Edit struct {
 	erase, refit bool
 	// interrupted says that the VM's last change was cut short.
 	interrupted bool
-	unlock      func()
+	// onUnreadSecret, if not nil, is told of a secret that can't be read, and the VM then starts all the same.
+	onUnreadSecret func(error)
+	unlock         func()
 }
 
 // Begin locks the named VM, which need not exist, and loads it. The caller calls End.

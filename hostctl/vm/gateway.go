@@ -13,8 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/store"
@@ -27,10 +25,6 @@ const (
 	pollEvery    = 20 * time.Millisecond
 	startTimeout = time.Minute
 	stopTimeout  = 10 * time.Second
-
-	// firstBootName is the policy file of a gateway that was started for a first
-	// boot. It is open until EndFirstBoot makes it a link to the real one.
-	firstBootName = "first-boot.conf"
 )
 
 // A Gateway is the names and folders of one VM's limabean-gateway, running or not.
@@ -95,9 +89,8 @@ func (g Gateway) workerIsSilent(ctx context.Context) bool {
 }
 
 // Start runs a new gateway for a stopped VM, and returns once it is ready. It
-// outlives this process, and ends when the VM has started and stopped. For a
-// first boot the network is open until EndFirstBoot.
-func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot bool) error {
+// outlives this process, and ends when the VM has started and stopped.
+func (g Gateway) Start(ctx context.Context, ports []control.Forward) error {
 	program, err := store.GatewayProgram()
 	if err != nil {
 		return err
@@ -105,9 +98,8 @@ func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot b
 	if err := g.Stop(ctx); err != nil {
 		return err
 	}
-	policy, err := g.policyFile(firstBoot)
 	// The counts are those of one run of the VM.
-	if err := errors.Join(err, os.RemoveAll(g.runDir()), os.MkdirAll(g.StateDir, 0o700), g.pauseSecrets(firstBoot)); err != nil {
+	if err := errors.Join(os.RemoveAll(g.runDir()), os.MkdirAll(g.StateDir, 0o700)); err != nil {
 		return err
 	}
 	log, err := os.Create(g.LogFile())
@@ -116,7 +108,7 @@ func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot b
 	}
 	defer log.Close()
 	cmd := lima.HostCommand(context.WithoutCancel(ctx), program, "serve", "--name="+g.vm, "--network="+g.network.Dir,
-		"--policy="+policy, "--run-dir="+g.runDir(), "--state-dir="+g.StateDir)
+		"--policy="+g.store.PolicyFile(g.vm), "--run-dir="+g.runDir(), "--state-dir="+g.StateDir)
 	for _, port := range ports {
 		cmd.Args = append(cmd.Args, "--port="+port.String())
 	}
@@ -132,23 +124,6 @@ func (g Gateway) Start(ctx context.Context, ports []control.Forward, firstBoot b
 	}
 	// Only now does the folder keep Lima's own network away.
 	return os.WriteFile(g.network.GuardFile(), nil, 0o644)
-}
-
-func (g Gateway) policyFile(firstBoot bool) (string, error) {
-	path := filepath.Join(g.store.SharedDir(g.vm), firstBootName)
-	if firstBoot {
-		return path, g.store.Share(g.vm, firstBootName, []byte("open\n"), 0o644)
-	}
-	return g.store.PolicyFile(g.vm), os.RemoveAll(path)
-}
-
-// EndFirstBoot makes a gateway that was started for a first boot follow the VM's
-// policy, and use its secrets.
-func (g Gateway) EndFirstBoot() error {
-	if err := renameio.Symlink(setup.PolicyName, filepath.Join(g.store.SharedDir(g.vm), firstBootName)); err != nil {
-		return err
-	}
-	return g.pauseSecrets(false)
 }
 
 func (g Gateway) awaitReady(ctx context.Context, cmd *exec.Cmd) error {

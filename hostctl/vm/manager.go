@@ -4,6 +4,7 @@ package vm
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/store"
@@ -18,6 +19,13 @@ type Manager struct {
 	Version string
 	Store   *store.Store
 	Waits   Waits
+	// Resolver finds the private addresses that a builder may reach. Without one, no name has any.
+	Resolver Resolver
+}
+
+// A Resolver looks names up, as [net.Resolver] does.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
 // Waits bound how long a guest is waited for.

@@ -19,7 +19,7 @@ const shutdownWait = time.Minute
 func (m *Manager) createLima(ctx context.Context, name string, def *store.Definition, t *lima.Template) error {
 	if def.Gateway {
 		g := m.GatewayOf(name)
-		if err := errors.Join(g.Start(ctx, def.Ports, false), g.Stop(ctx)); err != nil {
+		if err := errors.Join(g.Start(ctx, def.Ports), g.Stop(ctx)); err != nil {
 			return err
 		}
 	}
@@ -51,7 +51,7 @@ func (m *Manager) startLima(ctx context.Context, name string, def *store.Definit
 		if err := lima.Kill(ctx, name); err != nil {
 			return err
 		}
-		if err := m.GatewayOf(name).Start(ctx, def.Ports, !def.Provisioned); err != nil {
+		if err := m.GatewayOf(name).Start(ctx, def.Ports); err != nil {
 			return err
 		}
 	}
@@ -60,10 +60,10 @@ func (m *Manager) startLima(ctx context.Context, name string, def *store.Definit
 
 // limaSteps has a step for the start of each line of Lima's log that begins a long wait.
 var limaSteps = map[string]string{
-	"Attempting to download":    "Getting the disk image, which is downloaded once",
+	"Attempting to download":    "Getting the disk image",
 	"Decompressing":             "Unpacking the disk image",
 	"Waiting for the essential": "Waiting for the VM to boot",
-	"Waiting for the final":     "Waiting for the VM to set itself up",
+	"Waiting for the final":     "Waiting for Lima's boot scripts",
 }
 
 func (m *Manager) limaProgress(line string) {

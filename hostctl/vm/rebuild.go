@@ -24,6 +24,8 @@ type RebuildOptions struct {
 	Gateway bool
 	// Template is the path of a Lima YAML file to build on from now on. It needs a new disk.
 	Template string
+	// Fresh builds the base again.
+	Fresh bool
 	// Confirm, if not nil, is called before the disk is erased. Its error ends the rebuild.
 	Confirm func() error
 }
@@ -43,6 +45,7 @@ func (m *Manager) Rebuild(ctx context.Context, name string, o RebuildOptions) (*
 		return nil, err
 	}
 	defer e.End()
+	e.Fresh = o.Fresh
 	p := spec.Patch{Add: spec.Spec{Gateway: o.Gateway, TemplateFile: o.Template}}
 	if e.erase {
 		p.Add.Clone = e.Have.Clone // The repository must still be there.

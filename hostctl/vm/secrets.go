@@ -42,15 +42,6 @@ func (g Gateway) InstallSecrets(s spec.Environment) (setup.Environment, error) {
 	return env, errors.Join(os.MkdirAll(g.StateDir, 0o700), renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(g.StateDir)))
 }
 
-// pauseSecrets makes the secrets inactive, or active again.
-func (g Gateway) pauseSecrets(paused bool) error {
-	path := filepath.Join(g.StateDir, control.SecretsInactiveName)
-	if paused {
-		return os.WriteFile(path, nil, 0o600)
-	}
-	return os.RemoveAll(path)
-}
-
 // checkSources has the gateway read each source once, as it would for a VM.
 func checkSources(ctx context.Context, s spec.Environment) error {
 	if len(s.Secrets) == 0 {

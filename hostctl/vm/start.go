@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,24 +44,28 @@ func (m *Manager) start(ctx context.Context, vm *VM, def *store.Definition) erro
 
 // prepare fills the mounted folder for a boot.
 func (m *Manager) prepare(vm *VM, def *store.Definition) error {
-	_, binary, err := store.GuestBinary(lima.GoArch(vm.Instance.Arch))
-	if err != nil {
-		return err
-	}
-	env, err := m.GatewayOf(vm.Name).InstallSecrets(def.Environment)
-	if err != nil {
-		return err
-	}
-	data, err := json.Marshal(setup.Setup{
-		Version: setup.FormatVersion, Name: vm.Name, Provision: !def.Adopted, GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision, Packages: def.Packages,
-		Gateway: def.Gateway, Environment: env,
+	return m.share(vm.Name, lima.GoArch(vm.Instance.Arch), def, setup.Setup{
+		GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision,
 	})
+}
+
+// share gives a VM or a builder the guest binary, and its set-up with the rest filled in from def.
+func (m *Manager) share(name, arch string, def *store.Definition, want setup.Setup) error {
+	_, binary, err := store.GuestBinary(arch)
+	if err != nil {
+		return err
+	}
+	want.Version, want.Name, want.Gateway = setup.FormatVersion, name, def.Gateway
+	if want.Environment, err = m.GatewayOf(name).InstallSecrets(def.Environment); err != nil {
+		return err
+	}
+	data, err := json.Marshal(want)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
-		m.Store.Share(vm.Name, setup.BinaryName, binary, 0o755),
-		m.Store.Share(vm.Name, setup.SetupName, data, 0o644))
+		m.Store.Share(name, setup.BinaryName, binary, 0o755),
+		m.Store.Share(name, setup.SetupName, data, 0o644))
 }
 
 func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error {
@@ -70,46 +73,27 @@ func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error
 		if err := m.powerOn(ctx, vm, def); err != nil {
 			return err
 		}
-		if err := m.awaitService(ctx, vm, !def.Provisioned); err != nil {
+		if err := m.awaitService(ctx, vm); err != nil {
 			return err
-		}
-		if !def.Provisioned {
-			for text := range strings.Lines(fmt.Sprintf("%.1000s", readReport(ctx, vm.Name, setup.BootFile).Warnings)) {
-				m.Note("in %s, %s", vm.Name, strings.TrimSpace(text))
-			}
 		}
 	}
 	m.Progress("Waiting for the policy to be in force")
 	return m.awaitPolicy(ctx, vm)
 }
 
-// awaitService waits for the status socket, and on a first boot for the end of
-// provisioning. That may take as long as it needs.
-func (m *Manager) awaitService(ctx context.Context, vm *VM, firstBoot bool) error {
+// awaitService waits for the status socket.
+func (m *Manager) awaitService(ctx context.Context, vm *VM) error {
 	c, err := m.Client(vm)
 	if err != nil {
 		return err
 	}
 	for deadline := time.Now().Add(m.Waits.Service); ; {
-		_, err := c.Status(ctx)
-		// A guest's service starts only after provisioning, but a gateway is there before it.
-		if err == nil && (!firstBoot || !vm.Gateway) {
+		if _, err := c.Status(ctx); err == nil {
 			return nil
-		}
-		switch r := readReport(ctx, vm.Name, setup.BootFile); {
-		case r.State == setup.BootDone && vm.Gateway && firstBoot:
-			return m.GatewayOf(vm.Name).EndFirstBoot()
-		case r.State == setup.BootFailed:
-			return errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", cmp.Or(r.Step, "the boot"), r.Error, r.Output)))
-		case r.State == setup.BootRunning && firstBoot:
-			m.Progress("Provisioning: %.100s", ui.OneLine(r.Step))
-			deadline = time.Now().Add(m.Waits.Service)
-		case time.Now().After(deadline) && err == nil:
-			return errors.New("the guest never finished its first boot")
-		case time.Now().After(deadline):
+		} else if time.Now().After(deadline) {
 			return fmt.Errorf("the guest's service never answered: %w", err)
 		}
-		if err := m.Pause(ctx, 20); err != nil {
+		if err := m.Pause(ctx, 2); err != nil {
 			return err
 		}
 	}
@@ -140,9 +124,5 @@ func (m *Manager) abandon(ctx context.Context, vm *VM, def *store.Definition, ca
 		return ui.Failure("%s is not ready, and MAY STILL BE RUNNING without its limits: %w", vm.Name, errors.Join(cause, saveErr, err)).
 			Hint("stop it with: limactl stop --force %s", vm.Name)
 	}
-	hint := "to try again: limabean up " + vm.Name
-	if !def.Provisioned && def.TemplateFile != "" {
-		hint += "\nafter correcting the template: limabean up " + vm.Name + " --template " + ui.Quote(def.TemplateFile)
-	}
-	return ui.Failure("%s is %w, and has been stopped: %w", vm.Name, ErrNotReady, errors.Join(cause, saveErr)).Hint("%s", hint)
+	return ui.Failure("%s is %w, and has been stopped: %w", vm.Name, ErrNotReady, errors.Join(cause, saveErr)).Hint("to try again: limabean up %s", vm.Name)
 }

@@ -189,7 +189,7 @@ func (vm *VM) Definition() (def store.Definition, err error) {
 	case vm.def != nil:
 		def = *vm.def
 	default:
-		def.Adopted, def.Provisioned, def.Ready = true, true, true
+		def.Provisioned, def.Ready = true, true
 		def.Template, err = vm.Instance.Source()
 	}
 	def.Gateway = def.Gateway || vm.Gateway
@@ -225,7 +225,9 @@ func named(all []*lima.Instance, name string) *lima.Instance {
 
 func checkName(name string) error {
 	err := store.ValidateName(name)
-	if err == nil {
+	if strings.HasPrefix(name, lima.BuilderPrefix) {
+		return ui.Usage("names that begin with %s are for the VMs that build base disks", lima.BuilderPrefix)
+	} else if err == nil {
 		return nil
 	}
 	parts := strings.FieldsFunc(name, func(r rune) bool { return store.ValidateName(string(r)) != nil })

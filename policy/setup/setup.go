@@ -33,7 +33,7 @@ const (
 	// PrivateDir is the part of RootDir that only root can enter.
 	PrivateDir = RootDir + "/private"
 	// ScriptsDir and FilesDir are where Lima puts a template's scripts and
-	// files, for the first boot to run and to copy into place.
+	// files, for a builder to run and to copy into place.
 	ScriptsDir = PrivateDir + "/scripts"
 	FilesDir   = PrivateDir + "/files"
 	// DecoyHome is what Lima's boot scripts are told is the user's home. They
@@ -57,19 +57,23 @@ type Setup struct {
 	Version int `json:"version"`
 	// Name is the host's name for the VM.
 	Name string `json:"name,omitempty"`
-	// Provision is false for an adopted VM, whose network must never be opened.
+	// Provision is set for a builder: the VM whose disk becomes a base.
 	Provision bool   `json:"provision"`
 	GitName   string `json:"git_name"`
 	GitEmail  string `json:"git_email"`
 	NoPush    bool   `json:"no_push"`
 	// GitRevision changes with the three git settings, which the guest then applies again.
 	GitRevision int `json:"git_revision,omitempty"`
-	// Packages are installed by the first boot.
-	Packages []string `json:"packages,omitempty"`
+	// Packages and Installers are what a builder adds to the toolchain. An
+	// installer is a tool's name, and the script with which the user installs it.
+	Packages   []string          `json:"packages,omitempty"`
+	Installers map[string]string `json:"installers,omitempty"`
+	// Proxy has the variables of a builder's steps. They may hold a password, so they stay off its disk.
+	Proxy map[string]string `json:"proxy,omitempty"`
 	// Gateway means that the host enforces the policy. The guest then has no
 	// service, table or lock, and removes any that it had.
 	Gateway bool `json:"gateway,omitempty"`
-	// Environment is applied at every boot, on a first boot as its last step.
+	// Environment is applied at every boot.
 	Environment Environment `json:"environment,omitzero"`
 }
 
@@ -82,7 +86,7 @@ type Boot struct {
 	Step    string    `json:"step,omitempty"`
 	Error   string    `json:"error,omitempty"`
 	Output  string    `json:"output,omitempty"` // the end of a failed step's output
-	// Warnings are what a first boot that goes on has to tell the person, one to a line.
+	// Warnings are what a build that goes on has to tell the person, one to a line.
 	Warnings string `json:"warnings,omitempty"`
 }
 

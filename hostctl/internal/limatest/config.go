@@ -17,6 +17,7 @@ type config struct {
 	lima.Config  `yaml:",inline"`
 	CPUs         int `yaml:"cpus"`
 	Memory, Disk string
+	Images       []map[string]any
 }
 
 // load reads a YAML file, with the mounts of the override file added.

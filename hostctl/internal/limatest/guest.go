@@ -57,6 +57,9 @@ func start(name string) error {
 		return err
 	}
 	fmt.Fprintln(os.Stderr, `time="2027-01-05T10:00:00Z" level=info msg="[hostagent] Waiting for the essential requirement 1 of 3: ssh"`)
+	if forBuilders() {
+		return build(name)
+	}
 	guest := exec.Command("limactl", "guest", name)
 	guest.Env = append(os.Environ(), "LIMATEST_BOOT="+boot)
 	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -11,13 +11,17 @@
 //
 //	version    replaces the version number
 //	fail-VERB  makes `limactl VERB` fail, with the file's text
-//	boot.json  is the guest's boot report; while it exists, the socket is absent
+//	boot.json  is a builder's report, if it has a state; while it exists, no VM has a socket
 //	packages.json  is the guest's report on installing packages
 //	lock       is the lock's failure
 //	error      is a fault that the guest reports beside its policy
 //	fail-at    makes the call that is that line of calls fail
 //	kill-at    makes that call kill the program that made it, and then do its work
 //	calls      is written: a line for each call
+//
+// A builder is in a Lima home of its own. Its calls are written to builder-calls,
+// and the files that steer them have the same prefix, as in builder-fail-start.
+// Its disk holds the settings that it was given, and a new VM's is a copy of its image.
 //
 // A file NAME/guest/X is served as it is for GET /v1/X.
 package limatest
@@ -107,16 +111,24 @@ func inHome(elem ...string) string {
 	return filepath.Join(append([]string{home}, elem...)...)
 }
 
+// knobFile returns the path of a file that steers the stand-in.
+func knobFile(name string) string {
+	if !forBuilders() {
+		return inHome("_fake", name)
+	}
+	return inHome("..", "_fake", "builder-"+name)
+}
+
 func knob(name string) (string, bool) {
-	data, err := os.ReadFile(inHome("_fake", name))
+	data, err := os.ReadFile(knobFile(name))
 	return strings.TrimSpace(string(data)), err == nil
 }
 
 func record(args []string) error {
-	if err := os.MkdirAll(inHome("_fake"), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(knobFile("calls")), 0o755); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(inHome("_fake", "calls"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	f, err := os.OpenFile(knobFile("calls"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	if err != nil {
 		return err
 	}
@@ -142,10 +154,10 @@ func create(name, file string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Mkdir(inHome(name), 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(inHome(), 0o700), os.Mkdir(inHome(name), 0o700)); err != nil {
 		return err
 	}
-	return os.WriteFile(inHome(name, "lima.yaml"), data, 0o644)
+	return errors.Join(createDisk(name, data), os.WriteFile(inHome(name, "lima.yaml"), data, 0o644))
 }
 
 func shell(name, dir string, argv []string) error {
@@ -154,10 +166,8 @@ func shell(name, dir string, argv []string) error {
 	}
 	switch line := strings.Join(argv, " "); {
 	case strings.HasSuffix(line, setup.BootFile):
-		argv[len(argv)-1] = inHome("_fake", "boot.json")
-		if _, given := knob("boot.json"); !given && behindGateway(name) {
-			argv = []string{"echo", `{"state":"` + string(setup.BootDone) + `"}`}
-		}
+		_, err := fmt.Println(bootReport())
+		return err
 	case strings.Contains(line, setup.RootDir+"/packages-"):
 		argv[len(argv)-1] = inHome("_fake", "packages.json")
 	case strings.Contains(line, setup.Binary+" apply"):

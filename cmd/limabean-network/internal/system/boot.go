@@ -9,15 +9,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
-	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/policy/setup"
 )
 
 // boot runs while systemd holds back sshd, cron, Docker and the user's own
 // services. Returning lets them start, so it keeps trying until the policy and
-// the lock are in force, or a new VM's provisioning is scheduled. An empty
-// userName means the user of the last boot.
+// the lock are in force. An empty userName
+// means the user of the last boot.
 func (g *guest) boot(ctx context.Context, userName string) error {
 	for {
 		err := g.tryBoot(ctx, userName)
@@ -56,13 +54,18 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err := errors.Join(g.repairMounts(ctx), g.writeLimaVariables(ctx)); err != nil {
 		g.log.Print(err)
 	}
-	if want.Provision && !s.Ready {
-		return g.scheduleProvision(ctx, user, want)
-	}
 	if err := g.enforce(ctx, s.Gateway); err != nil {
 		return err
 	}
-	// This is an adopted VM's first boot, or the first with other git settings.
+	if want.Provision {
+		return g.scheduleProvision(ctx, want)
+	}
+	if !s.Ready {
+		if err := g.ownMountParents(user); err != nil {
+			g.log.Print(err)
+		}
+	}
+	// This is the VM's first boot, or the first with other git settings.
 	if !s.Ready || setupErr == nil && s.GitRevision != want.GitRevision {
 		s.Ready, s.GitRevision = true, want.GitRevision
 		if err := g.WriteJSON(stateFile, s); err != nil {
@@ -85,14 +88,9 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 
 // scheduleProvision has provision run once Lima's own boot scripts have. It is
 // not one of them, because Lima gives those only ten minutes.
-func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want setup.Setup) error {
-	if _, err := g.installBinary(); err != nil {
+func (g *guest) scheduleProvision(ctx context.Context, want setup.Setup) error {
+	if err := g.configureEnvironment(ctx, want.Environment); err != nil {
 		return err
-	}
-	if file, err := g.hostPolicy(); err == nil && file.Locked() && !want.Gateway {
-		if err := lock.New(g.Machine, user).ConfineAgent(ctx); err != nil {
-			return err
-		}
 	}
 	if err := g.report(setup.Boot{State: setup.BootRunning, Step: "Lima's boot scripts"}); err != nil {
 		return err

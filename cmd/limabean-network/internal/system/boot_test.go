@@ -21,7 +21,7 @@ import (
 const (
 	lockedPolicy   = "locked\nallow example.com\n"
 	unlockedPolicy = "allow example.com\n"
-	newVM          = `{"version":1,"provision":true}`
+	builder        = `{"version":1,"provision":true}`
 	adoptedVM      = `{"version":1}`
 )
 

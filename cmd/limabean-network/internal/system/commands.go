@@ -69,7 +69,7 @@ packages, it starts their installation first.`,
 		RunE:   asRoot(func(ctx context.Context, g *guest, _ []string) error { return g.addPackages(ctx) }),
 	}, {
 		Use:    "provision",
-		Short:  "Run the first boot's scripts, then bring the policy into force",
+		Short:  "Make this builder's disk a base",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE:   asRoot(func(ctx context.Context, g *guest, _ []string) error { return g.provision(ctx) }),

@@ -12,7 +12,7 @@ import (
 	"github.com/limabean/limabean/policy/setup"
 )
 
-const gatewayVM = `{"version":1,"provision":true,"gateway":true}`
+const gatewayVM = `{"version":1,"gateway":true}`
 
 func (vm *testVM) wantNoEnforcer(t *testing.T) {
 	t.Helper()
@@ -29,10 +29,13 @@ func (vm *testVM) wantNoEnforcer(t *testing.T) {
 }
 
 func TestANewGatewayVMGetsNoServiceOrLock(t *testing.T) {
-	vm := newTestVM(t, gatewayVM, lockedPolicy)
+	vm := newTestVM(t, builder, unlockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
+	vm.Put(setupFile, gatewayVM)
+	vm.Put(policyFile, lockedPolicy)
+	vm.boot(t)
 	vm.wantNoEnforcer(t)
 
 	vm.Must(os.Remove(vm.Path(setupFile))) // A boot without the mount.

@@ -12,7 +12,7 @@ import (
 func TestLimaFindsItsVariablesInPlace(t *testing.T) {
 	const own, variables = "PATH=\"/usr/bin\"\n", "#LIMA-START\nA=new\n#LIMA-END\n"
 	for _, old := range []string{own, "#LIMA-START\nA=old\n#LIMA-END\n" + own, own + variables} {
-		vm := newTestVM(t, newVM, unlockedPolicy)
+		vm := newTestVM(t, builder, unlockedPolicy)
 		vm.Put("/etc/environment", old)
 		vm.Put(earlyLimaData+"/etc_environment", variables)
 		vm.boot(t)
@@ -35,7 +35,7 @@ func TestHeldBootSaysWhyOnTheVirtioConsole(t *testing.T) {
 
 func TestBubblewrapIsAllowedWhereNamespacesAreRestricted(t *testing.T) {
 	for value, want := range map[string]string{"1\n": "profile bwrap {}\n", "0\n": ""} {
-		vm := newTestVM(t, newVM, unlockedPolicy)
+		vm := newTestVM(t, builder, unlockedPolicy)
 		scripts := wholeToolchain()
 		scripts["apt-get"] = `echo "$*" >` + vm.Path("/apt")
 		vm.standIns(t, scripts)

@@ -20,24 +20,24 @@ const (
 	outputLimit = 16 << 10
 )
 
-// report tells the host how the boot is going. The host learns of success from
-// the service, which starts only when every step has succeeded.
+// report tells the host how the boot is going.
 func (g *guest) report(p setup.Boot) error {
 	p.Version = setup.FormatVersion
 	return g.WriteJSON(setup.BootFile, p)
 }
 
-// A step is a part of the first boot. Its name is shown to the person, and
-// keeps it from running again once it has succeeded.
+// A step is a part of a build. Its name is shown to the person.
 type step struct {
 	name string
 	run  func(context.Context) error
 }
 
-// A provisioner runs the first boot's steps, with the network open.
+// A provisioner runs a builder's steps, or installs packages in a VM.
 type provisioner struct {
 	*guest
 	user machine.User
+	// proxy has the variables that every step is given.
+	proxy []string
 	// output is the log. It is a file and not a pipe, so that a daemon which a
 	// script leaves behind can't keep the step from ending.
 	output *os.File
@@ -47,16 +47,17 @@ type provisioner struct {
 	warnings string
 }
 
-// provision runs the steps that have not yet succeeded, then brings the policy
-// into force. It reports the outcome to the host.
+// provision makes the disk a base, and reports the outcome to the host.
 func (g *guest) provision(ctx context.Context) error {
-	p := &provisioner{guest: g, current: "first boot"}
+	p := &provisioner{guest: g, current: "the build"}
 	var err error
 	p.output, err = os.OpenFile(g.Path(provisionLog), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err == nil {
 		defer p.output.Close()
 		err = p.runSteps(ctx)
 	}
+	// The host stops the builder at once, unless it was killed.
+	_ = g.Run(ctx, "systemd-run", "--on-active=15min", "systemctl", "poweroff")
 	if err != nil {
 		failure := setup.Boot{State: setup.BootFailed, Step: p.current, Error: err.Error(), Output: p.tail()}
 		return errors.Join(fmt.Errorf("%s: %w", p.current, err), g.report(failure))
@@ -66,33 +67,18 @@ func (g *guest) provision(ctx context.Context) error {
 
 func (p *provisioner) runSteps(ctx context.Context) error {
 	var want setup.Setup
-	s, stateErr := p.readState()
-	user, userErr := p.guest.user()
-	if err := errors.Join(stateErr, userErr, p.ReadJSON(setupFile, &want)); err != nil {
+	user, err := p.guest.user()
+	if err := errors.Join(err, p.ReadJSON(setupFile, &want)); err != nil {
 		return err
 	}
 	p.user = user
+	for name, value := range want.Proxy {
+		p.proxy = append(p.proxy, name+"="+value)
+	}
 	for _, step := range p.steps(want) {
-		if slices.Contains(s.Steps, step.name) {
-			continue
-		}
 		if err := p.runStep(ctx, step); err != nil {
 			return err
 		}
-		s.Steps = append(s.Steps, step.name)
-		if err := p.WriteJSON(stateFile, s); err != nil {
-			return err
-		}
-	}
-	s.Steps, s.Ready, s.GitRevision = nil, true, want.GitRevision
-	if err := p.WriteJSON(stateFile, s); err != nil {
-		return err
-	}
-	if err := p.runStep(ctx, step{"network policy", func(ctx context.Context) error { return p.enforce(ctx, want.Gateway) }}); err != nil {
-		return err
-	}
-	if err := p.explainSandbox(ctx, user); err != nil {
-		p.log.Print(err)
 	}
 	return nil
 }
@@ -106,9 +92,9 @@ func (p *provisioner) steps(want setup.Setup) []step {
 		[]step{{"toolchain", p.installToolchain}},
 		[]step{{"packages", func(ctx context.Context) error { return p.installPackages(ctx, want.Packages) }}},
 		p.scripts("user"),
-		[]step{{"git settings", func(ctx context.Context) error { return p.configureUser(ctx, p.user, want) }}},
-		// The environment comes last: a secret's placeholder would break the scripts' downloads.
-		[]step{{"environment", func(ctx context.Context) error { return p.configureEnvironment(ctx, want.Environment) }}},
+		p.installers(want.Installers),
+		[]step{{"the note for agents", func(ctx context.Context) error { return p.explainSandbox(ctx, p.user) }}},
+		[]step{{"clearing its identity", p.seal}},
 	)
 }
 
@@ -124,7 +110,7 @@ func (p *provisioner) runStep(ctx context.Context, s step) error {
 	return s.run(ctx)
 }
 
-// warn logs a fault that doesn't end the first boot, and has the host show it.
+// warn logs a fault that doesn't end the build, and has the host show it.
 func (p *provisioner) warn(format string, a ...any) {
 	text := fmt.Sprintf(format, a...)
 	fmt.Fprintln(p.output, "limabean:", text)

@@ -43,15 +43,13 @@ func (vm *testVM) owner(path string) int {
 	return int(stat.Uid)
 }
 
-func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
-	vm := newTestVM(t, newVM, lockedPolicy)
+func TestAFailedStepIsNamed(t *testing.T) {
+	vm := newTestVM(t, builder, unlockedPolicy)
 	vm.standIns(t, wholeToolchain())
-	trace := " >>" + vm.Path("/trace") + "\n"
-	vm.Put(setup.ScriptsDir+"/000.system", `echo "one $PARAM_colour $LIMA_CIDATA_HOME"`+trace+"echo earlier output")
-	vm.Put(setup.ScriptsDir+"/001.system", "echo no such package >&2\nfalse\necho carried on"+trace)
-
+	vm.Put(setup.ScriptsDir+"/000.system", "echo earlier output")
+	vm.Put(setup.ScriptsDir+"/001.system", "echo no such package >&2\nfalse\necho carried on")
 	vm.boot(t)
-	if !vm.Ran("systemd-run --unit=limabean-provision") || vm.progress().State != setup.BootRunning {
+	if !vm.Ran("systemd-run --unit=limabean-provision") || vm.progress().State != setup.BootRunning || vm.digest == "" {
 		t.Fatalf("progress is %+v after %q", vm.progress(), vm.Calls)
 	}
 	if err := vm.root.provision(t.Context()); err == nil {
@@ -61,31 +59,51 @@ func TestFirstBootRunsEachScriptOnceThenLocks(t *testing.T) {
 	if got := vm.progress(); got != want {
 		t.Errorf("progress is %+v, want %+v", got, want)
 	}
-	if vm.serviceStarted() || vm.sudoDenied() {
-		t.Error("the policy was applied to an unfinished VM")
-	}
+}
 
-	vm.Put(setup.ScriptsDir+"/001.system", "#!/bin/sh\nfalse\necho two"+trace)
+func TestABuildersDiskBecomesALockedVM(t *testing.T) {
+	vm := newTestVM(t, `{"version":1,"provision":true,"proxy":{"https_proxy":"http://proxy.example"}}`, "learn\n")
+	vm.standIns(t, wholeToolchain())
+	vm.Put(setup.ScriptsDir+"/000.system", `echo "$PARAM_colour $LIMA_CIDATA_HOME $https_proxy" >>`+vm.Path("/trace"))
+	const rootMount = "LABEL=root / ext4 defaults 0 1\n"
+	vm.Put("/etc/fstab", rootMount+"tag\t"+setup.SharedDir+"\t9p\tro,comment=cloudconfig\t0\t0\n")
+	own := []string{"/etc/machine-id", "/etc/ssh/ssh_host_ed25519_key", "/var/lib/docker/engine-id", setup.StateDir + "/policy.json", setup.StateDir + "/learned"}
+	for _, path := range own {
+		vm.Put(path, "the builder's")
+	}
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
-	if got := vm.Text("/trace"); got != "one deep blue /home/agent.guest\ntwo\n" {
-		t.Errorf("the scripts wrote %q", got)
+	if got := vm.Text("/trace"); got != "deep blue /home/agent.guest http://proxy.example\n" || vm.progress().State != setup.BootDone {
+		t.Errorf("the script wrote %q, and progress is %+v", got, vm.progress())
 	}
-	if !vm.lockHolds() || vm.digest == "" || vm.progress().State != setup.BootDone {
-		t.Errorf("lock holds: %v, digest %q, progress %+v", vm.lockHolds(), vm.digest, vm.progress())
+	for _, path := range own {
+		if vm.Text(path) != "" {
+			t.Errorf("%s is still the builder's", path)
+		}
+	}
+	if !vm.Exists("/etc/machine-id") || !vm.Exists(setup.StateDir+"/policy.json") || vm.Text("/etc/fstab") != rootMount {
+		t.Errorf("an empty file is missing, or fstab is wrong: %q", vm.Text("/etc/fstab"))
 	}
 	if npmrc := vm.User.Home + "/.npmrc"; !strings.Contains(vm.Text(npmrc), "prefix=${HOME}/.local\n") || vm.owner(npmrc) != vm.User.UID {
 		t.Errorf(".npmrc is %q, with owner %d", vm.Text(npmrc), vm.owner(npmrc))
 	}
 
+	vm.Put(setupFile, `{"version":1,"git_name":"A","git_email":"a@b.example"}`)
+	vm.Put(policyFile, lockedPolicy)
+	parent := vm.User.Home + "/.config"
+	vm.Put(parent+"/my tool/mounted", "")
+	vm.Put("/etc/fstab", rootMount+"tag\t"+parent+"/my tool\t9p\trw,comment=cloudconfig\t0\t0\n")
 	vm.boot(t)
-	if vm.Ran("systemd-run") || !vm.serviceStarted() {
-		t.Errorf("a later boot ran %q", vm.Calls)
+	if vm.Ran("systemd-run") || !vm.sudoDenied() || !strings.Contains(vm.Text("/etc/gitconfig"), "a@b.example") {
+		t.Errorf("the VM's first boot ran %q", vm.Calls)
+	}
+	if vm.owner(parent) != vm.User.UID || vm.owner(parent+"/my tool") != 0 {
+		t.Error("the user doesn't own just the folder above the mount point")
 	}
 }
 
 func TestOnlyTheEndOfLongOutputIsReported(t *testing.T) {
-	vm := newTestVM(t, newVM, lockedPolicy)
+	vm := newTestVM(t, builder, lockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	vm.Put(setup.ScriptsDir+"/000.system", "seq 100000; exit 3")
 	vm.boot(t)
@@ -96,7 +114,7 @@ func TestOnlyTheEndOfLongOutputIsReported(t *testing.T) {
 }
 
 func TestOnlyMissingToolsAreInstalled(t *testing.T) {
-	vm := newTestVM(t, newVM, unlockedPolicy)
+	vm := newTestVM(t, builder, unlockedPolicy)
 	scripts := wholeToolchain()
 	for _, missing := range []string{"gh", "make", "gcc"} {
 		delete(scripts, missing)
@@ -115,12 +133,11 @@ func TestOnlyMissingToolsAreInstalled(t *testing.T) {
 }
 
 func TestTemplateFilesReachTheirOwner(t *testing.T) {
-	vm := newTestVM(t, newVM, unlockedPolicy)
+	vm := newTestVM(t, builder, unlockedPolicy)
 	vm.standIns(t, wholeToolchain())
 	file := vm.User.Home + "/.config/my tool/settings"
 	vm.Put(setup.FilesDir+file, "text")
 	vm.Must(os.Chown(vm.Path(setup.FilesDir+file), vm.User.UID, vm.User.GID))
-	vm.Must(os.Chown(vm.Path(vm.User.Home), 0, 0))
 	vm.boot(t)
 	vm.Must(vm.root.provision(t.Context()))
 	for _, path := range []string{vm.User.Home, vm.User.Home + "/.config", file} {

@@ -1,15 +1,14 @@
 //go:build linux
 
-// Package system is what root does in a VM: it installs the service, runs the
-// first boot's scripts, and keeps the lock and the DNS settings in line with
-// the policy.
+// Package system is what root does in a VM: it builds bases, installs the
+// service, and keeps the lock and the DNS settings in line with the policy.
 //
 // At every boot, a script in the Lima instance has systemd run the boot command
-// from the host's mount, and hold back every ordinary unit until it ends. On a
-// new VM that command only schedules provision, which brings the policy into
-// force when it has finished. From then on audit, which systemd runs when the
-// policy changes, calls apply. A VM behind a gateway has no service and no lock,
-// so boot only brings its environment up to date.
+// from the host's mount, and hold back every ordinary unit until the policy is
+// in force. From then on audit, which systemd runs when the policy changes,
+// calls apply. A VM behind a gateway has no service and no lock, so boot only
+// brings its environment up to date. In a builder, boot also schedules
+// provision, which installs everything and then clears the disk of its identity.
 package system
 
 import (
@@ -51,9 +50,7 @@ func embedded(name string) string {
 type state struct {
 	Version int    `json:"version"`
 	User    string `json:"user"`
-	// Steps are the first boot's steps that have succeeded.
-	Steps []string `json:"steps,omitempty"`
-	// Ready means that the first boot is over, and the policy applies.
+	// Ready means that the user's settings have been written once.
 	Ready bool `json:"ready"`
 	// GitRevision is that of the git settings last applied.
 	GitRevision int `json:"git_revision,omitempty"`

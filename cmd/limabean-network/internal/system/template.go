@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -26,17 +28,28 @@ func (p *provisioner) scripts(mode string) []step {
 	for i, path := range p.Glob(setup.ScriptsDir + "/*." + mode) {
 		steps = append(steps, step{
 			name: fmt.Sprintf("%s script %d", mode, i+1),
-			run:  func(ctx context.Context) error { return p.runScript(ctx, path, mode == "user") },
+			run: func(ctx context.Context) error {
+				text, err := p.Read(path)
+				if err != nil {
+					return err
+				}
+				return p.runScript(ctx, text, mode == "user")
+			},
 		})
 	}
 	return steps
 }
 
-func (p *provisioner) runScript(ctx context.Context, path string, asUser bool) error {
-	text, err := p.Read(path)
-	if err != nil {
-		return err
+// installers returns the steps in which the user installs tools.
+func (p *provisioner) installers(scripts map[string]string) []step {
+	var steps []step
+	for _, name := range slices.Sorted(maps.Keys(scripts)) {
+		steps = append(steps, step{"installing " + name, func(ctx context.Context) error { return p.runScript(ctx, "#!/bin/sh -e\n"+scripts[name], true) }})
 	}
+	return steps
+}
+
+func (p *provisioner) runScript(ctx context.Context, text string, asUser bool) error {
 	if !strings.HasPrefix(text, "#!") {
 		text = "#!/bin/bash -e\n" + text
 	}
@@ -56,7 +69,7 @@ func (p *provisioner) runScript(ctx context.Context, path string, asUser bool) e
 	if err := os.Chown(script, p.user.UID, p.user.GID); err != nil {
 		return err
 	}
-	env = append(env, fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", p.user.UID))
+	env = append(slices.Concat(p.proxy, env), fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", p.user.UID))
 	names := make([]string, len(env))
 	for i, variable := range env {
 		names[i], _, _ = strings.Cut(variable, "=")
@@ -68,15 +81,15 @@ func (p *provisioner) runScript(ctx context.Context, path string, asUser bool) e
 func (p *provisioner) runLogged(ctx context.Context, env []string, name string, args ...string) error {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = "/"
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, env...)
+	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, p.proxy, env)
 	cmd.Stdout, cmd.Stderr = p.output, p.output
 	return cmd.Run()
 }
 
-// prepareFiles readies the home folder and puts the template's files in place.
+// prepareFiles sets the PATH and puts the template's files in place.
 // Nothing of the user's has run yet, so root can trust the paths.
 func (p *provisioner) prepareFiles(context.Context) error {
-	if err := errors.Join(p.configurePath(), p.ownHome()); err != nil || !p.Exists(setup.FilesDir) {
+	if err := p.configurePath(); err != nil || !p.Exists(setup.FilesDir) {
 		return err
 	}
 	return fs.WalkDir(os.DirFS(p.Path(setup.FilesDir)), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -84,25 +97,6 @@ func (p *provisioner) prepareFiles(context.Context) error {
 			return err
 		}
 		return p.placeFile("/" + path)
-	})
-}
-
-// ownHome gives the user the home folder, which is root's if a mount point
-// below it was made before the account.
-func (p *provisioner) ownHome() error {
-	var home syscall.Stat_t
-	if err := syscall.Stat(p.Path(p.user.Home), &home); err != nil || int(home.Uid) == p.user.UID {
-		return err
-	}
-	return filepath.WalkDir(p.Path(p.user.Home), func(path string, entry fs.DirEntry, err error) error {
-		var stat syscall.Stat_t
-		if err := errors.Join(err, syscall.Lstat(path, &stat)); err != nil {
-			return err
-		}
-		if entry.IsDir() && stat.Dev != home.Dev {
-			return fs.SkipDir
-		}
-		return os.Lchown(path, p.user.UID, p.user.GID)
 	})
 }
 

@@ -71,7 +71,7 @@ func (p *provisioner) installPackages(ctx context.Context, packages []string) er
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return fmt.Errorf("%w; on this distribution, install them in a system script of the template", err)
 	}
-	// An interrupted first boot may have left dpkg halfway. If this fails for
+	// An interrupted installation may have left dpkg halfway. If this fails for
 	// another reason, apt-get says why.
 	_ = p.runLogged(ctx, nil, "dpkg", "--configure", "--pending")
 	// A new cloud image is often busy with its own upgrades.

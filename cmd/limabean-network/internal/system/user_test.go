@@ -23,7 +23,7 @@ func (vm *testVM) git(args ...string) (string, error) {
 
 func TestGitIdentityStaysText(t *testing.T) {
 	for _, name := range []string{"AI Agent", `Zoë "Z" O'Neil \ #1; $(id)`, "a\n[core]\npager = b", "a\n# END limabean\nb"} {
-		vm := newTestVM(t, newVM, unlockedPolicy)
+		vm := newTestVM(t, builder, unlockedPolicy)
 		vm.Must(vm.root.configureUser(t.Context(), vm.User, setup.Setup{GitName: name, GitEmail: "a@example.com"}))
 		if got, err := vm.git("config", "--list"); err != nil || got != "user.name="+name+"\nuser.email=a@example.com" {
 			t.Errorf("for %q, git has %q (%v)", name, got, err)
@@ -32,7 +32,7 @@ func TestGitIdentityStaysText(t *testing.T) {
 }
 
 func TestNoPushRefusesOnlyPushes(t *testing.T) {
-	vm := newTestVM(t, newVM, unlockedPolicy)
+	vm := newTestVM(t, builder, unlockedPolicy)
 	vm.Must(vm.root.configureUser(t.Context(), vm.User, setup.Setup{GitName: "A", GitEmail: "a@example.com", NoPush: true}))
 	for _, command := range []string{"init --bare far", "clone far near", "-C near commit --allow-empty -m one", "-C near fetch"} {
 		if out, err := vm.git(strings.Fields(command)...); err != nil {
@@ -53,7 +53,7 @@ func TestNoPushRefusesOnlyPushes(t *testing.T) {
 }
 
 func TestRootDoesNotWriteThroughTheUsersSymlinks(t *testing.T) {
-	vm := newTestVM(t, newVM, unlockedPolicy)
+	vm := newTestVM(t, builder, unlockedPolicy)
 	vm.Put("/etc/precious", "root's")
 	vm.Must(os.Symlink(vm.Path("/etc/precious"), vm.Path(vm.User.Home+"/.npmrc")))
 	vm.Must(os.Symlink(vm.Path("/etc"), vm.Path(vm.User.Home+"/.codex")))
