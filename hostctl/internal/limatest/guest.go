@@ -143,6 +143,7 @@ func (g guest) status() api.Status {
 		return s
 	}
 	s.Mode, s.Locked, s.Offline, s.Rules, s.Digest = f.Mode(), f.Locked(), f.Offline(), f.At(time.Now()).Len(), f.Digest()
+	s.Ended, s.EndedDigest = api.DescribeEnded(slices.DeleteFunc(f.Rules(), func(r policy.Rule) bool { return !r.Expired(time.Now()) }))
 	s.Error, _ = knob("error")
 	s.Pending = len(slices.DeleteFunc(g.requests(), func(r api.Request) bool { return r.State != api.RequestPending }))
 	if s.Gateway = behindGateway(string(g)); s.Locked && !s.Gateway {
