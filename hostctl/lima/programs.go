@@ -36,6 +36,9 @@ func LookPath(name string) (string, error) {
 	return w.lookPath(w.clean(os.Environ()), name)
 }
 
+// GuestsCanWrite reports whether any VM can change the file or folder at path.
+func GuestsCanWrite(path string) bool { return writableByGuests().hold(path) }
+
 // guestFolders are folders that guests can write.
 type guestFolders []os.FileInfo
 

@@ -1,7 +1,6 @@
 package run
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -12,10 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/limabean/limabean/hostctl/cli"
-	"github.com/limabean/limabean/hostctl/lima"
-	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
-	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy"
 )
@@ -45,11 +41,14 @@ func command(a *cli.App) *cobra.Command {
 		Long: `Run a command that reaches only what you allow, with no VM and no root. Linux only.
 Afterwards, print what was blocked and the flags that would allow it. Given no
 rules, it uses those of this project's .limabean.yaml, and asks before they widen.
+A secret that the project names reaches the command as a placeholder.
 
-This limits the network, not files: the command can read and change all that you
-can, and leave code behind that later runs with no limit. For an agent that you
-don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
+This limits the network, not your files: apart from limabean's and Lima's, the
+command can read and change all that you can, and leave code behind that later
+runs with no limit. For an agent that you don't trust, use a VM: limabean agent.` + cli.PresetHelp(),
 		Example: `  limabean run --allow python -- pip install -r requirements.txt
+  limabean run --read npm -- npm ci
+  limabean run --push github.com/acme/app --secret GH_TOKEN -- git push origin HEAD:agent/fix
   limabean run --allow example.com --secret TOKEN@api.example.com -- ./deploy
   limabean run --offline -- make test
   limabean run --learn --save network.conf -- make deps
@@ -58,23 +57,26 @@ don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
 		Args:                  cli.Takes(cli.Many, "the command to run"),
 		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			files, err := store.Open()
+			here, err := findPlace()
 			if err != nil {
 				return err
 			}
-			f, err := runPolicy(a, cmd, o)
+			f, err := runPolicy(a, cmd, here, o)
 			if err != nil {
 				return err
 			}
 			f = f.BehindGateway()
 			s, err := o.secrets.Parse()
-			if err := cmp.Or(err, s.Validate()); err != nil {
-				return err
-			}
-			if err := lima.CheckSources(files, s.Secrets); err != nil {
+			if err != nil {
 				return err
 			}
 			s.NoteUnreachable(a.Reporter(), f.At(time.Now()))
+			if err := here.addSecrets(a, cmd, &s, o.yes); err != nil {
+				return err
+			}
+			if err := s.Validate(); err != nil {
+				return err
+			}
 			return runLimited(cmd.Context(), a, Config{Command: args, Policy: f, Secrets: s}, o.save)
 		},
 	}
@@ -87,19 +89,19 @@ don't trust, use a VM: limabean up NAME --locked.` + cli.PresetHelp(),
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
 	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
 	cli.SecretFlags(cmd, &o.secrets)
-	f.BoolVarP(&o.yes, "yes", "y", false, "accept the project file's rules without a question")
+	f.BoolVarP(&o.yes, "yes", "y", false, "accept the changes to the project file without a question")
 	cli.CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
 	return cmd
 }
 
 // runPolicy checks the flags, and returns the policy that they make.
-func runPolicy(a *cli.App, cmd *cobra.Command, o runOptions) (*policy.File, error) {
+func runPolicy(a *cli.App, cmd *cobra.Command, here place, o runOptions) (*policy.File, error) {
 	if err := cli.RefuseEmpty(cmd, "policy", "save"); err != nil {
 		return nil, err
 	}
 	f, err := spec.Build(a.Reporter(), o.PolicyFlags)
 	if !o.Given() && o.save == "" {
-		f, err = projectRules(a, cmd, o.yes)
+		f, err = here.rules(a, cmd, o.yes)
 	}
 	switch {
 	case err != nil:
@@ -112,23 +114,6 @@ func runPolicy(a *cli.App, cmd *cobra.Command, o runOptions) (*policy.File, erro
 		a.Note("nothing is listed as allowed, so the network is open but for what is denied")
 	}
 	return f, nil
-}
-
-// projectRules returns the rules of the current project, once they are approved for run.
-func projectRules(a *cli.App, cmd *cobra.Command, yes bool) (*policy.File, error) {
-	s, err := store.Open()
-	if err != nil {
-		return nil, err
-	}
-	p, err := project.Find(s)
-	if errors.Is(err, project.ErrNone) || err == nil && !p.HasRules() {
-		return nil, cli.UsageError(cmd, "say what the command may reach, with --allow, --deny, --offline, --policy or --learn, or in %s", project.FileName)
-	} else if err != nil {
-		return nil, err
-	}
-	return p.RunPolicy(cmd.Context(), s, func(changes spec.Changes) ([]policy.Rule, error) {
-		return a.ReviewProject(cmd.Context(), "changes to what commands may reach, for "+p.Source+":", changes, yes, "Run with these rules?")
-	})
 }
 
 func runLimited(ctx context.Context, a *cli.App, cfg Config, save string) error {

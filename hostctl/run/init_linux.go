@@ -43,7 +43,7 @@ func becomeInit(caller, setup *channel) error {
 	}
 	// These settings belong to a thread, and the exec keeps only this one.
 	runtime.LockOSThread()
-	if err := errors.Join(dropCapabilities(), unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)); err != nil {
+	if err := errors.Join(dropCapabilities(), forbidTyping(), unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)); err != nil {
 		return err
 	}
 	return fmt.Errorf("starting init: %w", syscall.Exec(self, args, os.Environ()))

@@ -16,6 +16,7 @@ import (
 
 	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
@@ -82,6 +83,9 @@ func reportBlocked(a *cli.App, blocked []api.Entry, p *policy.Policy, offline bo
 	for _, note := range plan.Notes {
 		a.Say("note: %s", note)
 	}
+	if _, err := lima.LookPath("certutil"); err != nil && slices.ContainsFunc(blocked, func(e api.Entry) bool { return e.Reason == policy.CertificateRejected }) {
+		a.Note("Chromium trusts the gateway only if NSS's certutil is installed, which Debian and Ubuntu have in libnss3-tools")
+	}
 	verb := "add"
 	if offline {
 		verb = "replace --offline with"
@@ -97,39 +101,46 @@ func reportBlocked(a *cli.App, blocked []api.Entry, p *policy.Policy, offline bo
 	offer("to allow the addresses, with no check on the names used there", plan.Addresses)
 }
 
-// allowFlags returns the flags for up to limit targets, as a shell takes them.
-func allowFlags(targets []policy.Target, limit int) string {
-	var flags []string
-	for _, t := range targets[:min(len(targets), limit)] {
-		flags = append(flags, "--allow "+ui.Quote(t.String()))
-	}
-	return strings.Join(flags, " ")
-}
+// maxNames is how many of the names behind a learned rule are shown.
+const maxNames = 5
 
 func reportLearned(a *cli.App, p learn.Proposal, r Result, hadRules bool) {
-	var domains []policy.Target
+	var offers, needed []learn.Offer
+	var wider []string
 	for _, added := range p.Added {
-		domains = append(domains, added.Rule.Target)
+		offers = append(offers, learn.OfferOf(added.Rule))
+		if !slices.Equal(added.Names, []policy.Name{added.Rule.Name}) {
+			var names []string
+			for _, name := range added.Names[:min(len(added.Names), maxNames)] {
+				names = append(names, string(name))
+			}
+			if more := len(added.Names) - maxNames; more > 0 {
+				names = append(names, fmt.Sprintf("and %d more", more))
+			}
+			wider = append(wider, added.Rule.Subject()+": "+strings.Join(names, ", "))
+		}
 	}
 	switch {
-	case len(domains) > 0:
-		a.Say("to allow what the command used, replace --learn with:\n%s", allowFlags(domains, len(domains)))
+	case len(offers) > 0:
+		a.Say("to allow what the command used, replace --learn with:\n%s", learn.Flags(offers...))
 	case hadRules:
 		a.Say("the command used no name beyond your rules")
 	default:
 		a.Say("the command used no name; to keep it so, replace --learn with:\n--offline")
 	}
+	if len(wider) > 0 {
+		a.Say("these stand for whole domains; to allow less, give the names that were used instead:\n%s", strings.Join(wider, "\n"))
+	}
 	for _, note := range p.Notes() {
 		a.Note("%s", note)
 	}
-	var needed []policy.Target
 	for _, use := range p.Refused {
-		if use.Rule != (policy.Rule{}) && !use.Rule.Deny && !slices.Contains(needed, use.Rule.Target) && len(needed) < maxReported {
-			needed = append(needed, use.Rule.Target)
+		if use.Rule != (policy.Rule{}) && !use.Rule.Deny && !slices.Contains(needed, learn.OfferOf(use.Rule)) && len(needed) < maxReported {
+			needed = append(needed, learn.OfferOf(use.Rule))
 		}
 	}
 	if len(needed) > 0 {
-		a.Say("to let those through as well, add:\n%s", allowFlags(needed, maxReported))
+		a.Say("to let those through as well, add:\n%s", learn.Flags(needed...))
 	}
 	if r.Status != 0 {
 		a.Note("the command failed, so it may not have used all that it needs")

@@ -57,10 +57,17 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 		return err
 	}
 	enforced := tighten(cfg.Policy)
-	file, env, err := cfg.Secrets.Prepare(nil, bundleFile)
+	file, env, err := prepareSecrets(cfg.Secrets, enforced)
 	if err != nil {
 		return err
 	}
+	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Files: map[string]string{}}
+	v.protect()
+	v.coverSources(cfg.Secrets, env)
+	if env.Certificate != "" {
+		v.trust(ctx, env)
+	}
+	env.Git = append(env.Git, keepHTTPS(ctx, cfg.Secrets.Secrets)...)
 	setup, err := r.startInit(commandEnviron(cfg.Secrets, env))
 	if err != nil {
 		return err
@@ -78,7 +85,6 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 			r.service.kill()
 		}
 	})()
-	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Bundle: bundle(env), Covers: sourceFiles(cfg.Secrets, env)}
 	_ = setup.send(v) // If init has gone, so has the tap.
 	tap, err := setup.receiveFile()
 	if err != nil {

@@ -75,6 +75,9 @@ func startService(binary string, folder *os.File, f *policy.File, secretsFile []
 		policy: f,
 		client: api.NewClient(through(folder.Fd(), api.SocketName)),
 	}
+	if lima.GuestsCanWrite(".") {
+		s.cmd.Dir = "/" // A secret's command would find a guest's scripts and settings here.
+	}
 	err := os.WriteFile(s.path(setup.PolicyName), f.Bytes(), 0o600)
 	if err == nil && secretsFile != nil {
 		err = os.WriteFile(s.path(control.SecretsName), secretsFile, 0o600)

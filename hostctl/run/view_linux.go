@@ -19,6 +19,7 @@ import (
 
 const (
 	runDir     = "/run"
+	ownDir     = runDir + "/.limabean"
 	resolvConf = "/etc/resolv.conf"
 	hostsFile  = "/etc/hosts"
 )
@@ -26,9 +27,15 @@ const (
 // A view is what init needs to know to make the mounts that the command sees.
 type view struct {
 	Program    string
-	SSHConfigs []string          // from [sshConfigs]
-	Bundle     string            // the text of bundleFile, if any
-	Covers     map[string]string // from [sourceFiles]
+	SSHConfigs []string // from [sshConfigs]
+	// Scratch are folders that get an empty one in their place, for the command to write in.
+	Scratch []string
+	// Files has, by path, the content of new files in those and in ownDir, and of files to cover.
+	Files map[string]string
+	// Hidden are folders that look empty, and ReadOnly are files and folders that can't be changed.
+	Hidden, ReadOnly []string
+	// Pinned are paths that must go on leading where they do.
+	Pinned []string
 }
 
 func (v view) prepare() error {
@@ -39,6 +46,9 @@ func (v view) prepare() error {
 	conf, _ := os.ReadFile(resolvConf) // It often lives in /run. replaceFile reports a missing one.
 	if err := replaceRun(v.Program); err != nil {
 		return err
+	}
+	if err := pin(v.Pinned); err != nil {
+		return fmt.Errorf("protecting limabean's files: %w", err)
 	}
 	if err := replaceFile(resolvConf, serviceResolvConf(string(conf))); err != nil {
 		return err
@@ -55,29 +65,42 @@ func (v view) prepare() error {
 			_ = replaceFile(path, string(content))
 		}
 	}
-	if v.Bundle != "" {
-		if err := os.WriteFile(bundleFile, []byte(v.Bundle), 0o644); err != nil {
-			return err
-		}
-	}
-	for path, placeholder := range v.Covers {
-		// One that was in /run is hidden already.
-		if err := replaceFile(path, placeholder); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := errors.Join(v.mountFiles(), v.mountProtections()); err != nil {
+		return err
 	}
 	if os.Geteuid() == 0 {
 		if err := protectKernel(); err != nil {
 			return err
 		}
 	}
-	return reenter(folder)
+	return reenter(folder, slices.Concat(v.Scratch, v.Hidden, v.ReadOnly))
+}
+
+func (v view) mountFiles() error {
+	for _, dir := range v.Scratch {
+		if err := mountEmpty(dir); err != nil {
+			return err
+		}
+	}
+	for path, content := range v.Files {
+		var err error
+		if within(path, ownDir) || within(path, v.Scratch...) {
+			err = os.WriteFile(path, []byte(content), 0o644)
+		} else {
+			err = replaceFile(path, content)
+		}
+		// One that was in /run is hidden already.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // reenter looks the working folder up again if it may be beneath a new mount,
 // where it would still lead to all that the mount hides.
-func reenter(folder string) error {
-	if !within(folder, runDir, "/var/run", "/proc", "/sys") {
+func reenter(folder string, mounted []string) error {
+	if !within(folder, append(mounted, runDir, "/var/run", "/proc", "/sys")...) {
 		return nil
 	}
 	before, _ := os.Stat(".")
@@ -91,13 +114,17 @@ func within(path string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(f string) bool { return strings.HasPrefix(filepath.Clean(path)+"/", f+"/") })
 }
 
-// replaceFile mounts content over path itself, even if that is a symbolic link.
-// The new file belongs to the user.
+// replaceFile mounts content over path. The new file belongs to the user.
 func replaceFile(path, content string) error {
-	source := filepath.Join(runDir, ".limabean", path)
+	source := filepath.Join(ownDir, "files", path)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755), os.WriteFile(source, []byte(content), 0o644)); err != nil {
 		return err
 	}
+	return mountOver(path, source)
+}
+
+// mountOver mounts source on path itself, even if that is a symbolic link.
+func mountOver(path, source string) error {
 	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err == nil {
 		defer unix.Close(tree)
@@ -143,11 +170,7 @@ func localHosts(hosts, hostname string) string {
 // with no capability, merely as their owner.
 func protectKernel() error {
 	for _, path := range []string{"/proc/sys", "/proc/sysrq-trigger", "/sys"} {
-		err := unix.Mount(path, path, "", unix.MS_BIND|unix.MS_REC, "")
-		if err == nil {
-			err = unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := makeReadOnly(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("making %s read-only: %w", path, err)
 		}
 	}

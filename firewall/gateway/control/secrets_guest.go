@@ -16,6 +16,7 @@ var trustVariables = []string{
 	"SSL_CERT_FILE", // OpenSSL, Go, Ruby, uv, httpx and Codex
 	"NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPLIB2_CA_CERTS", "CURL_CA_BUNDLE",
 	"GIT_SSL_CAINFO", "DENO_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	"HEX_CACERTS_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
 }
 
 // NewEnvironment returns the plain variables, together with all that makes
@@ -28,6 +29,9 @@ func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) setu
 		for _, name := range trustVariables {
 			env.Variables[name] = bundle
 		}
+		env.Variables["NODE_USE_SYSTEM_CA"] = "1" // for Bun
+		// With CARGO_HTTP_CAINFO set, cargo's own git sends no credentials.
+		env.Variables["CARGO_NET_GIT_FETCH_WITH_CLI"] = "true"
 		for _, s := range f.Secrets {
 			env.Variables[s.Name] = f.Placeholders[s.Name]
 		}
