@@ -27,8 +27,9 @@ func (a *App) lsCommand() *cobra.Command {
 				return err
 			}
 			listed := make([]listedVM, len(vms))
-			for i, n := range network.CountPending(ctx, m, vms) {
-				listed[i] = listedVM{vms[i], n}
+			for i, s := range network.States(ctx, m, vms) {
+				vms[i].Network, vms[i].Mode = s.Summary, s.Mode
+				listed[i] = listedVM{vms[i], s.Locked, max(0, s.Status.Pending), s.Error, s}
 			}
 			if asJSON {
 				return a.PrintJSON(listed)
@@ -42,7 +43,12 @@ func (a *App) lsCommand() *cobra.Command {
 
 type listedVM struct {
 	vm.VM
-	Pending int `json:"pending_requests"`
+	// Locked is null where the policy can't be read and no service tells.
+	Locked  *bool  `json:"locked"`
+	Pending int    `json:"pending_requests"`
+	Error   string `json:"error,omitempty"`
+
+	state network.State
 }
 
 func (a *App) printVMs(vms []listedVM) error {
@@ -61,7 +67,13 @@ func (a *App) printVMs(vms []listedVM) error {
 		}
 		defer a.Say("answer the requests with: limabean watch")
 	}
-	return a.PrintTable(rows)
+	err := a.PrintTable(rows)
+	for _, v := range vms {
+		if v.Error != "" {
+			a.noteState(v.Name, v.state)
+		}
+	}
+	return err
 }
 
 const noVMs = "there are no VMs; to run an agent in one, in your project's folder: limabean agent claude\nor make one by hand: limabean up agent --allow github --locked"

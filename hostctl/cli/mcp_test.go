@@ -36,8 +36,8 @@ type result struct {
 	Memory                                      float64
 	Rules, Notes                                []string
 	VMs                                         []result
-	Entries, Blocked                            []struct{ Name string }
-	Requests                                    []struct{ Target, State, Message string }
+	Entries, Blocked                            []struct{ Name, Method, Path, Rule string }
+	Requests                                    []struct{ Target, Rule, State, Message string }
 	ExitCode                                    int    `json:"exit_code"`
 	TimedOut                                    bool   `json:"timed_out"`
 	AllowCommand                                string `json:"allow_command"`
@@ -180,7 +180,7 @@ func TestMCPLifeOfAVM(t *testing.T) {
 	a := newAgent(t, "--allow-destructive")
 	vm := a.call("create_vm", object{"name": "box", "allow": []string{"python"}, "locked": true, "cpus": 2, "memory": 1.5})
 	if vm.Status != "running" || vm.Network != "python, locked" || vm.CPUs != 2 || vm.Memory != 1.5 ||
-		!slices.Equal(vm.Rules, []string{"allow pypi.org", "allow pythonhosted.org"}) {
+		!slices.Equal(vm.Rules, []string{"allow pypi.org public", "allow pythonhosted.org public"}) {
 		t.Errorf("created %+v", vm)
 	}
 	a.eventually("progress", func() bool { return a.progress.Load() > 0 })
@@ -196,20 +196,79 @@ func TestMCPLifeOfAVM(t *testing.T) {
 	}
 }
 
-func TestMCPEmptyAllowIsOffline(t *testing.T) {
+func TestMCPDefaultsHold(t *testing.T) {
 	a := newAgent(t)
-	if vm := a.call("create_vm", object{"name": "empty", "allow": []string{}}); vm.Network != "offline" {
-		t.Errorf("with an empty list: %s", vm.Network)
+	for name, c := range map[string]struct {
+		args object
+		want string
+	}{
+		"absent":   {object{}, "offline, locked"},
+		"empty":    {object{"allow": []string{}}, "offline, locked"},
+		"unlocked": {object{"locked": false, "gateway": false}, "offline, gateway"},
+		"reader":   {object{"read": []string{"npm"}, "push": []string{"github.com/acme/app"}}, "read (npm), push (github.com/acme/app), gateway"},
+	} {
+		c.args["name"] = name
+		if vm := a.call("create_vm", c.args); vm.Network != c.want {
+			t.Errorf("%v gave %s, want %s", c.args, vm.Network, c.want)
+		}
 	}
-	if vm := a.call("create_vm", object{"name": "absent"}); vm.Network != "open" || !slices.Contains(vm.Notes, "its network is open") {
-		t.Errorf("without a list: %+v", vm)
+	a.refused("create_vm", object{"name": "new", "allow": []string{""}}, "empty")
+	a.refused("create_vm", object{"name": "new", "read": []string{"npm"}, "locked": true}, "can't be locked")
+	for _, local := range []string{"host.lima.internal:22", "192.168.5.2", "10.0.0.0/8", "0.0.0.0/0"} {
+		a.refused("create_vm", object{"name": "new", "allow": []string{local}}, "this computer or a private network")
 	}
-	a.refused("create_vm", object{"name": "blank", "allow": []string{""}}, "empty")
-	a.refused("create_vm", object{"name": "null", "allow": nil}, "null")
+}
+
+func TestMCPUsesOnlyItsOwnVMsAndThoseNamed(t *testing.T) {
+	a := newAgent(t, "--allow-destructive", "--max-allow", "github", "--vm", "shared")
+	a.call("create_vm", object{"name": "own"})
+	a.call("create_vm", object{"name": "given"})
+	a.person(`mkdir $HOME/src && limabean up mine --allow github --locked --mount $HOME/src:w && limabean up shared --allow github --locked &&
+		limabean set given --mount $HOME/src:w --yes && limabean rebuild own --keep-disk`)
+	for _, name := range []string{"mine", "given"} {
+		for _, tool := range []string{"start_vm", "stop_vm", "delete_vm", "network_log", "list_requests"} {
+			a.refused(tool, object{"name": name}, "--vm NAME")
+		}
+		a.refused("ask", object{"name": name, "targets": []string{"a.example"}}, "--vm NAME")
+		a.refused("run_in_vm", object{"name": name, "command": "touch ran"}, "--vm NAME")
+		if exists(a.inLima(name, "home", "ran")) || !exists(a.inLima(name, "running")) {
+			t.Errorf("%s was used", name)
+		}
+	}
+	if names := a.names(); !slices.Equal(names, []string{"own", "shared"}) {
+		t.Errorf("listed %q", names)
+	}
+	a.call("run_in_vm", object{"name": "shared", "command": "true"})
+
+	// The mark goes with the VM, and not with its name.
+	a.person("limactl delete own && limabean up own --allow github --locked")
+	a.refused("run_in_vm", object{"name": "own", "command": "true"}, "--vm NAME")
+}
+
+func TestMCPReadsWithinItsCeiling(t *testing.T) {
+	a := newAgent(t, "--max-read", "github", "--max-push", "github.com/acme/app")
+	a.refused("create_vm", object{"name": "box", "allow": []string{"github.com"}}, "beyond")
+	a.refused("create_vm", object{"name": "box", "push": []string{"github.com/acme/app:main"}}, "beyond")
+	a.call("create_vm", object{"name": "box", "read": []string{"api.github.com"}, "push": []string{"github.com/acme/app"}})
+
+	const row = `{"name":"api.github.com","kind":"connection","protocol":"tcp","port":443,"lookups":1,"blocked":1,"reason":"not a read","method":"POST","needs":"allow api.github.com",`
+	for _, rows := range []string{row + `"path":"/a"}`, row + `"path":"/gists"},` + row + `"path":"/a"}`} {
+		r := a.call("run_in_vm", object{"name": "box", "command": "mkdir -p ../guest; cat >../guest/lookups", "stdin": "[" + rows + "]"})
+		if len(r.Blocked) != 1 || r.Blocked[0].Method != "POST" || !strings.HasPrefix(rows, row+`"path":"`+r.Blocked[0].Path+`"`) ||
+			r.Blocked[0].Rule != "allow api.github.com" || r.AllowCommand != "limabean network allow box api.github.com" {
+			t.Errorf("a refused request gave %+v", r)
+		}
+	}
+	if r := a.call("ask", object{"name": "box", "targets": []string{"ghcr.io"}}); r.Requests[0].Rule != "read ghcr.io public" || len(r.Notes) > 0 {
+		t.Errorf("asking to read gave %+v", r)
+	}
+	if r := a.call("ask", object{"name": "box", "targets": []string{"gist.github.com"}, "write": true}); r.Requests[0].Rule != "allow gist.github.com public" || len(r.Notes) != 1 {
+		t.Errorf("asking to write gave %+v", r)
+	}
 }
 
 func TestMCPCannotWidenOrReachTheHost(t *testing.T) {
-	a := newAgent(t, "--allow-destructive")
+	a := newAgent(t, "--allow-destructive", "--vm", "agent,plain")
 	a.person(`limabean up agent --allow github --locked && limabean stop agent && cp $POLICIES/agent/network.conf $HOME/before
 		echo 'cpus: 1' >$HOME/plain.yaml && limactl create --name=plain $HOME/plain.yaml && limactl start plain`)
 
@@ -236,14 +295,14 @@ func TestMCPCannotWidenOrReachTheHost(t *testing.T) {
 }
 
 func TestMCPMaxAllow(t *testing.T) {
-	a := newAgent(t, "--allow-destructive", "--max-allow", "github", "python")
-	if vm := a.call("create_vm", object{"name": "all", "locked": false}); vm.Network != "github, python, locked" {
+	a := newAgent(t, "--allow-destructive", "--max-allow", "github,python", "--vm", "mine")
+	if vm := a.call("create_vm", object{"name": "all", "allow": []string{"github", "python"}}); vm.Network != "github, python, locked" {
+		t.Errorf("with the whole list: %s", vm.Network)
+	}
+	if vm := a.call("create_vm", object{"name": "none"}); vm.Network != "offline, locked" {
 		t.Errorf("without a list: %s", vm.Network)
 	}
-	if vm := a.call("create_vm", object{"name": "none", "allow": []string{}}); vm.Network != "offline, locked" {
-		t.Errorf("with an empty list: %s", vm.Network)
-	}
-	if vm := a.call("create_vm", object{"name": "sub", "allow": []string{"api.github.com"}}); !slices.Contains(vm.Rules, "deny 10.0.0.0/8") {
+	if vm := a.call("create_vm", object{"name": "sub", "allow": []string{"api.github.com"}}); !slices.Equal(vm.Rules, []string{"allow api.github.com public"}) {
 		t.Errorf("a subdomain may reach private addresses: %q", vm.Rules)
 	}
 	a.call("run_in_vm", object{"name": "sub", "command": "true"})

@@ -26,7 +26,7 @@ gets it at its next start.`,
 		a.learnCommand(), a.logCommand(), a.requestsCommand(), a.declineCommand(),
 		a.switchCommand(network.Open, &cobra.Command{
 			Use:     "open NAME",
-			Short:   "Drop the allowlist; the lock and deny rules stay",
+			Short:   "Drop the allowlist, and keep a copy; the lock and deny rules stay",
 			Example: "  limabean network open agent",
 		}),
 		a.switchCommand(network.Offline, &cobra.Command{

@@ -49,7 +49,7 @@ needs a yes.`,
 }
 
 func (a *App) applyFile(ctx context.Context, m *vm.Manager, name, path string, yes bool) error {
-	want, err := policy.Read(path)
+	want, err := spec.ReadPolicy(path)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (a *App) applyProjectRules(ctx context.Context, m *vm.Manager, name string,
 		if err != nil {
 			return nil, err
 		}
-		if want.Digest() == have.Policy.Digest() {
+		if have.Policy != nil && want.Digest() == have.Policy.Digest() && !spec.LeftOpen(have.Policy) {
 			return have.Policy, nil // with its comments
 		}
 		changes := spec.DiffPolicy(have.Policy, have.Under(want).Policy)

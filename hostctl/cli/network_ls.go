@@ -36,9 +36,14 @@ func (a *App) networkLsCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case asJSON:
-				return a.PrintJSON(n)
+				err = a.PrintJSON(n)
+			default:
+				err = a.printNetworks(n)
 			}
-			return a.printNetworks(n)
+			if err == nil && n.File == nil {
+				return ExitCode(ExitFailure)
+			}
+			return err
 		}),
 	}
 	JSONFlag(cmd, &asJSON)
@@ -80,15 +85,22 @@ func (a *App) printNetworks(networks ...network.Network) (err error) {
 		for _, warning := range n.Warnings {
 			a.Note("%s", warning)
 		}
-		if n.Error != "" && n.Mode != "" {
-			a.Note("this may not be in force in %s: %s", n.Name, n.Error)
-		} else if n.Error != "" {
-			a.Note("%s", n.Error)
+		if n.Error != "" {
+			a.noteState(n.Name, n.State)
 		} else if n.GuestError != "" {
 			a.Note("%s enforces its policy, but reports: %s", n.Name, n.GuestError)
 		}
 	}
 	return err
+}
+
+// noteState prints a state's error.
+func (a *App) noteState(name string, s network.State) {
+	text := name + ": " + s.Error
+	if s.File != nil && s.Status.Mode != "" {
+		text = "the policy file may not be in force in " + text
+	}
+	a.Note("%s", strings.TrimSpace(text+"\n"+s.Hint))
 }
 
 func modeText(n network.Network) string {
@@ -107,7 +119,7 @@ func lockText(n network.Network) string {
 		return "none; the gateway holds against root"
 	}
 	text, agrees := "off", api.LockOff
-	if n.Locked {
+	if *n.Locked {
 		text, agrees = "on", api.LockHeld
 	}
 	if n.Lock != "" && n.Lock != agrees {

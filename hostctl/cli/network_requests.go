@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -37,7 +38,7 @@ Answer with network allow or network decline. A reason is the VM's own text.`,
 			case asJSON:
 				return a.PrintJSON(requests)
 			}
-			return a.printRequests(requests)
+			return a.printRequests(OptionalName(args), requests)
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "print the pending requests, then each new one and each answer, until interrupted")
@@ -48,20 +49,31 @@ Answer with network allow or network decline. A reason is the VM's own text.`,
 // OptionalName returns the VM that args name, or "" for all.
 func OptionalName(args []string) string { return strings.Join(args, "") }
 
-func (a *App) printRequests(requests []network.Request) error {
+func (a *App) printRequests(name string, requests []network.Request) error {
 	if len(requests) == 0 {
-		a.Say("there are no requests")
+		a.Say("there are no requests in %s", cmp.Or(name, "any running VM"))
 		return nil
 	}
 	rows := [][]string{{"VM", "TARGET", "STATE", "COUNT", "LAST", "REASON"}}
+	var commands []string
 	for _, r := range requests {
-		rows = append(rows, []string{r.VM, r.Target, string(r.State), fmt.Sprint(r.Count), r.Last.Local().Format(time.Stamp), ui.OneLine(r.Reason)})
+		target := r.Label()
+		if r.PrivateAddress.IsValid() {
+			target += fmt.Sprintf(" (private: %s)", r.PrivateAddress)
+		}
+		rows = append(rows, []string{r.VM, target, string(r.State), fmt.Sprint(r.Count), r.Last.Local().Format(time.Stamp), ui.OneLine(r.Reason)})
+		if r.State == api.RequestPending && r.Command() != "" && len(commands) < maxAnswers {
+			commands = append(commands, r.Command())
+		}
 	}
 	if requests[0].State == api.RequestPending {
-		defer a.Say("answer with limabean watch, or with limabean network allow or decline")
+		defer a.Say("answer with limabean watch, with limabean network decline, or with the narrowest rule:\n%s", strings.Join(commands, "\n"))
 	}
 	return a.PrintTable(rows)
 }
+
+// maxAnswers is how many commands follow the list of requests.
+const maxAnswers = 10
 
 // RequestPrinter returns a function that prints a line for each request that a view brings or answers.
 func (a *App) RequestPrinter(asJSON bool) func(network.View) error {

@@ -29,7 +29,7 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 			a.Narrate()
 			v, err := m.Rebuild(ctx, args[0], o)
 			if err == nil {
-				a.announce(v)
+				a.announce(ctx, m, v)
 			}
 			return err
 		}),

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/limabean/limabean/hostctl/network"
 	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/vm"
@@ -52,7 +53,7 @@ its policy applies from the start of every boot. Without --allow, --offline,
 				v, err = a.upProject(cmd.Context(), m, o, yes, fresh)
 			}
 			if err == nil {
-				a.announce(v)
+				a.announce(cmd.Context(), m, v)
 			}
 			return missingName(cmd, err)
 		},
@@ -183,10 +184,11 @@ func (a *App) takePolicyFile(ctx context.Context, e *vm.Edit, file string, patch
 }
 
 // announce ends up and rebuild.
-func (a *App) announce(v *vm.VM) {
+func (a *App) announce(ctx context.Context, m *vm.Manager, v *vm.VM) {
+	s := network.StateOf(ctx, m, v)
 	a.EndProgress()
-	a.warnIfLockedOpen(v.Name, v.Mode, v.Locked)
-	a.Say("%s is running: %s\nenter it with: limabean ssh %s", v.Name, v.Network, v.Name)
+	a.warnIfLockedOpen(v.Name, s.Mode, v.Locked)
+	a.Say("%s is running: %s\nenter it with: limabean ssh %s", v.Name, s.Summary, v.Name)
 }
 
 // warnIfLockedOpen is for the user who takes "locked" to mean "limited".

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -12,11 +13,13 @@ import (
 // screen is `limabean watch` in a terminal of 80x24, on an agent's computer.
 type screen struct{ *mcpClient }
 
-func newScreen(t *testing.T) screen {
-	s := screen{newAgent(t)}
+const lockedBox = "--allow github --locked"
+
+func newScreen(t *testing.T, flags string) screen {
+	s := screen{newAgent(t, "--vm", "box")}
 	// A stand-in for the desktop keeps the notifications.
 	s.person(`mkdir $HOME/bin && printf '#!/bin/sh\necho "$@" >>$HOME/notified\n' >$HOME/bin/notify-send && chmod +x $HOME/bin/notify-send
-		ln -s notify-send $HOME/bin/osascript && limabean up box --allow github --locked`)
+		ln -s notify-send $HOME/bin/osascript && limabean up box ` + flags)
 	s.env["PATH"], s.env["LANG"] = s.env["HOME"]+"/bin:"+os.Getenv("PATH"), "C.UTF-8"
 	return s
 }
@@ -72,7 +75,7 @@ func (s screen) file(elem ...string) string {
 func (s screen) rules() string { return s.file(s.env["POLICIES"], "box", "network.conf") }
 
 func TestWatchAnswersRequests(t *testing.T) {
-	s := newScreen(t)
+	s := newScreen(t, lockedBox)
 	s.start("box")
 	s.ask("pypi.org", "the tests need pytest")
 	s.shows("1 pending", "> pypi.org", "Rule for box: allow pypi.org", "The VM says: the tests need pytest")
@@ -87,7 +90,7 @@ func TestWatchAnswersRequests(t *testing.T) {
 	s.shows("2 pending", "> pypi.org", "allowed pypi.org (in force)")
 	s.press("a", "d", "Down")
 	s.shows("Rule for box: allow host.lima.internal:5432", "Warning: it opens this computer's localhost")
-	if got := s.rules(); !strings.HasSuffix(got, "allow pypi.org\n") {
+	if got := s.rules(); !strings.HasSuffix(got, "allow pypi.org public\n") {
 		t.Errorf("the policy is:\n%s", got)
 	}
 
@@ -106,7 +109,7 @@ func TestWatchAnswersRequests(t *testing.T) {
 }
 
 func TestWatchShowsBlocksAndOutlastsARestart(t *testing.T) {
-	s := newScreen(t)
+	s := newScreen(t, lockedBox)
 	s.person("limabean network deny box gist.github.com")
 	entry := func(name string, blocked, second int) string {
 		return fmt.Sprintf(`{"name":%q,"kind":"lookup","lookups":9,"blocked":%d,"reason":"not listed","last":"2026-01-01T00:00:%02dZ"}`, name, blocked, second)
@@ -129,13 +132,72 @@ func TestWatchShowsBlocksAndOutlastsARestart(t *testing.T) {
 	s.shows("evil.example", "Rule for box: allow cdn.example.net")
 	s.press("a")
 	s.shows("(in force)", "allowed now")
-	if got := s.rules(); !strings.HasSuffix(got, "deny gist.github.com\nallow cdn.example.net\n") {
+	if got := s.rules(); !strings.HasSuffix(got, "deny gist.github.com\nallow cdn.example.net public\n") {
+		t.Errorf("the policy is:\n%s", got)
+	}
+}
+
+func TestWatchTakesOneAnswerForARow(t *testing.T) {
+	s := newScreen(t, lockedBox)
+	s.start("box")
+	s.ask("a.example", "")
+	s.shows("Rule for box: allow a.example")
+	s.press("h")
+	s.shows("for an hour (in force)")
+	s.ask("b.example", "")
+	s.shows("b.example", "1 pending")
+	s.press("a", "Down")
+	s.shows("Rule for box: allow b.example")
+
+	// An answer that comes from elsewhere counts too.
+	s.person("limabean network allow box b.example --for 1h")
+	s.shows("0 pending", "This row has its answer")
+	s.press("a", "q")
+	s.shows("exit code 0")
+	if got := s.rules(); !regexp.MustCompile(`\nallow a.example until \S+ public\nallow b.example until \S+ public\n$`).MatchString(got) {
+		t.Errorf("the policy is:\n%s", got)
+	}
+}
+
+func TestWatchOpensOnlyAPrivateAddressThatItShows(t *testing.T) {
+	s := newScreen(t, lockedBox)
+	s.serve("requests", `[{"target":"old.example","state":"pending","private":true},
+		{"target":"db.example","state":"pending","private":true,"private_address":"10.77.0.5"}]`)
+	s.start("box")
+	s.shows("> old.example", "It leads to a private address")
+	s.press("a", "Down")
+	s.shows("Rule for box: allow db.example  (", "Warning: it opens 10.77.0.5, on a private network")
+	s.press("a")
+	s.shows("(in force)")
+	if got := s.rules(); !strings.HasSuffix(got, "\nallow db.example\n") || strings.Contains(got, "old.example") {
+		t.Errorf("the policy is:\n%s", got)
+	}
+}
+
+func TestWatchOffersTheNarrowestRuleBehindTheGateway(t *testing.T) {
+	s := newScreen(t, "--gateway --read github")
+	s.serve("requests", `[{"target":"a.example","state":"pending"},{"target":"a.example","state":"pending","write":true}]`)
+	s.serve("lookups", `[{"name":"github.com","kind":"connection","protocol":"tcp","port":443,"lookups":1,"blocked":1,"reason":"push not allowed",
+		"method":"POST","path":"/acme/app.git/git-receive-pack","needs":"push github.com/acme/app:main"},
+		{"name":"api.github.com","kind":"lookup","lookups":1,"allowed":true,"reason":"listed","sent":4321}]`)
+	s.start("box")
+	s.shows("Rule for box: read a.example public")
+	s.press("a")
+	s.shows("allowed to read a.example (in force)")
+	s.press("Down")
+	s.shows("> --write a.example", "Rule for box: allow a.example public", "the VM can upload there")
+	s.press("Down", "l")
+	s.shows("> POST github.com/acme/", "Rule for box: push github.com/acme/app:main", "Warning: a push may be forced",
+		"POST github.com/acme/app.git/git-receive-pack", "4321 bytes sent")
+	s.press("a")
+	s.shows("allowed to push", "allowed now")
+	if got := s.rules(); !strings.HasSuffix(got, "\nread a.example public\npush github.com/acme/app:main public\n") {
 		t.Errorf("the policy is:\n%s", got)
 	}
 }
 
 func TestWatchKeepsGuestTextInItsPlace(t *testing.T) {
-	s := newScreen(t)
+	s := newScreen(t, lockedBox)
 	long := strings.Repeat("github.com.", 20) + "evil.example"
 	rows := []string{fmt.Sprintf(`{"target":%q,"state":"pending","reason":"\u001b[2J\u001b]0;title\u0007\r\nRule for box: allow pypi.org\n%s"}`, long, strings.Repeat("界", 140))}
 	for i := range 99 {
@@ -187,9 +249,9 @@ func TestMCPCanAskButNotAnswer(t *testing.T) {
 }
 
 func TestFollowersPrintLinesAcrossARestart(t *testing.T) {
-	s := newScreen(t)
+	s := newScreen(t, lockedBox)
 	s.ask("pypi.org", "two\nlines")
-	s.serve("lookups", `[{"name":"cdn.example.net","kind":"lookup","lookups":2,"blocked":2,"reason":"not listed"}]`)
+	s.serve("lookups", `[{"name":"cdn.example.net","kind":"lookup","lookups":2,"blocked":2,"reason":"open","allowed":true}]`)
 	for file, args := range map[string]string{"json": "network requests --follow --json", "text": "watch box"} {
 		cmd := s.command("sh", "-c", "exec limabean "+args+" >$HOME/"+file+" 2>>$HOME/errors")
 		if err := cmd.Start(); err != nil {

@@ -3,90 +3,103 @@ package mcp
 import (
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/policy"
 )
 
 // Ceiling is the most that a client's VMs may reach.
-//
-// A rule can look narrower than an entry and yet do more. A name that is itself
-// a rule may resolve to a private address, which a mere subdomain may not; so a
-// rule for a subdomain counts as within only beside deny rules for the private
-// ranges. And naming a port other than 443 opens it for UDP, which has no name
-// to check; so only an entry with that port covers it.
 type Ceiling struct {
 	rules []policy.Rule
+	// private holds the names that the person spelled out, which may have private addresses.
+	private map[policy.Name]bool
 }
 
-// NewCeiling returns the ceiling that consists of targets.
-func NewCeiling(targets []policy.Target) *Ceiling {
-	c := new(Ceiling)
-	for _, t := range targets {
-		c.rules = append(c.rules, policy.Rule{Target: t})
+// NewCeiling returns the ceiling that consists of rules.
+func NewCeiling(rules []policy.Rule) *Ceiling {
+	c := &Ceiling{rules: rules, private: map[policy.Name]bool{}}
+	_, spelled := spec.Grouped(rules)
+	for _, r := range spelled {
+		c.private[r.Name] = true
 	}
 	return c
 }
 
-// String lists the ceiling's entries.
-func (c *Ceiling) String() string {
-	names := make([]string, len(c.rules))
-	for i, r := range c.rules {
-		names[i] = r.Target.String()
-	}
-	return strings.Join(names, ", ")
-}
+// String lists the ceiling's entries, as create_vm would take them.
+func (c *Ceiling) String() string { return spec.RuleFlags(c.rules) }
 
-// covers returns an error unless every allow rule is within c. subdomains
-// reports whether some are so only as subdomains of an entry.
-func (c *Ceiling) covers(allowed []policy.Rule) (subdomains bool, err error) {
-	for _, r := range allowed {
-		within, listed := c.find(r.Target)
-		if !within {
-			if anyPort, _ := c.find(policy.Target{Name: r.Name}); anyPort {
-				return false, fmt.Errorf("%s would also open that port for UDP, which is beyond --max-allow: leave out the port", r.Target)
-			}
-			return false, fmt.Errorf("%s is beyond this server's --max-allow list: %s", r.Target, c)
-		}
-		subdomains = subdomains || !listed
-	}
-	return subdomains, nil
-}
-
-// find reports whether an entry passes all that a rule for t would in a locked
-// VM, and whether one such entry has the same name.
-func (c *Ceiling) find(t policy.Target) (within, listed bool) {
-	udp := spec.PassesUDP(t)
-	for _, entry := range c.rules {
-		if entry.Target.Covers(t) && (!udp || entry.Port != 0) {
-			within, listed = true, listed || entry.Name == t.Name
-		}
-	}
-	return within, listed
-}
-
-// denyPrivate returns the rules that keep a VM from every private address.
-func denyPrivate() (denies []policy.Rule) {
-	for _, p := range policy.PrivateRanges() {
-		denies = append(denies, policy.Rule{Deny: true, Target: policy.Target{Prefix: p}})
-	}
-	return denies
-}
-
-// holds returns an error unless f allows nothing beyond c, in a VM that is locked or behind a gateway.
-func (c *Ceiling) holds(f *policy.File, gateway bool) error {
+// check returns an error unless r is within c.
+//
+// A rule can look narrower than an entry and yet do more. Without `public`, a
+// rule for a subdomain may reach a private address, which the entry may not. And
+// naming a port other than 443 opens it for UDP, which has no name to check; so
+// only an entry with that port covers it.
+func (c *Ceiling) check(r policy.Rule) error {
 	switch {
-	case !f.Locked() && !gateway:
+	case c.covers(r):
+		return nil
+	case c.covers(r.OnlyPublic()):
+		return fmt.Errorf("%q may reach a private address, which is beyond --max-allow: it should end in `public`", r)
+	case slices.ContainsFunc(c.rules, func(entry policy.Rule) bool { return entry.Covers(r.OnlyPublic()) }):
+		return fmt.Errorf("%s would also open that port for UDP, which is beyond --max-allow: leave out the port", r.Target)
+	}
+	return fmt.Errorf("%s %s is beyond this server's --max-allow, --max-read and --max-push: %s", r.Verb(), r.Subject(), c)
+}
+
+func (c *Ceiling) covers(r policy.Rule) bool {
+	udp := !r.Read && spec.PassesUDP(r.Target)
+	return slices.ContainsFunc(c.rules, func(entry policy.Rule) bool { return entry.Covers(r) && (!udp || entry.Port != 0) })
+}
+
+// holds returns an error unless s allows nothing beyond c, and is locked or behind a gateway.
+func (c *Ceiling) holds(s spec.Spec) error {
+	switch {
+	case !s.Locked() && !s.Gateway:
 		return errors.New("it is not locked")
-	case f.Mode() != policy.Allowlist:
+	case s.Policy.Mode() != policy.Allowlist:
 		return errors.New("its network is open")
 	}
-	subdomains, err := c.covers(spec.Grants(f))
-	denies := spec.Live(f, spec.Deny)
-	if subdomains && slices.ContainsFunc(denyPrivate(), func(r policy.Rule) bool { return !slices.Contains(denies, r) }) {
-		return errors.New("it has a rule for a subdomain of a listed name, which may reach private addresses")
+	for _, r := range spec.Grants(s.Policy) {
+		if err := c.check(r); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+// grant returns the rule that a client gets when it names r. Only a ceiling,
+// which may be nil, lets it reach this computer or a private address.
+func (c *Ceiling) grant(r policy.Rule) (policy.Rule, error) {
+	if c != nil {
+		if !c.private[r.Name] || !c.covers(r) {
+			r = r.OnlyPublic()
+		}
+		return r, c.check(r)
+	}
+	local, err := isLocal(r.Target)
+	if local {
+		err = fmt.Errorf("%s reaches this computer or a private network, which only the server's --max-allow can permit", r.Target)
+	}
+	return r.OnlyPublic(), err
+}
+
+// notPublic holds the addresses that are neither private nor the internet's.
+var notPublic = []netip.Prefix{
+	netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("169.254.0.0/16"), netip.MustParsePrefix("224.0.0.0/3"),
+	netip.MustParsePrefix("::/3"), netip.MustParsePrefix("4000::/2"), netip.MustParsePrefix("8000::/1"),
+}
+
+// isLocal reports whether t opens, without a lookup, an address of this computer or one that isn't public.
+func isLocal(t policy.Target) (bool, error) {
+	if !t.Prefix.IsValid() {
+		return t.Name == policy.Host, nil
+	}
+	own, err := net.InterfaceAddrs()
+	return slices.ContainsFunc(slices.Concat(policy.PrivateRanges(), notPublic), t.Prefix.Overlaps) || slices.ContainsFunc(own, func(a net.Addr) bool {
+		p, _ := netip.ParsePrefix(a.String())
+		return t.Prefix.Contains(p.Addr())
+	}), err
 }

@@ -16,7 +16,7 @@ func Commands(a *cli.App) []*cobra.Command { return []*cobra.Command{mcpCommand(
 
 func mcpCommand(a *cli.App) *cobra.Command {
 	o := Options{Version: a.Version}
-	var maxAllow []string
+	var most spec.PolicyFlags
 	cmd := &cobra.Command{
 		Use:   "mcp [--max-allow X...]",
 		Short: "Let an agent make and use sandboxes, over MCP",
@@ -24,24 +24,34 @@ func mcpCommand(a *cli.App) *cobra.Command {
 
 The tools create, list, start and stop VMs, run commands in them and read their
 network logs. None changes the policy of a VM that exists, takes a host path or
-runs anything on the host. Without --max-allow, the client can make an open VM,
-and can use every limabean VM.`,
-		Example: `  claude mcp add limabean -- limabean mcp --max-allow github,python
-  codex mcp add limabean -- limabean mcp --max-allow github npm --allow-destructive`,
+runs anything on the host. They see only the VMs that a client made, and those
+that you name with --vm.
+
+A client's VM is locked or behind the gateway. The client chooses its rules: any
+public site, or with --max-allow, --max-read or --max-push only what those name.`,
+		Example: `  claude mcp add limabean -- limabean mcp --max-read github,python
+  codex mcp add limabean -- limabean mcp --max-allow github npm --allow-destructive
+  limabean mcp --vm app`,
 		ValidArgsFunction: cli.CompletePresets,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("max-allow") {
+			// Further arguments belong to --max-allow only if no other flag could claim them.
+			if len(most.Allow) > 0 && len(most.Read)+len(most.Push)+len(o.VMs) == 0 {
 				return nil
 			}
 			return cli.Takes(0)(cmd, args)
 		},
-		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			if len(maxAllow) > 0 {
-				list, err := spec.ParseNew(m.Reporter, spec.PolicyFlags{Allow: append(maxAllow, args...)})
+		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) (err error) {
+			if most.Allow = append(most.Allow, args...); most.Given() {
+				list, err := spec.ParseNew(m.Reporter, most)
 				if err != nil {
 					return err
 				}
-				o.Ceiling = NewCeiling(spec.Targets(list.Rules))
+				o.Ceiling = NewCeiling(list.Rules)
+			}
+			for i, name := range o.VMs {
+				if o.VMs[i], err = cli.ResolveName(m, name); err != nil {
+					return err
+				}
 			}
 			if ui.IsTerminal(a.In) {
 				a.Note("this server is meant to be started by an MCP client; see: limabean mcp --help")
@@ -49,8 +59,13 @@ and can use every limabean VM.`,
 			return Serve(ctx, m, o, a.In, a.Out)
 		}),
 	}
-	cmd.Flags().StringArrayVar(&maxAllow, "max-allow", nil, "make and use only locked VMs that allow no more than `X` (repeatable)")
-	cmd.Flags().BoolVar(&o.AllowDestructive, "allow-destructive", false, "offer the delete_vm tool")
-	cli.CompleteFlags(cmd, cli.CompletePresets, "max-allow")
+	f := cmd.Flags()
+	f.StringArrayVar(&most.Allow, "max-allow", nil, "let VMs allow `X`, and nothing beyond the --max flags (repeatable)")
+	f.StringArrayVar(&most.Read, "max-read", nil, "let VMs read `X`, and nothing beyond the --max flags (repeatable)")
+	f.StringArrayVar(&most.Push, "max-push", nil, "let VMs push to `REPO[:BRANCHES]`, and nothing beyond the --max flags (repeatable)")
+	f.StringSliceVar(&o.VMs, "vm", nil, "let the tools use your VM `NAME` too, with its mounts and secrets (repeatable)")
+	f.BoolVar(&o.AllowDestructive, "allow-destructive", false, "offer the delete_vm tool")
+	cli.CompleteFlags(cmd, cli.CompletePresets, "max-allow", "max-read")
+	cli.CompleteFlags(cmd, a.CompleteVM, "vm")
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/network"
+	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 )
@@ -27,6 +28,10 @@ type logEntry struct {
 	Allowed bool   `json:"allowed" jsonschema:"the latest verdict"`
 	Reason  string `json:"reason"`
 	Now     string `json:"now,omitempty" jsonschema:"allowed or blocked under the present rules"`
+	Method  string `json:"method,omitempty" jsonschema:"of a refused HTTP request"`
+	Path    string `json:"path,omitempty" jsonschema:"of a refused HTTP request"`
+	Rule    string `json:"rule,omitempty" jsonschema:"the narrowest rule that would let it through"`
+	Sent    uint64 `json:"sent,omitempty" jsonschema:"the bytes that requests have carried to a host that is only read"`
 }
 
 type logResult struct {
@@ -38,10 +43,13 @@ type logResult struct {
 }
 
 func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
-	if err := c.permit(ctx, in.Name); err != nil {
+	v, err := c.permit(ctx, in.Name)
+	if err != nil {
 		return logResult{}, err
 	}
-	entries, err := c.readLog(ctx, in.Name)
+	ctx, cancel := context.WithTimeout(ctx, logWait)
+	defer cancel()
+	entries, err := network.LogOf(ctx, c.Manager, v)
 	if err != nil {
 		return logResult{}, err
 	}
@@ -57,26 +65,29 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 	return result, err
 }
 
-func (c *call) readLog(ctx context.Context, name string) ([]api.Entry, error) {
+// latestRows reads enough of the log to tell what a command had blocked.
+func (c *call) latestRows(ctx context.Context, v *vm.VM) ([]api.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, logWait)
 	defer cancel()
-	return network.Log(ctx, c.Manager, name)
+	return network.LatestOf(ctx, c.Manager, v, maxRows)
 }
 
 // blockedSince returns what the VM blocked after its log read as before, and the
 // command that would allow it.
-func (c *call) blockedSince(ctx context.Context, name string, before []api.Entry) ([]logEntry, string, error) {
-	entries, err := c.readLog(ctx, name)
+func (c *call) blockedSince(ctx context.Context, v *vm.VM, before []api.Entry) ([]logEntry, string, error) {
+	entries, err := c.latestRows(ctx, v)
 	if err != nil {
 		return nil, "", err
 	}
-	key := func(e api.Entry) api.Entry { return api.Entry{Name: e.Name, Kind: e.Kind, Port: e.Port} }
+	key := func(e api.Entry) api.Entry {
+		return api.Entry{Name: e.Name, Kind: e.Kind, Port: e.Port, Protocol: e.Protocol, Method: e.Method, Path: e.Path}
+	}
 	earlier := make(map[api.Entry]uint64, len(before))
 	for _, e := range before {
 		earlier[key(e)] = e.Blocked
 	}
 	entries = slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Blocked <= earlier[key(e)] })
-	s, err := network.Suggest(c.Manager, name, entries)
+	s, err := network.Suggest(c.Manager, v.Name, entries)
 	return latest(entries), s.Command(), err
 }
 
@@ -86,7 +97,13 @@ func latest(entries []api.Entry) []logEntry {
 	rows := make([]logEntry, min(len(entries), maxRows))
 	for i := range rows {
 		e := entries[i]
-		rows[i] = logEntry{e.Name, string(e.Kind), e.Port, e.Lookups, e.Blocked, e.Allowed, string(e.Reason), string(e.Advice.Now)}
+		rows[i] = logEntry{
+			Name: e.Name, Kind: string(e.Kind), Port: e.Port, Lookups: e.Lookups, Blocked: e.Blocked, Allowed: e.Allowed,
+			Reason: string(e.Reason), Now: string(e.Advice.Now), Method: e.Method, Path: e.Path, Sent: e.Sent,
+		}
+		if rule, ok := e.Advice.Rule(); ok {
+			rows[i].Rule = rule.String()
+		}
 	}
 	return rows
 }

@@ -65,17 +65,18 @@ func (c *call) runInVM(ctx context.Context, in runInput) (runResult, error) {
 	if err := in.check(); err != nil {
 		return runResult{}, err
 	}
-	if err := c.permitRun(ctx, in.Name); err != nil {
+	v, err := c.permitRun(ctx, in.Name)
+	if err != nil {
 		return runResult{}, err
 	}
-	before, logErr := c.readLog(ctx, in.Name)
+	before, logErr := c.latestRows(ctx, v)
 	c.progress("running the command in " + in.Name)
 	result, err := c.execute(ctx, in)
 	if err != nil {
 		return result, err
 	}
 	if logErr == nil {
-		result.Blocked, result.AllowCommand, logErr = c.blockedSince(ctx, in.Name, before)
+		result.Blocked, result.AllowCommand, logErr = c.blockedSince(ctx, v, before)
 	}
 	if logErr != nil {
 		c.note("can't tell whether the network blocked something: " + ui.Printable(logErr.Error()))
@@ -86,15 +87,18 @@ func (c *call) runInVM(ctx context.Context, in runInput) (runResult, error) {
 
 // permitRun is permit, but under a ceiling the guest must also confirm its
 // policy and its lock.
-func (c *call) permitRun(ctx context.Context, name string) error {
-	if err := c.permit(ctx, name); err != nil || c.ceiling == nil {
-		return err
+func (c *call) permitRun(ctx context.Context, name string) (*vm.VM, error) {
+	v, err := c.permit(ctx, name)
+	if err == nil {
+		err = v.Usable()
 	}
-	n, err := network.Get(ctx, c.Manager, name)
-	if err == nil && n.Error != "" {
-		return fmt.Errorf("--max-allow keeps this server from using %s: %s", name, n.Error)
+	if err != nil || c.Ceiling == nil {
+		return v, err
 	}
-	return err
+	if s := network.StateOf(ctx, c.Manager, v); s.Error != "" {
+		return nil, fmt.Errorf("--max-allow keeps this server from using %s: %s", name, s.Error)
+	}
+	return v, nil
 }
 
 func (c *call) execute(ctx context.Context, in runInput) (runResult, error) {

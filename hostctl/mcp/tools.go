@@ -2,16 +2,10 @@ package mcp
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/limabean/limabean/hostctl/spec"
-	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/policy"
 )
@@ -19,13 +13,13 @@ import (
 func (s *server) addTools(srv *sdk.Server) {
 	addTool(s, srv, &sdk.Tool{
 		Name:        "create_vm",
-		Description: "Create and start a Linux VM with git, build tools, Python, Node and Docker. It takes minutes. Its allowlist and lock can't be changed afterwards.",
+		Description: "Create and start a Linux VM with git, build tools, Python, Node and Docker. It may take minutes. Its rules and lock can't be changed afterwards.",
 		InputSchema: createSchema(),
 		Annotations: &sdk.ToolAnnotations{Title: "Create a VM", DestructiveHint: new(false), OpenWorldHint: new(true)},
 	}, (*call).createVM)
 	addTool(s, srv, &sdk.Tool{
 		Name:        "list_vms",
-		Description: "List the VMs, with their state and what they may reach.",
+		Description: "List the VMs that these tools may use, with their state and what they may reach.",
 		Annotations: &sdk.ToolAnnotations{Title: "List VMs", ReadOnlyHint: true, OpenWorldHint: new(false)},
 	}, (*call).listVMs)
 	addTool(s, srv, &sdk.Tool{
@@ -69,28 +63,6 @@ func (s *server) addTools(srv *sdk.Server) {
 
 type nameInput struct {
 	Name string `json:"name" jsonschema:"the VM's name"`
-}
-
-type createInput struct {
-	Name    string   `json:"name" jsonschema:"a name that no VM has yet: letters, digits and hyphens"`
-	Allow   []string `json:"allow,omitempty" jsonschema:"domains (with their subdomains), addresses or presets. An empty list means offline. Left out, the VM gets all that the server permits"`
-	Locked  bool     `json:"locked,omitempty" jsonschema:"take away sudo and Docker, so that nothing in the VM can lift the allowlist"`
-	Gateway bool     `json:"gateway,omitempty" jsonschema:"in place of locked: enforce the allowlist outside the VM, which keeps sudo and Docker"`
-	CPUs    uint8    `json:"cpus,omitempty" jsonschema:"number of processors"`
-	Memory  float64  `json:"memory,omitempty" jsonschema:"memory in GiB"`
-}
-
-// createSchema is createInput's, but refuses a null allow: that could mean
-// either open or offline.
-func createSchema() *jsonschema.Schema {
-	schema, err := jsonschema.For[createInput](nil)
-	if err != nil {
-		panic(err) // createInput has a field that JSON can't carry
-	}
-	allow := schema.Properties["allow"]
-	allow.Type, allow.Types = "array", nil
-	allow.Description += ". The presets are " + strings.Join(policy.Presets(), ", ")
-	return schema
 }
 
 // vmInfo is a VM without the host's paths.
@@ -142,79 +114,8 @@ func (c *call) describe(v *vm.VM) vmInfo {
 	return info
 }
 
-// permit returns an error unless the client may use the named VM.
-func (c *call) permit(ctx context.Context, name string) error {
-	v, err := c.Find(ctx, name)
-	if err != nil {
-		if c.ceiling != nil && errors.Is(err, ui.ErrNotFound) {
-			return errors.New(err.Error()) // its hint names every VM
-		}
-		return err
-	}
-	return c.withinCeiling(v)
-}
-
-func (c *call) withinCeiling(v *vm.VM) error {
-	if c.ceiling == nil {
-		return nil
-	}
-	f, err := c.Policy(v.Name)
-	if err == nil {
-		err = c.ceiling.holds(f, v.Gateway)
-	}
-	if err != nil {
-		return fmt.Errorf("--max-allow keeps this server from using %s: %w", v.Name, err)
-	}
-	return nil
-}
-
-func (c *call) createVM(ctx context.Context, in createInput) (vmResult, error) {
-	if in.Memory < 0 {
-		return vmResult{}, errors.New("memory must be a number of GiB above 0")
-	}
-	patch, err := spec.Flags{PolicyFlags: spec.PolicyFlags{Locked: in.Locked}, Gateway: in.Gateway, CPUs: int(in.CPUs), Memory: in.Memory}.Patch(c.Reporter)
-	if err != nil {
-		return vmResult{}, err
-	}
-	f, err := c.policyFor(in)
-	if err != nil {
-		return vmResult{}, err
-	}
-	patch.Policy = func(*policy.File) (*policy.File, error) { return f, nil }
-	return c.started(c.Create(ctx, in.Name, patch))
-}
-
-func (c *call) policyFor(in createInput) (*policy.File, error) {
-	f := policy.New()
-	f.SetLocked(in.Locked || c.ceiling != nil && !in.Gateway)
-	switch {
-	case in.Allow == nil && c.ceiling == nil:
-		return f, nil
-	case in.Allow == nil:
-		return f, f.Add(c.ceiling.rules...)
-	case len(in.Allow) == 0:
-		f.SetOffline()
-		return f, nil
-	}
-	// ParseNew would tell the client which files the host has.
-	list, err := spec.ParseList(spec.Allow, in.Allow)
-	if err != nil {
-		return nil, err
-	}
-	c.Notes(list.Notes...)
-	if err := list.Add(f, 0); err != nil || c.ceiling == nil {
-		return f, err
-	}
-	subdomains, err := c.ceiling.covers(f.Rules())
-	if err != nil || !subdomains {
-		return f, err
-	}
-	c.note("private addresses are denied, because a subdomain of a name in --max-allow has no right to them")
-	return f, f.Add(denyPrivate()...)
-}
-
 func (c *call) startVM(ctx context.Context, in nameInput) (vmResult, error) {
-	if err := c.permit(ctx, in.Name); err != nil {
+	if _, err := c.permit(ctx, in.Name); err != nil {
 		return vmResult{}, err
 	}
 	return c.started(c.Start(ctx, in.Name))
@@ -234,7 +135,7 @@ func (c *call) listVMs(ctx context.Context, _ struct{}) (listResult, error) {
 	vms, err := c.List(ctx)
 	result := listResult{VMs: []vmInfo{}}
 	for _, v := range vms {
-		if c.withinCeiling(&v) == nil {
+		if c.sees(&v) && c.withinCeiling(&v) == nil {
 			result.VMs = append(result.VMs, c.describe(&v))
 		}
 	}
@@ -242,14 +143,14 @@ func (c *call) listVMs(ctx context.Context, _ struct{}) (listResult, error) {
 }
 
 func (c *call) stopVM(ctx context.Context, in nameInput) (statusResult, error) {
-	if err := c.permit(ctx, in.Name); err != nil {
+	if _, err := c.permit(ctx, in.Name); err != nil {
 		return statusResult{}, err
 	}
 	return statusResult{in.Name, "stopped"}, c.Stop(ctx, in.Name)
 }
 
 func (c *call) deleteVM(ctx context.Context, in nameInput) (statusResult, error) {
-	if err := c.permit(ctx, in.Name); err != nil {
+	if _, err := c.permit(ctx, in.Name); err != nil {
 		return statusResult{}, err
 	}
 	return statusResult{in.Name, "deleted"}, c.Remove(ctx, in.Name, nil)

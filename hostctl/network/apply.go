@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/limabean/limabean/hostctl/spec"
@@ -8,8 +9,9 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// Apply replaces the named VM's policy with the one that next returns. That is
-// given the VM under its present policy, and may ask a person; its error changes nothing.
+// Apply replaces the named VM's policy with the one that next returns. That is given
+// the VM under its present policy, which is nil if the file can't be read. It may
+// ask a person, and its error changes nothing.
 func Apply(ctx context.Context, m *vm.Manager, name string, next func(have spec.Spec) (*policy.File, error)) (Change, error) {
 	v, err := m.Find(ctx, name)
 	if err != nil {
@@ -17,17 +19,29 @@ func Apply(ctx context.Context, m *vm.Manager, name string, next func(have spec.
 	}
 	have, err := m.Policy(name)
 	if err != nil {
-		return Change{}, err
+		m.Note("the present policy can't be read, so all of the new one is listed, and the lock stays only if that has it: %s", err)
 	}
 	want, err := next(v.Under(have))
 	if err != nil {
 		return Change{}, err
 	}
-	return changeVM(ctx, m, v, func(f *policy.File) error {
-		if f.Digest() != have.Digest() {
-			return vm.ErrPolicyChanged
+	var kept string
+	after, err := m.ReplacePolicy(ctx, v, func(now *policy.File, _ error) (_ *policy.File, err error) {
+		switch {
+		case now == nil && have == nil:
+			kept, err = keepCopy(m, name)
+		case now == nil || have == nil || now.Digest() != have.Digest():
+			err = vm.ErrPolicyChanged
 		}
-		*f = *v.Under(want).Policy
-		return nil
+		return v.Under(want).Policy, err
 	})
+	if err != nil {
+		return Change{}, err
+	}
+	if kept != "" {
+		m.Note("the old file is kept as %s", kept)
+	}
+	c, err := enforce(ctx, m, v, cmp.Or(have, policy.New()), after)
+	c.Changed = c.Changed || have == nil
+	return c, err
 }

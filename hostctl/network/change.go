@@ -37,33 +37,40 @@ func change(ctx context.Context, m *vm.Manager, name string, edit func(*policy.F
 	if err != nil {
 		return Change{}, err
 	}
-	return changeVM(ctx, m, v, func(f *policy.File) error {
-		before := *f
-		if err := edit(f); err != nil || v.Gateway {
-			return err
-		}
-		return spec.NeedGateway(name, &before, f)
-	})
+	return changeVM(ctx, m, v, edit)
 }
 
-// changeVM is change for a VM that has been found, and lets read and push rules in without a gateway.
 func changeVM(ctx context.Context, m *vm.Manager, v *vm.VM, edit func(*policy.File) error) (Change, error) {
-	name := v.Name
 	var before policy.File
 	after, err := m.EditPolicy(ctx, v, func(f *policy.File) error {
 		before = *f
-		return edit(f)
+		if err := edit(f); err != nil || v.Gateway {
+			return err
+		}
+		return spec.NeedGateway(v.Name, &before, f)
 	})
 	if err != nil {
 		return Change{}, err
 	}
-	c := Change{Name: name, Policy: after, Summary: v.Under(after).Summary(), Gateway: v.Gateway, Changed: before.Digest() != after.Digest(), Before: &before}
+	return enforce(ctx, m, v, &before, after)
+}
+
+// enforce waits for the VM's service to enforce a policy that has been saved.
+func enforce(ctx context.Context, m *vm.Manager, v *vm.VM, before, after *policy.File) (c Change, err error) {
+	name := v.Name
+	after = v.Under(after).Policy
+	c = Change{Name: name, Policy: after, Before: before, Summary: v.Under(after).Summary(), Gateway: v.Gateway}
+	c.Changed = before.Digest() != after.Digest() || spec.LeftOpen(before) != spec.LeftOpen(after)
 	c.Added, c.Removed = diffRules(before.Rules(), after.Rules())
-	m.Notes(newWarnings(&before, after)...)
-	m.Notes(spec.Except(v.Under(after).IdleNotes(), v.Under(&before).IdleNotes())...)
+	m.Notes(newWarnings(before, after)...)
+	m.Notes(spec.Except(v.Under(after).IdleNotes(), v.Under(before).IdleNotes())...)
 	m.Progress("Waiting for %s to confirm", name)
 	c.Applied, err = m.Enforce(ctx, v)
-	switch was, is := v.Under(&before).Locked(), v.Under(after).Locked(); {
+	if c.Applied && spec.LeftOpen(after) {
+		c.Policy = vm.Enforced(after, StateOf(ctx, m, v).Status)
+		c.Summary = v.Under(c.Policy).Summary()
+	}
+	switch was, is := v.Under(before).Locked(), v.Under(after).Locked(); {
 	case c.Applied && is && !was:
 		m.Note("root processes started before the lock live on until %s restarts: limabean stop %[1]s && limabean up %[1]s", name)
 	case c.Applied && was && !is:
@@ -108,7 +115,12 @@ func Add(ctx context.Context, m *vm.Manager, name string, flags spec.PolicyFlags
 	if err != nil {
 		return Change{}, err
 	}
-	c, err := change(ctx, m, name, func(f *policy.File) error { return list.Add(f, lifetime) })
+	v, err := m.Find(ctx, name)
+	if err != nil {
+		return Change{}, err
+	}
+	list.Rules = answering(ctx, m, v, list.Rules)
+	c, err := changeVM(ctx, m, v, func(f *policy.File) error { return list.Add(f, lifetime) })
 	if c.Policy != nil {
 		m.Notes(list.Surprises(name, c.Before, c.Policy, lifetime > 0)...)
 	}
@@ -141,22 +153,32 @@ func Remove(ctx context.Context, m *vm.Manager, name string, targets []string, f
 
 // Offline empties a VM's allowlist and ends learning. The lock and deny rules stay.
 func Offline(ctx context.Context, m *vm.Manager, name string) (Change, error) {
-	return change(ctx, m, name, func(f *policy.File) error {
-		if !f.Offline() {
-			f.SetOffline()
-		}
-		return nil
-	})
+	return dropAllowlist(ctx, m, name, (*policy.File).SetOffline)
 }
 
 // Open drops a VM's allowlist and ends learning. The lock and deny rules stay.
 func Open(ctx context.Context, m *vm.Manager, name string) (Change, error) {
-	return change(ctx, m, name, func(f *policy.File) error {
-		if f.Mode() != policy.Open {
-			f.SetOpen()
+	return dropAllowlist(ctx, m, name, (*policy.File).SetOpen)
+}
+
+// dropAllowlist makes a change that loses a VM's grants, and says how to get them back.
+func dropAllowlist(ctx context.Context, m *vm.Manager, name string, drop func(*policy.File)) (Change, error) {
+	var kept string
+	c, err := change(ctx, m, name, func(f *policy.File) (err error) {
+		after := *f
+		if drop(&after); after.Digest() == f.Digest() && !spec.LeftOpen(f) {
+			return nil
 		}
-		return nil
+		if len(spec.Grants(f)) > 0 {
+			kept, err = keepCopy(m, name)
+		}
+		*f = after
+		return err
 	})
+	if c.Policy != nil && kept != "" {
+		m.Note("to put the rules back: %s %s", spec.NetworkCommand("apply", name), ui.Quote(kept))
+	}
+	return c, err
 }
 
 // Lock takes every way to root from a VM's user.

@@ -1,8 +1,10 @@
 package network
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/spec"
@@ -13,71 +15,97 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
+// wasOpen is the comment on the `learn` line of a VM that was open before. Nothing else in the file would tell.
+const wasOpen = " # the network was open before"
+
+var learnLine = regexp.MustCompile(`(?m)^learn(` + wasOpen + `)?$`)
+
 // Learn opens a VM's network and records what it uses. Its allow rules wait,
 // and its lock and deny rules stay.
 func Learn(ctx context.Context, m *vm.Manager, name string) (Change, error) {
 	return change(ctx, m, name, func(f *policy.File) error {
-		f.SetLearning(true)
+		open := f.Mode() == policy.Open && !spec.LeftOpen(f)
+		if f.SetLearning(true); open {
+			return setLearnLine(f, "learn"+wasOpen)
+		}
 		return nil
 	})
 }
 
-// FinishOptions say how learning ends.
-type FinishOptions struct {
-	// Exact keeps names as they were looked up, not as registered domains.
-	Exact bool
-	// DryRun changes nothing.
-	DryRun bool
+func setLearnLine(f *policy.File, line string) error {
+	edited, err := policy.Parse(learnLine.ReplaceAllLiteral(f.Bytes(), []byte(line)))
+	if err == nil {
+		*f = *edited
+	}
+	return err
 }
 
-// FinishLearning adds what a running VM has used to its allow rules and puts
-// them in force. It fails if there would be none, and with ErrConflict if the
-// VM isn't learning. After a dry run the Change is zero.
-func FinishLearning(ctx context.Context, m *vm.Manager, name string, o FinishOptions) (learn.Proposal, Change, error) {
-	f, learned, err := learned(ctx, m, name)
-	if err != nil {
-		return learn.Proposal{}, Change{}, err
-	}
-	def, _ := m.Store.Load(name) // A VM without a definition has no gateway.
-	options := learn.Options{Now: time.Now(), Gateway: def != nil && def.Gateway, Exact: o.Exact}
-	var proposal learn.Proposal
-	finish := func(f *policy.File) error {
+// CancelLearning ends learning and adds nothing, so that the VM is as it was before.
+// One that began by learning is offline.
+func CancelLearning(ctx context.Context, m *vm.Manager, name string) (Change, error) {
+	return change(ctx, m, name, func(f *policy.File) error {
 		if f.Mode() != policy.Learning {
 			return errNotLearning(name)
 		}
-		var err error
-		if proposal, err = learn.Propose(learned, f, options); err != nil {
+		open := bytes.HasSuffix(learnLine.Find(f.Bytes()), []byte(wasOpen))
+		err := setLearnLine(f, "learn")
+		if f.SetLearning(false); open && f.Offline() {
+			f.SetOpen()
+		}
+		return err
+	})
+}
+
+// FinishLearning adds what a running VM has used to its rules and puts them in
+// force. It fails if there would be none, and with ErrConflict if the VM isn't
+// learning. A dry run changes nothing, and its Change is zero.
+func FinishLearning(ctx context.Context, m *vm.Manager, name string, o learn.Options, dryRun bool) (proposal learn.Proposal, c Change, err error) {
+	v, err := m.Find(ctx, name)
+	if err != nil {
+		return proposal, c, err
+	}
+	if o.Now, o.Gateway = time.Now(), v.Gateway; o.Read && !v.Gateway {
+		return proposal, c, ui.Conflict("--read needs the gateway, and %s has none", name).
+			Hint("leave it out; or convert the VM, and learn again: limabean rebuild %s --keep-disk --gateway", name)
+	}
+	f, learned, err := learned(ctx, m, v)
+	if err != nil {
+		return proposal, c, err
+	}
+	finish := func(f *policy.File) (err error) {
+		if f.Mode() != policy.Learning {
+			return errNotLearning(name)
+		}
+		if err := setLearnLine(f, "learn"); err != nil {
+			return err
+		}
+		if proposal, err = learn.Propose(learned, f, o); err != nil {
 			return err
 		}
 		if len(spec.Grants(proposal.File)) == 0 {
+			m.Notes(proposal.Notes()...)
 			return ui.Failure("%s has looked up nothing to allow, so it is still learning", name).
-				Hint("do the work in the VM first, or name what it needs: limabean network allow %s DOMAIN", name)
+				Hint("do the work in the VM first, or name what it needs: limabean network allow %s DOMAIN\nto stop learning: limabean network learn %[1]s --cancel", name)
 		}
 		*f = *proposal.File
 		return nil
 	}
-	var c Change
-	if o.DryRun {
+	if dryRun {
 		err = finish(f)
 	} else {
-		c, err = change(ctx, m, name, finish)
+		c, err = changeVM(ctx, m, v, finish)
 	}
-	m.Notes(proposal.Notes()...)
 	return proposal, c, err
 }
 
-// learned returns a learning VM's policy and what its guest has recorded.
-func learned(ctx context.Context, m *vm.Manager, name string) (*policy.File, []api.Learned, error) {
-	v, err := m.Find(ctx, name)
-	if err != nil {
-		return nil, nil, err
-	}
+// learned returns a learning VM's policy and what its service has recorded.
+func learned(ctx context.Context, m *vm.Manager, v *vm.VM) (*policy.File, []api.Learned, error) {
 	f, err := m.Policy(v.Name)
 	if err != nil {
 		return nil, nil, err
 	}
 	if f.Mode() != policy.Learning {
-		return nil, nil, errNotLearning(name)
+		return nil, nil, errNotLearning(v.Name)
 	}
 	// An unfinished VM has so far only been provisioned, which isn't to be learned.
 	if err := v.Usable(); err != nil {
@@ -88,7 +116,7 @@ func learned(ctx context.Context, m *vm.Manager, name string) (*policy.File, []a
 		return nil, nil, err
 	}
 	learned, err := c.Learned(ctx)
-	return f, learned, vm.GuestError(name, err)
+	return f, learned, vm.GuestError(v.Name, err)
 }
 
 func errNotLearning(name string) error {

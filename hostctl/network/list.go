@@ -7,31 +7,20 @@ import (
 
 	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/spec"
-	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
-// statusTimeout is how long a listing waits for a guest's status.
-const statusTimeout = 5 * time.Second
-
 // Network describes a VM's policy, and what its guest makes of it.
 type Network struct {
 	Name string `json:"name"`
-	// Summary is the policy in a few words.
-	Summary string      `json:"network"`
-	Mode    policy.Mode `json:"mode"`
-	Offline bool        `json:"offline"`
-	// Locked says whether the policy asks for the lock.
-	Locked bool `json:"locked"`
+	State
 	// Lock is the guest's own report; empty if it gave none.
 	Lock api.Lock `json:"lock,omitempty"`
 	// Gateway says whether a gateway on the host enforces the policy.
-	Gateway bool `json:"gateway"`
-	Running bool `json:"running"`
-	// InForce says whether the guest confirmed this policy and its lock.
-	InForce    bool   `json:"in_force"`
+	Gateway    bool   `json:"gateway"`
+	Running    bool   `json:"running"`
 	Rules      []Rule `json:"rules"`
 	PolicyFile string `json:"policy_file"`
 	// Warnings name the read and push rules that grant or limit nothing.
@@ -39,8 +28,6 @@ type Network struct {
 	// Secrets hold no value. OtherCredentials says whether their hosts take other tokens.
 	Secrets          []control.Secret `json:"secrets,omitempty"`
 	OtherCredentials bool             `json:"other_credentials,omitempty"`
-	// Error says why the policy can't be read, or isn't in force in a running VM.
-	Error string `json:"error,omitempty"`
 	// GuestError is every fault that the guest reports, also while the policy is in force.
 	GuestError string `json:"guest_error,omitempty"`
 }
@@ -62,53 +49,30 @@ func Get(ctx context.Context, m *vm.Manager, name string) (Network, error) {
 	if err != nil {
 		return Network{}, err
 	}
-	return describe(ctx, m, v)
+	return describe(ctx, m, v), ctx.Err()
 }
 
-// List returns every VM's policy. One that can't be read has only its Error.
+// List returns every VM's policy.
 func List(ctx context.Context, m *vm.Manager) ([]Network, error) {
 	vms, err := m.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	networks := make([]Network, len(vms))
-	forEach(vms, func(i int, v *vm.VM) {
-		n, err := describe(ctx, m, v)
-		if err != nil {
-			n.Error = err.Error()
-		}
-		networks[i] = n
-	})
+	forEach(vms, func(i int, v *vm.VM) { networks[i] = describe(ctx, m, v) })
 	return networks, ctx.Err()
 }
 
-func describe(ctx context.Context, m *vm.Manager, v *vm.VM) (Network, error) {
-	n := Network{Name: v.Name, Summary: v.Network, Gateway: v.Gateway, Running: v.Running, PolicyFile: v.PolicyFile, Rules: []Rule{}}
-	if v.Status == vm.Legacy {
-		err := v.Usable()
-		m.Notes(ui.HintOf(err))
-		return n, err
-	}
-	f, err := m.Policy(v.Name)
-	if err != nil {
-		return n, err
-	}
-	n.Summary, n.Mode, n.Offline, n.Locked = v.Under(f).Summary(), f.Mode(), f.Offline(), v.Under(f).Locked()
+func describe(ctx context.Context, m *vm.Manager, v *vm.VM) Network {
+	n := Network{Name: v.Name, State: StateOf(ctx, m, v), Gateway: v.Gateway, Running: v.Running, PolicyFile: v.PolicyFile, Rules: []Rule{}}
+	n.Lock, n.GuestError = n.Status.Lock, n.Status.Error
 	if def, err := v.Definition(); err == nil { // The policy is still shown beside a damaged definition.
 		n.Secrets, n.OtherCredentials = def.Secrets, def.OtherCredentials
 	}
-	n.Rules, n.Warnings = listRules(f), v.Under(f).IdleNotes()
-	switch v.Status {
-	case vm.Detached:
-		n.Error = v.Usable().Error()
-	case vm.Running:
-		status, err := askOnce(ctx, m, v)
-		n.Lock, n.GuestError = status.Lock, status.Error
-		if n.InForce = err == nil; err != nil {
-			n.Error = ui.Printable(err.Error())
-		}
+	if n.File != nil {
+		n.Rules, n.Warnings = listRules(n.File), v.Under(n.File).IdleNotes()
 	}
-	return n, nil
+	return n
 }
 
 func listRules(f *policy.File) []Rule {
@@ -127,17 +91,6 @@ func listRules(f *policy.File) []Rule {
 		rules[i] = Rule{Action: r.Verb(), Target: r.Subject(), Public: r.Public, Preset: presets[r], Until: r.Until.UTC(), Expired: r.Expired(now)}
 	}
 	return rules
-}
-
-// askOnce asks the guest whether it enforces the policy file.
-func askOnce(ctx context.Context, m *vm.Manager, v *vm.VM) (api.Status, error) {
-	c, err := m.Client(v)
-	if err != nil {
-		return api.Status{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-	defer cancel()
-	return m.Compare(ctx, v, c.Status)
 }
 
 // Check says what a VM's policy file makes of names, addresses, URLs and presets,

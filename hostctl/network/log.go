@@ -27,6 +27,12 @@ func Log(ctx context.Context, m *vm.Manager, name string) ([]api.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	return LogOf(ctx, m, v)
+}
+
+// LogOf is Log for a VM that has been found.
+func LogOf(ctx context.Context, m *vm.Manager, v *vm.VM) ([]api.Entry, error) {
+	name := v.Name
 	if v.Status == vm.Stopped {
 		return nil, ui.Conflict("%s is stopped", name).
 			Hint("read its earlier log with: limabean network log %s --since 24h\nor start it with: limabean up %[1]s", name)
@@ -42,6 +48,20 @@ func Log(ctx context.Context, m *vm.Manager, name string) ([]api.Entry, error) {
 	m.SyncHistory(ctx, v)
 	entries, _ = review(m, name, entries) // Suggest reports a bad policy file.
 	return entries, nil
+}
+
+// LatestOf is LogOf for only the n latest blocks and the n latest other rows,
+// which is quick however long the log is.
+func LatestOf(ctx context.Context, m *vm.Manager, v *vm.VM, n int) ([]api.Entry, error) {
+	c, err := m.Client(v)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := c.Latest(ctx, n)
+	if err != nil {
+		return nil, vm.GuestError(v.Name, err)
+	}
+	return review(m, v.Name, entries)
 }
 
 // LogSince is Log for the names in use since a time, over restarts. The VM may be stopped.

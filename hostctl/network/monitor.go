@@ -21,9 +21,13 @@ const (
 	// listPolls is the same for asking Lima which VMs run, which starts a process.
 	listPolls = 20
 	// copyInterval is the least time between two copies of a watched VM's history.
+	// A long history waits for copyShare times as long as its last copy took.
 	copyInterval = 30 * time.Second
+	copyShare    = 100
 	// maxEntries bounds the blocks of a View, and its lookups.
 	maxEntries = 200
+	// fetchedEntries leaves room for the rows that a search domain made, which a View leaves out.
+	fetchedEntries = 2 * maxEntries
 )
 
 // View is one VM's requests and log at one moment.
@@ -73,6 +77,9 @@ func Monitor(ctx context.Context, m *vm.Manager, name string, withLog bool) (<-c
 			if m.Pause(ctx, listPolls) != nil {
 				return
 			}
+			if p := pollers[name]; p != nil && p.answering.Load() {
+				continue // Lima has nothing to add about the one VM.
+			}
 			// If Lima fails for a moment, the last list is the best guess.
 			if now, err := selectVMs(ctx, m, name); err == nil || errors.Is(err, ui.ErrNotFound) {
 				vms = now
@@ -89,11 +96,13 @@ type poller struct {
 	withLog bool
 	vm      atomic.Pointer[vm.VM] // nil once the VM is gone
 
+	answering atomic.Bool
+
 	last     View
 	counters api.Counters // as they were when the log was last read
 	digest   string
-	copied   time.Time // when the host's copy of the history was last taken
-	uncopied bool      // the log has changed since
+	nextCopy time.Time // when the host's copy of the history may be taken again
+	uncopied bool      // the log has changed since the last one
 }
 
 func (p *poller) run(ctx context.Context, views chan<- View) {
@@ -103,6 +112,7 @@ func (p *poller) run(ctx context.Context, views chan<- View) {
 		if v != nil {
 			view = p.poll(ctx, v)
 		}
+		p.answering.Store(view.Err == nil)
 		if p.last = view; ctx.Err() != nil {
 			return
 		}
@@ -118,7 +128,7 @@ func (p *poller) run(ctx context.Context, views chan<- View) {
 
 func (p *poller) poll(ctx context.Context, v *vm.VM) View {
 	view := View{VM: p.name}
-	if view.Requests, view.Err = requestsOf(ctx, p.m, v); view.Err == nil && p.withLog {
+	if view.Requests, view.Err = RequestsOf(ctx, p.m, v); view.Err == nil && p.withLog {
 		view.Err = p.readLog(ctx, v, &view)
 	}
 	return view
@@ -137,15 +147,16 @@ func (p *poller) readLog(ctx context.Context, v *vm.VM, view *View) error {
 		return err
 	}
 	view.Policy, view.Blocks, view.Lookups = p.last.Policy, p.last.Blocks, p.last.Lookups
-	view.Gateway = status.Gateway
+	view.Gateway = v.Gateway
 	fresh := p.last.Policy == nil || p.last.Err != nil
 	if fresh || status.Digest != p.digest {
 		if view.Policy, err = p.m.Policy(p.name); err != nil {
 			return err
 		}
+		view.Policy = vm.Enforced(view.Policy, status)
 	}
 	if fresh || status.Counters != p.counters {
-		entries, err := c.Lookups(ctx)
+		entries, err := c.Latest(ctx, fetchedEntries)
 		if err != nil {
 			return err
 		}
@@ -155,9 +166,10 @@ func (p *poller) readLog(ctx context.Context, v *vm.VM, view *View) error {
 		}))
 		view.Lookups = latest(slices.DeleteFunc(entries, func(e api.Entry) bool { return e.Blocked > 0 }))
 	}
-	if p.uncopied && time.Since(p.copied) > copyInterval {
+	// A gateway's history is on the host already.
+	if start := time.Now(); p.uncopied && !v.Gateway && start.After(p.nextCopy) {
 		_, err := p.m.CopyHistory(ctx, v) // A failure is tried again, and network log would note it.
-		p.copied, p.uncopied = time.Now(), err != nil
+		p.nextCopy, p.uncopied = time.Now().Add(max(copyInterval, copyShare*time.Since(start))), err != nil
 	}
 	p.counters, p.digest = status.Counters, status.Digest
 	return nil
@@ -184,7 +196,7 @@ func (c *Changes) Requests(view View) (changed []Request) {
 	}
 	before, now := c.states[view.VM], map[string]api.RequestState{}
 	for _, r := range view.Requests {
-		if now[r.Target] = r.State; before[r.Target] != r.State && (before != nil || r.State == api.RequestPending) {
+		if now[r.Label()] = r.State; before[r.Label()] != r.State && (before != nil || r.State == api.RequestPending) {
 			changed = append(changed, r)
 		}
 	}

@@ -25,11 +25,37 @@ import (
 type Request struct {
 	VM string `json:"vm"`
 	api.Request
+	// Grant is the line of the narrowest rule that grants it, if one does.
+	Grant string `json:"rule,omitempty"`
+
+	rule policy.Rule
+}
+
+// Label returns what was asked for, as the guest's ask command spells it.
+func (r Request) Label() string {
+	switch {
+	case r.Push != "":
+		return "--push " + r.Push
+	case r.Write:
+		return "--write " + r.Target
+	}
+	return r.Target
+}
+
+// Command returns the shell command that grants the request, or "" if none does.
+func (r Request) Command() string {
+	if r.Grant == "" {
+		return ""
+	}
+	return spec.AllowCommand(r.VM, r.rule)
 }
 
 // String returns the request as one line.
 func (r Request) String() string {
-	text := fmt.Sprintf("%s  %s  %s", r.VM, r.State, r.Target)
+	text := fmt.Sprintf("%s  %s  %s", r.VM, r.State, r.Label())
+	if r.PrivateAddress.IsValid() {
+		text += fmt.Sprintf("  (private: %s)", r.PrivateAddress)
+	}
 	if r.Reason != "" {
 		text += `  "` + ui.OneLine(r.Reason) + `"`
 	}
@@ -49,26 +75,39 @@ func Requests(ctx context.Context, m *vm.Manager, name string) ([]Request, error
 	lists, errs := make([][]Request, len(vms)), make([]error, len(vms))
 	forEach(vms, func(i int, v *vm.VM) {
 		if name != "" || v.Running {
-			lists[i], errs[i] = requestsOf(ctx, m, v)
+			lists[i], errs[i] = RequestsOf(ctx, m, v)
 		}
 	})
 	all := []Request{}
+	var stopped []string
 	for i, err := range errs {
 		if err != nil && name != "" {
 			return nil, err
 		} else if err != nil {
 			m.Notes(strings.TrimSpace(err.Error() + "\n" + ui.HintOf(err)))
 		}
+		if name == "" && vms[i].Status == vm.Stopped {
+			stopped = append(stopped, vms[i].Name)
+		}
 		all = append(all, lists[i]...)
 	}
+	if len(stopped) > 0 {
+		m.Note("a stopped VM's requests can't be read until it runs again: %s", strings.Join(stopped, ", "))
+	}
+	return PendingFirst(all), nil
+}
+
+// PendingFirst returns the pending requests, and then the others.
+func PendingFirst(all []Request) []Request {
 	pending := slices.DeleteFunc(slices.Clone(all), func(r Request) bool { return r.State != api.RequestPending })
-	return append(pending, slices.DeleteFunc(all, func(r Request) bool { return r.State == api.RequestPending })...), nil
+	return append(pending, slices.DeleteFunc(all, func(r Request) bool { return r.State == api.RequestPending })...)
 }
 
 // maxRequests is more than an honest service keeps.
 const maxRequests = 1000
 
-func requestsOf(ctx context.Context, m *vm.Manager, v *vm.VM) (requests []Request, err error) {
+// RequestsOf returns the requests of a running VM, in the order that they were made.
+func RequestsOf(ctx context.Context, m *vm.Manager, v *vm.VM) (requests []Request, err error) {
 	c, err := m.Client(v)
 	if err != nil {
 		return nil, err
@@ -77,35 +116,40 @@ func requestsOf(ctx context.Context, m *vm.Manager, v *vm.VM) (requests []Reques
 	defer cancel()
 	list, err := c.Requests(ctx)
 	for _, r := range list[:min(len(list), maxRequests)] {
-		requests = append(requests, Request{v.Name, r})
+		request := Request{VM: v.Name, Request: r}
+		if rule, err := r.Rule(v.Gateway); err == nil {
+			request.rule, request.Grant = rule, rule.String()
+		}
+		requests = append(requests, request)
 	}
 	return requests, vm.GuestError(v.Name, err)
 }
 
-// CountPending returns how many requests each VM has pending. One that doesn't answer has none.
-func CountPending(ctx context.Context, m *vm.Manager, vms []vm.VM) []int {
-	ctx, cancel := context.WithTimeout(ctx, countTimeout)
-	defer cancel()
-	counts := make([]int, len(vms))
-	forEach(vms, func(i int, v *vm.VM) {
-		if c, err := m.Client(v); err == nil {
-			status, _ := c.Status(ctx)
-			counts[i] = max(0, status.Pending)
-		}
-	})
-	return counts
-}
-
-// countTimeout is how long a guest may hold up the list of VMs.
-const countTimeout = 2 * time.Second
-
-// Ask files a request for each target, as the VM's own agent could. It changes no policy.
-func Ask(ctx context.Context, m *vm.Manager, name string, targets []policy.Target, reason string) error {
-	c, err := clientOf(ctx, m, name)
-	for i := 0; err == nil && i < len(targets); i++ {
-		_, err = c.Ask(ctx, targets[i].String(), reason)
+// answering returns rules that a person is adding, with `public` on each that
+// answers a pending request: the guest chose that name, and the person was shown
+// no private address for it.
+func answering(ctx context.Context, m *vm.Manager, v *vm.VM, rules []policy.Rule) []policy.Rule {
+	if v.Status != vm.Running {
+		return rules
 	}
-	return vm.GuestError(name, err)
+	requests, _ := RequestsOf(ctx, m, v) // The change will fail too, and say why.
+	pending := map[policy.Name]Request{}
+	for _, r := range requests {
+		if r.State == api.RequestPending && r.rule.Name != "" {
+			pending[r.rule.Name] = r
+		}
+	}
+	rules = slices.Clone(rules)
+	for i, r := range rules {
+		switch asked, ok := pending[r.Name]; {
+		case !ok || !r.OnlyPublic().Public:
+		case asked.PrivateAddress.IsValid():
+			m.Note("%s is %s, on a private network, which this opens", r.Name, asked.PrivateAddress)
+		case !asked.Private:
+			rules[i].Public = true
+		}
+	}
+	return rules
 }
 
 // Decline answers no to the requests for targets, with a message for the agent.
@@ -131,7 +175,7 @@ func Decline(ctx context.Context, m *vm.Manager, name string, targets []policy.T
 		return false, ui.Failure("the answer is saved, but %s may not have it: %w", name, err).
 			Hint("look closer with: limabean doctor %s", name)
 	}
-	requests, err := requestsOf(ctx, m, v)
+	requests, err := RequestsOf(ctx, m, v)
 	if err != nil {
 		return false, err
 	}

@@ -14,6 +14,12 @@ func DiffPolicy(have, want *policy.File) (cs Changes) {
 	if first {
 		have = policy.New()
 		have.SetOffline()
+	} else if LeftOpen(have) && !LeftOpen(want) {
+		have = new(*have) // Its VM may be closed, so nothing counts as narrowing it.
+		have.SetOffline()
+	}
+	if !first && have.Digest() == want.Digest() {
+		return nil
 	}
 	switch mode := want.Mode(); {
 	case mode != policy.Allowlist && mode != have.Mode():

@@ -116,6 +116,7 @@ func (l List) Add(f *policy.File, lifetime time.Duration) error {
 	}
 	spelled := map[policy.Target]bool{}
 	for _, r := range l.Rules {
+		r.Public = false
 		// A list's deny rules come last, and so stay.
 		spelled[r.Target] = !r.Deny && (spelled[r.Target] || VerbOf(r) != Push && !l.viaPreset[r])
 	}

@@ -33,7 +33,7 @@ func Build(r ui.Reporter, o PolicyFlags) (*policy.File, error) {
 	f := policy.New()
 	if o.File != "" {
 		var err error
-		if f, err = policy.Read(o.File); err != nil {
+		if f, err = ReadPolicy(o.File); err != nil {
 			return nil, ui.Failure("--policy: %w", err)
 		}
 		r.Notes(f.BehindGateway().Warnings()...)

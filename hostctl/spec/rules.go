@@ -3,6 +3,7 @@ package spec
 import (
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/ui"
@@ -90,25 +91,40 @@ type Group struct {
 	Rules  []policy.Rule
 }
 
+type presetIndex struct {
+	names   []string
+	domains [][]policy.Name // of each of names
+	has     map[policy.Name]bool
+}
+
+var presets = sync.OnceValue(func() presetIndex {
+	index := presetIndex{names: policy.Presets(), has: map[policy.Name]bool{}}
+	for _, name := range index.names {
+		domains, _ := policy.Preset(name)
+		index.domains = append(index.domains, domains)
+		for _, d := range domains {
+			index.has[d] = true
+		}
+	}
+	return index
+})
+
 // Grouped returns the presets whose domains all have a lasting rule in list, and
 // the other rules. The rules must be of one kind.
 func Grouped(list []policy.Rule) (groups []Group, rest []policy.Rule) {
 	whole := func(r policy.Rule) bool { return r.Port == 0 && r.Until.IsZero() && VerbOf(r) != Push }
 	found := map[policy.Name]*policy.Rule{}
-	for _, preset := range policy.Presets() {
-		domains, _ := policy.Preset(preset)
-		for _, d := range domains {
-			found[d] = nil
-		}
-	}
 	for i, r := range list {
-		if _, ok := found[r.Name]; ok && whole(r) {
+		if presets().has[r.Name] && whole(r) {
 			found[r.Name] = &list[i]
 		}
 	}
+	if len(found) == 0 {
+		return nil, list
+	}
 	grouped := map[policy.Name]bool{}
-	for _, preset := range policy.Presets() {
-		domains, _ := policy.Preset(preset)
+	for i, preset := range presets().names {
+		domains := presets().domains[i]
 		if slices.ContainsFunc(domains, func(d policy.Name) bool { return found[d] == nil }) {
 			continue
 		}
@@ -138,4 +154,26 @@ func WithPresets(list []policy.Rule) (words []string) {
 func withoutVerb(r policy.Rule) string {
 	_, text, _ := strings.Cut(r.String(), " ")
 	return text
+}
+
+// LeftOpen reports whether f is open only for want of rules, without the word
+// `open`. A service that was closed stays so under such a file.
+func LeftOpen(f *policy.File) bool {
+	if f.Mode() != policy.Open {
+		return false
+	}
+	closed := policy.New()
+	closed.SetOffline()
+	_, err := f.After(closed)
+	return err != nil
+}
+
+// ReadPolicy reads a policy file that a person gave. If that is open, it is made
+// to say so, so that it opens the VM that it is given to.
+func ReadPolicy(path string) (*policy.File, error) {
+	f, err := policy.Read(path)
+	if err == nil && LeftOpen(f) {
+		f.SetOpen()
+	}
+	return f, err
 }

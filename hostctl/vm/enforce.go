@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
@@ -44,7 +45,7 @@ func (m *Manager) awaitPolicy(ctx context.Context, vm *VM) error {
 	// The service notices the file by itself too, so a failed request is no reason to give up.
 	ask := c.Reload
 	for {
-		status, err := m.Compare(ctx, vm, ask)
+		status, err := m.compare(ctx, vm, ask)
 		if err == nil {
 			if status.Error != "" {
 				m.Note("%s enforces its policy, but reports: %s", vm.Name, status.Error)
@@ -68,8 +69,8 @@ func (m *Manager) awaitPolicy(ctx context.Context, vm *VM) error {
 	}
 }
 
-// Compare asks for the guest's status once, and returns an error unless it matches the policy file.
-func (m *Manager) Compare(ctx context.Context, vm *VM, ask func(context.Context) (api.Status, error)) (api.Status, error) {
+// compare asks for the guest's status once, and returns an error unless it matches the policy file.
+func (m *Manager) compare(ctx context.Context, vm *VM, ask func(context.Context) (api.Status, error)) (api.Status, error) {
 	status, err := ask(ctx)
 	if err != nil {
 		return status, err
@@ -78,15 +79,32 @@ func (m *Manager) Compare(ctx context.Context, vm *VM, ask func(context.Context)
 	if err != nil {
 		return status, err
 	}
-	// The host has just read the file, so a guest that refuses it doesn't know its syntax.
-	if status.Version != m.Version && status.Digest != f.Digest() && faultOf(status, api.PartFile) != "" {
-		return status, olderGuest(vm.Name, PolicyFault(f, status))
+	return status, m.Fault(vm, Enforced(f, status), status)
+}
+
+// Enforced returns f, or f made offline if the service has kept the VM closed, as [policy.File.After] does.
+func Enforced(f *policy.File, s api.Status) *policy.File {
+	if !s.Offline || !spec.LeftOpen(f) {
+		return f
 	}
-	err = errors.Join(PolicyFault(f, status), TableFault(status), LockFault(vm.Under(f).Locked(), status))
+	closed := *f
+	if closed.SetOffline(); closed.Digest() != s.Digest {
+		return f
+	}
+	return &closed
+}
+
+// Fault returns an error unless the status says that f and its lock are in force.
+func (m *Manager) Fault(vm *VM, f *policy.File, status api.Status) error {
+	// The host has read the file, so a guest that refuses it doesn't know its syntax.
+	if status.Version != m.Version && status.Digest != f.Digest() && faultOf(status, api.PartFile) != "" {
+		return olderGuest(vm.Name, PolicyFault(f, status))
+	}
+	err := errors.Join(PolicyFault(f, status), TableFault(status), LockFault(vm.Under(f).Locked(), status))
 	if err != nil && !strings.Contains(err.Error(), status.Error) {
 		err = fmt.Errorf("%w\nthe guest reports: %s", err, status.Error)
 	}
-	return status, err
+	return err
 }
 
 // PolicyFault returns nil if the guest's live rules are those of f.

@@ -1,9 +1,13 @@
 package vm
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"os"
+	"sync"
 
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy"
@@ -18,9 +22,10 @@ func (m *Manager) Policy(name string) (*policy.File, error) {
 		return nil, err
 	}
 	path := m.Store.PolicyFile(name)
-	f, err := policy.Read(path)
+	f, err := readPolicy(path)
 	if err != nil {
-		return nil, ui.Failure("%w", err).Hint("correct %s; until then the VM keeps its last good policy", ui.Quote(path))
+		return nil, ui.Failure("%w", err).
+			Hint("correct %s; until then the VM keeps its last good policy\nor replace it with: %s FILE", ui.Quote(path), spec.NetworkCommand("apply", name))
 	}
 	if def, _ := m.Store.Load(name); def != nil {
 		f = def.Under(f).Policy
@@ -31,17 +36,25 @@ func (m *Manager) Policy(name string) (*policy.File, error) {
 // EditPolicy reads, edits and writes the VM's policy under its lock, and
 // returns it as written. If edit fails, nothing is written.
 func (m *Manager) EditPolicy(ctx context.Context, vm *VM, edit func(*policy.File) error) (*policy.File, error) {
+	return m.ReplacePolicy(ctx, vm, func(f *policy.File, unreadable error) (*policy.File, error) {
+		if unreadable != nil {
+			return nil, unreadable
+		}
+		return f, edit(f)
+	})
+}
+
+// ReplacePolicy is EditPolicy that can also replace a file that can't be read.
+// next gets the present policy, or nil and the reason.
+func (m *Manager) ReplacePolicy(ctx context.Context, vm *VM, next func(have *policy.File, unreadable error) (*policy.File, error)) (*policy.File, error) {
 	unlock, err := m.Store.LockPolicy(ctx, vm.Name)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
 	f, err := m.Policy(vm.Name)
-	if err != nil {
-		return nil, err
-	}
-	wasLocked := f.Locked()
-	if err := edit(f); err != nil {
+	wasLocked := err == nil && f.Locked()
+	if f, err = next(f, err); err != nil {
 		return nil, err
 	}
 	if f.Locked() && !wasLocked {
@@ -58,9 +71,31 @@ func (m *Manager) EditPolicy(ctx context.Context, vm *VM, edit func(*policy.File
 
 // policyFile returns the file that stores f. It never makes one that the guest would refuse.
 func (m *Manager) policyFile(name string, f *policy.File) (store.File, error) {
-	data := f.Bytes()
-	if _, err := policy.Parse(data); err != nil {
-		return store.File{}, fmt.Errorf("the changed policy would be refused: %w", err)
+	path, data := m.Store.PolicyFile(name), f.Bytes()
+	if len(data) > policy.MaxSize {
+		return store.File{}, fmt.Errorf("the changed policy would be larger than the limit of %d MiB", policy.MaxSize>>20)
 	}
-	return store.File{Path: m.Store.PolicyFile(name), Data: data, Mode: 0o644}, nil
+	return store.File{Path: path, Data: data, Mode: 0o644}, nil
+}
+
+// parsed has the policy.File that was last read at each path. A command
+// looks at a policy several times, and parsing a large one is most of its work.
+var parsed sync.Map
+
+// readPolicy is [policy.Read], but parses a file only if its text has changed.
+func readPolicy(path string) (*policy.File, error) {
+	if last, ok := parsed.Load(path); ok {
+		f := last.(policy.File)
+		text := f.Bytes()
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == int64(len(text)) {
+			if data, _ := os.ReadFile(path); bytes.Equal(data, text) {
+				return &f, nil
+			}
+		}
+	}
+	f, err := policy.Read(path)
+	if err == nil {
+		parsed.Store(path, *f)
+	}
+	return f, err
 }

@@ -126,7 +126,7 @@ func (m *Manager) describe(ctx context.Context, name string, inst *lima.Instance
 		return nil
 	}
 	vm.Network = "unreadable policy"
-	if f, err := policy.Read(vm.PolicyFile); err == nil {
+	if f, err := readPolicy(vm.PolicyFile); err == nil {
 		s := vm.Under(f)
 		vm.Network, vm.Mode, vm.Locked = s.Summary(), f.Mode(), s.Locked()
 	}

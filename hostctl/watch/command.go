@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,17 +42,21 @@ selected row, allows it for an hour, or declines it. Without a terminal, print l
 func viewPrinter(a *cli.App) func(network.View) error {
 	printRequests := a.RequestPrinter(false)
 	counts := map[string]map[string]uint64{}
+	states := map[string]*vmState{}
 	return func(view network.View) error {
 		if view.Err != nil {
 			return nil
 		}
 		err := printRequests(view)
+		state := cmp.Or(states[view.VM], new(vmState))
+		states[view.VM] = state
+		state.follow(view)
 		before, now := counts[view.VM], map[string]uint64{}
 		for _, e := range slices.Backward(view.Blocks) {
 			name := learn.Label(e)
-			key := name + " " + string(e.Kind)
+			key := name + " " + string(e.Kind) + e.Protocol
 			if now[key] = e.Blocked; e.Blocked != before[key] && err == nil {
-				_, err = fmt.Fprintf(a.Out, "%s  %s  blocked  %s  %s  x%d\n", e.Last.Local().Format(time.TimeOnly), view.VM, name, e.Reason, e.Blocked)
+				_, err = fmt.Fprintf(a.Out, "%s  %s  blocked  %s  %s  x%d\n", e.Last.Local().Format(time.TimeOnly), view.VM, name, state.verdict(e), e.Blocked)
 			}
 		}
 		counts[view.VM] = now

@@ -84,21 +84,24 @@ func (s *model) typeText(text string) {
 }
 
 func (s *model) canAllow() bool {
-	return s.selected != nil && !s.busy && s.offer.refusal == "" && s.offerFits()
+	return s.selected != nil && !s.busy && !s.offer.answered && s.offer.refusal == "" && s.offerFits()
 }
 
 func (s *model) canDecline() bool {
-	return s.selected != nil && !s.busy && s.selected.pending() && s.offer.target != policy.Target{}
+	return s.selected != nil && !s.busy && !s.offer.answered && s.selected.pending() && s.offer.rule.Target != policy.Target{}
 }
 
 func (s *model) allow(lifetime time.Duration) tea.Cmd {
 	if !s.canAllow() {
 		return nil
 	}
-	name, target := s.selected.vm, s.offer.target
+	name, rule := s.selected.vm, s.offer.rule
 	return s.answer(name, func(m *vm.Manager) (string, error) {
-		c, err := network.Grant(s.ctx, m, name, spec.For(lifetime, policy.Rule{Target: target})...)
-		text := "allowed " + target.String()
+		c, err := network.Grant(s.ctx, m, name, spec.For(lifetime, rule)...)
+		text := "allowed " + rule.Subject()
+		if rule.Read {
+			text = "allowed to " + rule.Verb() + " " + rule.Subject()
+		}
 		if lifetime > 0 {
 			text += " for an hour"
 		}
@@ -113,7 +116,7 @@ func (s *model) decline(message string) tea.Cmd {
 	if !s.canDecline() {
 		return nil
 	}
-	name, target := s.selected.vm, s.offer.target
+	name, target := s.selected.vm, s.offer.rule.Target
 	return s.answer(name, func(m *vm.Manager) (string, error) {
 		_, err := network.Decline(s.ctx, m, name, []policy.Target{target}, message)
 		return "declined " + target.String(), err
@@ -122,6 +125,7 @@ func (s *model) decline(message string) tea.Cmd {
 
 // answer runs an operation while the screen stays live, and then shows its notes and its result.
 func (s *model) answer(name string, run func(*vm.Manager) (string, error)) tea.Cmd {
+	s.offer.answered = true
 	s.busy, s.outcome = true, fmt.Sprintf("Waiting for %s to confirm", name)
 	m := s.manager
 	return func() tea.Msg {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -31,7 +32,7 @@ const keepAnswered = time.Minute
 type rowKey struct {
 	section  section
 	vm, name string
-	kind     api.Kind
+	kind     string
 }
 
 type row struct {
@@ -50,6 +51,17 @@ type vmState struct {
 	file    *policy.File // nil until the VM has answered
 	policy  *policy.Policy
 	advisor *learn.Advisor
+	gateway bool
+}
+
+// follow takes the view's policy, and reports whether the rules in force have changed.
+func (state *vmState) follow(view network.View) bool {
+	if state.file == view.Policy && !expired(state.policy) {
+		return false
+	}
+	state.file, state.policy, state.gateway = view.Policy, spec.Compile(view.Policy), view.Gateway
+	state.advisor = learn.NewAdvisor(state.policy, view.Gateway)
+	return true
 }
 
 // merge brings the rows up to date with a view. Those of a VM that is away stay as they were.
@@ -64,14 +76,12 @@ func (s *model) merge(view network.View) {
 		delete(s.vms, view.VM)
 	case view.Err != nil:
 		return
-	case state.file != view.Policy || expired(state.policy):
-		state.file, state.policy = view.Policy, spec.Compile(view.Policy)
-		state.advisor = learn.NewAdvisor(state.policy, view.Gateway)
-		if s.selected != nil {
-			s.offer = s.offerFor(s.selected, s.offer.target)
-		}
+	case state.follow(view) && s.selected != nil:
+		s.judgeOffer()
 	}
+	wasPending := s.selected != nil && s.selected.pending()
 	s.mergeRows(view.VM, rowsOf(view))
+	s.offer.answered = s.offer.answered || wasPending && !s.selected.pending()
 	// Only a request is ever selected unasked, and only if nothing has been.
 	if i := slices.IndexFunc(s.rows, (*row).pending); s.selected == nil && !s.chosen && i >= 0 {
 		s.choose(s.rows[i])
@@ -85,12 +95,12 @@ func expired(p *policy.Policy) bool {
 
 func rowsOf(view network.View) (rows []*row) {
 	for _, r := range view.Requests {
-		rows = append(rows, &row{rowKey: rowKey{requests, view.VM, r.Target, ""}, request: r.Request})
+		rows = append(rows, &row{rowKey: rowKey{requests, view.VM, r.Label(), ""}, request: r.Request})
 	}
 	slices.SortStableFunc(rows, func(a, b *row) int { return a.request.First.Compare(b.request.First) })
 	for i, entries := range [][]api.Entry{view.Blocks, view.Lookups} {
 		for _, e := range entries {
-			rows = append(rows, &row{rowKey: rowKey{blocks + section(i), view.VM, learn.Label(e), e.Kind}, entry: e})
+			rows = append(rows, &row{rowKey: rowKey{blocks + section(i), view.VM, learn.Label(e), string(e.Kind) + e.Protocol}, entry: e})
 		}
 	}
 	return rows
@@ -128,20 +138,28 @@ func (s *model) visible() []*row {
 
 func (s *model) advice(r *row) api.Advice { return s.vms[r.vm].advisor.Advise(r.entry) }
 
-// verdict says what today's rules make of a block or a lookup.
-func (s *model) verdict(r *row) string {
-	advice := s.advice(r)
-	if advice.Now == api.Allowed {
+// verdict says what today's rules make of a block.
+func (state *vmState) verdict(e api.Entry) string {
+	advice := state.advisor.Advise(e)
+	switch {
+	case advice.Now == api.Allowed:
 		return "allowed now"
+	case advice.Reason == "" && e.Allowed: // Its reason is that of a later lookup, which passed.
+		return "blocked earlier"
 	}
-	return string(cmp.Or(advice.Reason, r.entry.Reason))
+	return string(cmp.Or(advice.Reason, e.Reason))
 }
 
 // An offer is the rule that a key would add for the selected row.
 type offer struct {
-	target   policy.Target
+	rule policy.Rule
+	// private says that the name is known to lead to a private address, and address is that one, if it is known.
+	private  bool
+	address  netip.Addr
 	warnings []string
 	refusal  string // why no key adds a rule, or ""
+	// answered is set once the row has had its answer. A further key was surely meant for another row.
+	answered bool
 }
 
 // choose selects r, which may be nil. The rule on offer is fixed until the next choice.
@@ -150,29 +168,53 @@ func (s *model) choose(r *row) {
 	if r == nil {
 		return
 	}
-	target, _ := policy.ParseTarget(r.name) // A name that is no rule gives the zero Target.
-	if r.section != requests {
-		target = s.advice(r).Allow.Target
+	o := &s.offer
+	if r.section == requests {
+		o.private, o.address = r.request.Private, r.request.PrivateAddress
+		if rule, err := r.request.Rule(s.vms[r.vm].gateway); err == nil {
+			o.rule = rule
+		}
+	} else {
+		o.private, o.address = r.entry.Private, r.entry.PrivateAddress
+		o.rule, _ = s.advice(r).Rule()
 	}
-	s.offer = s.offerFor(r, target)
+	// A rule opens a private address only if the screen shows that address.
+	o.rule = o.rule.OnlyPublic()
+	o.private = o.private && o.rule.Public
+	if o.private && policy.IsPrivate(o.address) {
+		o.rule.Public = false
+	}
+	s.judgeOffer()
 }
 
-func (s *model) offerFor(r *row, t policy.Target) offer {
-	state, o := s.vms[r.vm], offer{target: t}
-	switch v := spec.Decide(state.policy, t); {
-	case t == policy.Target{} && r.section == requests:
+// judgeOffer works out the offer's warnings, and whether its rule would help under today's rules.
+func (s *model) judgeOffer() {
+	r, o := s.selected, &s.offer
+	state, none := s.vms[r.vm], o.rule.Target == policy.Target{}
+	has := func(old policy.Rule) bool { return old.Target == o.rule.Target && old.Covers(o.rule) }
+	switch v := spec.Decide(state.policy, o.rule.Target); {
+	case none && r.section == requests:
 		o.refusal = "This can't be a rule."
-	case t == policy.Target{} && s.advice(r).Remove.Target != policy.Target{}:
+	case none && !s.advice(r).Remove.IsZero():
 		o.refusal = "A deny rule blocks it. To lift that: " + spec.NetworkCommand("rm", r.vm, s.advice(r).Remove.Target)
-	case t == policy.Target{}:
-		o.refusal = "There is no rule to add: " + s.verdict(r) + "."
+	case none:
+		o.refusal = "There is no rule to add: " + state.verdict(r.entry) + "."
 	case v.Reason == policy.Denied && v.Rule != nil:
 		o.refusal = fmt.Sprintf("No rule would help: %q blocks it.", v.Rule)
 	case v.Reason == policy.ServiceDNS || v.Reason == policy.Loopback:
 		o.refusal = "No rule would help: " + string(v.Reason) + "."
-	case v.Allowed && v.Rule != nil && v.Rule.Target == t && v.Rule.Until.IsZero():
-		o.refusal = fmt.Sprintf("%s has the rule %q.", r.vm, v.Rule)
+	case o.private && o.rule.Public:
+		o.refusal = "It leads to a private address, which the VM doesn't name. To open that: " + spec.AllowCommand(r.vm, o.rule)
+	case slices.ContainsFunc(state.file.Rules(), has):
+		o.refusal = fmt.Sprintf("%s has a rule for that already.", r.vm)
+	default:
+		o.refusal = ""
 	}
-	o.warnings = spec.Warnings(state.file, policy.Rule{Target: t})
-	return o
+	o.warnings = spec.Warnings(state.file, o.rule)
+	if o.private {
+		o.warnings = append(o.warnings, fmt.Sprintf("it opens %s, on a private network, and any other private address that the name gets", o.address))
+	}
+	if state.gateway && spec.VerbOf(o.rule) == spec.Allow && api.CanRead(o.rule.Target) {
+		o.warnings = append(o.warnings, "it lets every request through, so the VM can upload there")
+	}
 }

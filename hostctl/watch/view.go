@@ -12,6 +12,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/x/ansi"
 
+	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy"
 )
@@ -122,11 +123,14 @@ func (s *model) line(r *row) string {
 	case requests:
 		detail = fmt.Sprintf("%-8s  %s", detail, ui.OneLine(r.request.Reason))
 	case blocks:
-		count, last, detail = r.entry.Blocked, r.entry.Last, s.verdict(r)
+		count, last, detail = r.entry.Blocked, r.entry.Last, s.vms[r.vm].verdict(r.entry)
 	case lookups:
 		count, last, detail = r.entry.Lookups, r.entry.Last, string(r.entry.Reason)
+		if r.entry.Sent > 0 {
+			detail += fmt.Sprintf(", %d bytes sent", r.entry.Sent)
+		}
 	}
-	text := fmt.Sprintf("%s %5s %3s  %s", cell(r.name, s.width*3/8), "x"+strconv.FormatUint(count, 10), age(last), detail)
+	text := fmt.Sprintf("%s %5s %3s  %s", s.nameCell(r), "x"+strconv.FormatUint(count, 10), age(last), detail)
 	if !s.single {
 		text = cell(r.vm, 10) + " " + text
 	}
@@ -137,6 +141,15 @@ func (s *model) line(r *row) string {
 		return styled(faint, "  "+text)
 	}
 	return "  " + text
+}
+
+// nameCell fits a row's name. A refused request keeps its start, which has the method and the host.
+func (s *model) nameCell(r *row) string {
+	name, width := r.name, s.width*3/8
+	if over := min(len(name)-width, len(r.entry.Path)); over > 0 {
+		name = name[:len(name)-min(over+1, len(r.entry.Path))] + "~"
+	}
+	return cell(name, width)
 }
 
 // cell fits ASCII text to a width. A long name keeps its end, which says whose it is.
@@ -166,6 +179,9 @@ func (s *model) pane() []string {
 	}
 	lines := s.offerLines()
 	height := max(paneHeight, len(lines))
+	if s.selected.entry.Method != "" {
+		lines = append(lines, s.wrap("  │ ", "The request: "+s.selected.name)...)
+	}
 	if reason := ui.OneLine(s.selected.request.Reason); reason != "" {
 		lines = append(lines, s.wrap("  │ ", "The VM says: "+reason)...)
 		if s.height >= 24 {
@@ -176,11 +192,19 @@ func (s *model) pane() []string {
 }
 
 func (s *model) offerLines() []string {
+	if s.offer.answered {
+		return s.wrap("", "This row has its answer. Select a row to go on.")
+	}
 	if s.offer.refusal != "" {
 		return s.wrap("", s.offer.refusal)
 	}
-	rule := "Rule for " + s.selected.vm + ": allow " + s.offer.target.String()
-	if t := s.offer.target; t.Name != "" && t.Name != policy.Host {
+	rule := "Rule for " + s.selected.vm + ": " + s.offer.rule.String()
+	switch r := s.offer.rule; {
+	case spec.VerbOf(r) == spec.Push:
+		rule += "  (branches " + r.Push.Branches + ")"
+	case r.Read:
+		rule += "  (downloads only, with its subdomains)"
+	case r.Name != "" && r.Name != policy.Host:
 		rule += "  (with its subdomains)"
 	}
 	var lines []string

@@ -109,7 +109,7 @@ func (s *model) alert(view network.View) tea.Cmd {
 		return nil
 	}
 	// The reason is left out: a notification may render markup, and it looks like limabean's own words.
-	text := s.unannounced[0].VM + " asks for " + s.unannounced[0].Target
+	text := s.unannounced[0].VM + " asks for " + s.unannounced[0].Label()
 	if more := len(s.unannounced) - 1; more > 0 {
 		text += fmt.Sprintf(", and %d more", more)
 	}

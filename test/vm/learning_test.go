@@ -4,6 +4,8 @@ package vm
 
 import (
 	"fmt"
+	"net"
+	"net/netip"
 	"testing"
 
 	"github.com/limabean/limabean/learn/api"
@@ -18,9 +20,33 @@ const interruptedUp = `limabean up scout --learn & up=$!
 const makeBox = `mkdir -p ~/box/bin && cd ~/box && cp /bin/busybox bin && for p in sh wget; do ln -s busybox bin/$p; done &&
 	tar -c . | docker import - box && docker network create own`
 
+// The job's parts: what the user runs, and a container, which needs root under the lock.
+const (
+	userJob = `cd ~/app && make deps test && cat </dev/tcp/db.corp-one.com/5432 && cat </dev/tcp/cache.vendor-one.net/11211`
+	boxJob  = `docker run --rm box wget -qO- http://example.org`
+)
+
+// serveJob adds a database with a private address, and a public server on a port of its own.
+func (c *computer) serveJob() {
+	for name, text := range map[string]string{"db.corp-one.com": "10.77.0.5:5432", "cache.vendor-one.net": "198.51.100.40:11211"} {
+		at := netip.MustParseAddrPort(text)
+		c.Site(name, at.Addr())
+		c.TCP(at, func(conn net.Conn) { fmt.Fprintln(conn, "hello from", name) })
+	}
+	c.Zone.Set("wiki.corp-one.com", netip.MustParseAddr("10.77.0.5"))
+}
+
+func (g guest) runsJob(t *testing.T) {
+	t.Helper()
+	g.user(t, userJob).exits(0).
+		says("hello from pypi.org", "hello from files.pythonhosted.org", "hello from www.npmjs.com", "hello from db.corp-one.com", "hello from cache.vendor-one.net")
+	g.root(t, boxJob).says("hello from example.org")
+}
+
 // TestLearning takes a VM from learning to an allowlist, and then locks it while it runs.
 func TestLearning(t *testing.T) {
 	c := newComputer(t)
+	c.serveJob()
 	c.try(t, interruptedUp).exits(130)
 	c.run(t, "limactl list scout --format '{{.Status}}'").prints("Stopped")
 	c.try(t, "limabean ssh scout true").exits(5).says("limabean up scout")
@@ -30,13 +56,16 @@ func TestLearning(t *testing.T) {
 	g.user(t, "git clone -q https://github.com/app.git ~/app").exits(0)
 	g.user(t, makeBox).exits(0)
 
-	c.run(t, "limabean ssh scout 'cd ~/app && make deps test'").
-		says("hello from pypi.org", "hello from files.pythonhosted.org", "hello from www.npmjs.com")
+	c.run(t, "limabean network allow scout cache.vendor-one.net:6379")
+	g.runsJob(t)
 	// The first boot's downloads came before learning began.
 	c.run(t, "limabean network log scout").
-		says("github.com", "pypi.org", "files.pythonhosted.org", "www.npmjs.com").omits("apt.example.net")
-	learned := []string{"github.com", "npmjs.com", "pypi.org", "pythonhosted.org"}
-	c.run(t, "limabean network learn scout --done").says(learned...)
+		says("github.com", "pypi.org", "files.pythonhosted.org", "www.npmjs.com", "container").omits("apt.example.net")
+	learned := []string{"db.corp-one.com", "example.org", "github.com", "npmjs.com", "pypi.org", "pythonhosted.org"}
+	// The port that the waiting rule leaves out is named, and not added.
+	c.run(t, "limabean network learn scout --done").says(learned...).says("unless you add: allow cache.vendor-one.net:11211")
+	c.run(t, "limabean network allow scout cache.vendor-one.net:11211")
+	learned = append(learned, "cache.vendor-one.net:6379", "cache.vendor-one.net:11211")
 
 	t.Run("allowlist", func(t *testing.T) {
 		g.hasPolicy(t, api.LockOff, learned...)
@@ -60,7 +89,8 @@ func TestLearning(t *testing.T) {
 		if g.agentDials(t) {
 			t.Error("Lima's guest agent connected the user to a socket of root's")
 		}
-		g.user(t, "cd ~/app && make deps test").exits(0)
+		g.runsJob(t)
+		g.user(t, "getent hosts wiki.corp-one.com").exits(2)
 		g.cannotReach(t, "unlisted.example.net")
 		g.servesHost(t, 3000)
 	})

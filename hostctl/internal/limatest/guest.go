@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -123,8 +124,8 @@ func (g guest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "status":
 		_ = json.NewEncoder(w).Encode(g.status())
 	case "requests":
-		if r.Method == http.MethodPost && g.ask(r.Body) == nil {
-			fmt.Fprintln(w, "{}")
+		if r.Method == http.MethodPost {
+			_ = g.ask(io.TeeReader(r.Body, w)) // The reply has the request's own fields.
 		} else {
 			_ = json.NewEncoder(w).Encode(g.requests())
 		}

@@ -37,10 +37,11 @@ func (g guest) requests() []api.Request {
 	declines, _ := setup.ParseDeclines(data)
 	for dec := json.NewDecoder(bytes.NewReader(asked)); err == nil; {
 		r := api.Request{State: api.RequestPending, Count: 1, Last: time.Now()}
-		if err = dec.Decode(&r); err != nil || slices.ContainsFunc(requests, func(o api.Request) bool { return o.Target == r.Target }) {
+		if err = dec.Decode(&r); err != nil || slices.ContainsFunc(requests, func(o api.Request) bool { return o.Target == r.Target && o.Write == r.Write }) {
 			continue
 		}
-		if t, _ := policy.ParseTarget(r.Target); spec.Decide(spec.Compile(f), t).Allowed {
+		t, _ := policy.ParseTarget(r.Target)
+		if v := spec.Decide(spec.Compile(f), t); v.Allowed && (!v.ReadOnly() || !r.Write) {
 			r.State = api.RequestAllowed
 		} else if i := slices.IndexFunc(declines.Declined, func(d setup.Decline) bool { return d.Target == r.Target }); i >= 0 {
 			r.State, r.Message = api.RequestDeclined, declines.Declined[i].Message
