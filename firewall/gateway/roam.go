@@ -53,7 +53,7 @@ func (g *Gateway) followNetwork() {
 				own, err := g.isOwn(source)
 				gone[source] = err == nil && !own
 			}
-			if gone[source] && hasRoute(conn.RemoteAddr().(*net.TCPAddr).AddrPort()) {
+			if gone[source] && routedOtherwise(source, conn.RemoteAddr().(*net.TCPAddr).AddrPort()) {
 				_ = conn.SetLinger(0) // Its last bytes could never leave.
 				conn.Close()
 			}
@@ -61,11 +61,13 @@ func (g *Gateway) followNetwork() {
 	}
 }
 
-// hasRoute sends nothing.
-func hasRoute(to netip.AddrPort) bool {
+// routedOtherwise reports whether a new connection would have another source
+// address. A local route can give one that no interface has. It sends nothing.
+func routedOtherwise(source netip.Addr, to netip.AddrPort) bool {
 	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
-	if err == nil {
-		conn.Close()
+	if err != nil {
+		return false
 	}
-	return err == nil
+	defer conn.Close()
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap() != source
 }
