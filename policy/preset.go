@@ -7,14 +7,17 @@ import (
 	"strings"
 )
 
-// presets holds what a preset's name means inside a policy file. It must never
-// change: that would widen existing sandboxes, and change their digests.
+// presets holds what a preset's name means inside a policy file. A preset must never
+// change: that would widen existing sandboxes, and change their digests. A new one
+// is safe, since no earlier release took a file that had its name.
 var presets = map[string][]Name{
+	"alpine":      {"alpinelinux.org"},
 	"aws":         {"amazonaws.com", "awsapps.com"},
 	"azure":       {"azure.com", "microsoft.com", "microsoftonline.com", "windows.net", "azureedge.net"},
 	"claude":      {"anthropic.com", "claude.ai", "claude.com"},
 	"copilot":     {"githubcopilot.com"},
 	"debian":      {"debian.org"},
+	"deno":        {"deno.land", "jsr.io"},
 	"docker":      {"docker.io", "docker.com"},
 	"dotnet":      {"nuget.org", "dot.net", "microsoft.com"},
 	"elixir":      {"hex.pm", "hexdocs.pm"},
@@ -27,6 +30,7 @@ var presets = map[string][]Name{
 	"node":        {"nodejs.org"},
 	"npm":         {"npmjs.org", "npmjs.com", "yarnpkg.com"},
 	"openai":      {"openai.com", "chatgpt.com"},
+	"php":         {"packagist.org", "getcomposer.org"},
 	"python":      {"pypi.org", "pythonhosted.org"},
 	"ruby":        {"rubygems.org", "ruby-lang.org"},
 	"rust":        {"crates.io", "rust-lang.org"},
@@ -60,6 +64,7 @@ var presetSynonyms = map[string]string{
 	"golang": "go", "google": "gcp", "gradle": "java", "hex": "elixir",
 	"hf": "huggingface", "maven": "java", "nuget": "dotnet", "pip": "python",
 	"pypi": "python", "rubygems": "ruby", "uv": "python", "yarn": "npm",
+	"apk": "alpine", "composer": "php", "jsr": "deno", "packagist": "php",
 }
 
 // cloudPresets reach storage and servers that anyone can rent.

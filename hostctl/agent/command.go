@@ -5,43 +5,48 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/cli"
-	"github.com/limabean/limabean/hostctl/network"
 	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
-	"github.com/limabean/limabean/learn"
-	"github.com/limabean/limabean/learn/api"
+	"github.com/limabean/limabean/policy"
 )
 
-// Commands returns agent, init and fetch.
+// Commands returns agent, and the commands around its work.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{agentCommand(a), initCommand(a), fetchCommand(a)}
+	return []*cobra.Command{agentCommand(a), taskCommand(a), statusCommand(a), initCommand(a), fetchCommand(a)}
+}
+
+// A launch is what the agent command was asked for.
+type launch struct {
+	agent agent
+	args  []string
+	// task is empty for the project's main session.
+	task                                        string
+	detach, update, login, push, clipboard, yes bool
 }
 
 func agentCommand(a *cli.App) *cobra.Command {
-	var names []string
-	for _, g := range All {
-		names = append(names, g.Name)
-	}
-	var yes bool
+	names := agentNames()
+	var l launch
 	cmd := &cobra.Command{
-		Use:   "agent " + strings.Join(names, "|") + " [-- ARGS]",
+		Use:   "agent " + strings.Join(names, "|") + " [flags] [-- ARGS]",
 		Short: "Run a coding agent on this project, in a VM of its own",
 		Long: `Run a coding agent in the VM of this folder's project, with no permission prompts.
 
 The VM is that of .limabean.yaml, or else one behind the gateway with a clone of
-the repository. The agent's key, if your environment has it, becomes a secret.
+the repository, which can download what the project needs and can't upload. The
+agent's key is taken from your environment or asked for, and stays outside the VM.
 
 The agent outlives the terminal: Ctrl-B then D leaves it running, and the same
 command attaches again. Without a terminal it runs once, in the foreground.`,
-		Example:    "  limabean agent claude\n  limabean agent claude -- --continue\n  limabean agent codex --yes -- exec 'Make the tests pass' >answer.txt",
+		Example: `  limabean agent claude
+  limabean agent claude --task fix-login --detach -- 'Make the login test pass'
+  limabean agent codex --yes -- exec 'Make the tests pass' >answer.txt`,
 		SuggestFor: names,
 		ValidArgs:  names,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -50,70 +55,41 @@ command attaches again. Without a terminal it runs once, in the foreground.`,
 				return cli.UsageError(cmd, "name the agent: %s", strings.Join(names, ", "))
 			case len(args) > 1 && cmd.ArgsLenAtDash() != 1:
 				return cli.UsageError(cmd, "put -- before the agent's own arguments")
+			case cmd.Flags().Changed("task"):
+				return checkNewTask(l.task)
 			}
 			return nil
 		},
 		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			return runAgent(ctx, a, m, All[slices.Index(names, args[0])], args[1:], yes)
+			l.agent, l.args = agents[slices.Index(names, args[0])], args[1:]
+			v, err := l.upProject(ctx, a, m)
+			if err != nil {
+				return err
+			}
+			return l.run(ctx, a, m, v)
 		}),
 	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before making or changing the VM")
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if !strings.HasPrefix(err.Error(), "unknown ") {
+			return cli.UsageError(cmd, "%w", err)
+		}
+		return ui.Usage("%w", err).Hint("put -- before the agent's own flags, as in: limabean agent claude -- --continue\nsee: limabean agent --help")
+	})
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&l.task, "task", "", "work beside other sessions, in a worktree on the branch agent/`TASK`")
+	f.BoolVarP(&l.detach, "detach", "d", false, "start the agent and return")
+	f.BoolVar(&l.push, "push", false, "let it push branches under agent/ to the origin")
+	f.BoolVar(&l.login, "login", false, "log in inside the VM, in place of a key; the VM can read the login and upload to its provider")
+	f.BoolVar(&l.update, "update", false, "install the agent's newest version first")
+	f.BoolVar(&l.clipboard, "clipboard", false, "let the VM use your terminal's clipboard")
+	f.BoolVarP(&l.yes, "yes", "y", false, "don't ask before making or changing the VM")
 	return cmd
 }
 
-func runAgent(ctx context.Context, a *cli.App, m *vm.Manager, g Agent, args []string, yes bool) error {
-	v, err := upProject(ctx, a, m, g, yes)
-	if err != nil {
-		return err
-	}
-	if err := g.Install(ctx, m, v.Name); err != nil {
-		return err
-	}
-	def, err := v.Definition()
-	if err != nil {
-		return err
-	}
-	onTerminal, began := ui.IsTerminal(a.In) && ui.IsTerminal(a.Out), time.Now()
-	attaching := onTerminal && g.Running(ctx, v.Name)
-	a.EndProgress()
-	if attaching && len(args) > 0 {
-		a.Note("%s is running already, so the arguments are not used", g.Name)
-	}
-	if !attaching && !g.HasKey(def.Environment) {
-		first := "put the VM behind the gateway, "
-		if v.Gateway {
-			first = ""
-		}
-		m.Note("%s has no key for %s, which will ask you to log in unless you have; the VM can read that login\n"+
-			"for a key that it can't read, %sexport %s, and run this again", v.Name, g.Name, first, g.keySource)
-	}
-	var command []string
-	for _, word := range g.Command(args, onTerminal) {
-		command = append(command, ui.Quote(word))
-	}
-	code, err := m.Shell(ctx, v.Name, command, vm.Streams{In: a.In, Out: a.Out, Err: a.Err})
-	if err != nil {
-		return err
-	}
-	if attaching {
-		began = time.Time{} // It has been at work unwatched.
-	}
-	reportAgentBlocks(ctx, a, m, v.Name, began)
-	if onTerminal && g.Running(ctx, v.Name) {
-		a.Say("%s is still running in %s; to attach again: limabean agent %[1]s", g.Name, v.Name)
-	}
-	if def.Cloned {
-		a.Say("to get its commits: limabean fetch %s", v.Name)
-	}
-	if code != 0 {
-		return cli.ExitCode(code)
-	}
-	return nil
-}
-
-// upProject makes or starts the current project's VM, with what the agent needs.
+// upProject makes or starts the current project's VM, with the agent in it.
 // Without a project file, it makes do with the settings that init would write.
-func upProject(ctx context.Context, a *cli.App, m *vm.Manager, g Agent, yes bool) (*vm.VM, error) {
+func (l launch) upProject(ctx context.Context, a *cli.App, m *vm.Manager) (*vm.VM, error) {
 	p, err := project.Find(m.Store)
 	if errors.Is(err, project.ErrNone) {
 		p, err = guessProject(ctx)
@@ -121,45 +97,52 @@ func upProject(ctx context.Context, a *cli.App, m *vm.Manager, g Agent, yes bool
 	if err != nil {
 		return nil, err
 	}
+	v, err := l.apply(ctx, a, m, p)
+	if err != nil {
+		return nil, err
+	}
+	return v, m.InstallTool(ctx, v.Name, l.agent.name, []policy.Name{registry}, l.agent.installer(l.update), l.update)
+}
+
+// apply asks one question about all that the VM needs, and makes the change.
+func (l launch) apply(ctx context.Context, a *cli.App, m *vm.Manager, p *project.Project) (*vm.VM, error) {
 	e, err := p.Begin(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	defer e.End()
-	rules, err := spec.Build(m.Reporter, spec.PolicyFlags{Allow: []string{g.Preset}})
-	if err != nil {
+	if err := l.patch(ctx, e, agentKeys(a, m, l.yes)); err != nil {
 		return nil, err
 	}
-	patch := spec.Patch{Policy: spec.Adding(rules.Rules())}
-	if _, has := e.Want.Secret(g.Key()); !has && g.Key() != "" {
-		if patch.Add.Secrets, err = control.ParseSecrets([]string{g.Key()}); err != nil {
-			return nil, err
-		}
+	installed := l.agent.installedIn(e)
+	v, err := a.ApplyProject(ctx, e, l.yes)
+	// A no to a changed file must not keep a person from the agent that they have.
+	if errors.Is(err, ui.ErrDeclined) && installed && e.VM.Usable() == nil && (e.Have.Gateway || e.Have.Locked()) && !l.push && !l.login {
+		a.Say("%s stays as it is", e.Name)
+		return e.VM, nil
 	}
-	if err := e.Patch(ctx, patch); err != nil {
-		return nil, err
-	}
-	return a.ApplyProject(ctx, e, yes)
+	return v, err
 }
 
-// maxReported keeps a report from burying the agent's own output.
-const maxReported = 25
-
-// reportAgentBlocks lists what the VM's network has refused since a time.
-func reportAgentBlocks(ctx context.Context, a *cli.App, m *vm.Manager, name string, since time.Time) {
-	entries, err := network.Log(ctx, m, name)
-	blocked := slices.DeleteFunc(learn.Blocked(entries), func(e api.Entry) bool { return e.Last.Before(since) })
-	if len(blocked) > 0 {
-		a.Say("limabean blocked:")
-		if len(blocked) > maxReported {
-			a.Say("  these, and %d more: %s --blocked", len(blocked)-maxReported, spec.NetworkCommand("log", name))
-			blocked = blocked[:maxReported]
-		}
-		if err = learn.WriteTable(a.Err, blocked); err == nil {
-			err = a.Suggest(m, name, blocked)
+func (l launch) patch(ctx context.Context, e *project.Edit, keys keyring) error {
+	if err := requireBoundary(e); err != nil {
+		return err
+	}
+	if l.task != "" && e.Want.Clone == "" {
+		return ui.Conflict("a task needs a clone to make its worktree from, and %s has none", e.Name).
+			Hint("in %s, write `workspace: clone`", e.Project.Source)
+	}
+	if err := l.agent.connect(ctx, e, keys, l.login); err != nil {
+		return err
+	}
+	if l.push {
+		if err := allowPush(ctx, e, keys); err != nil {
+			return err
 		}
 	}
-	if err != nil {
-		a.Note("can't say what was blocked: %v", err)
+	// A guest can make an installation fail, so each try needs the person's word.
+	if !e.Unused() && !l.agent.installedIn(e) && !l.update {
+		e.Remark(spec.Change{Key: "install", Value: l.agent.name + ", for which " + string(registry) + " is opened meanwhile"})
 	}
+	return e.Patch(ctx, spec.Patch{Add: spec.Spec{Installers: map[string]string{l.agent.name: l.agent.installer(false)}}})
 }

@@ -25,55 +25,33 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// manifests has, for each preset, the files that show that a project needs it.
-var manifests = map[string][]string{
-	"docker": {"Dockerfile", "Containerfile", "compose.y*ml", "docker-compose.y*ml"},
-	"dotnet": {"*.csproj", "*.fsproj", "*.sln"},
-	"elixir": {"mix.exs"},
-	"go":     {"go.mod", "go.work"},
-	"java":   {"pom.xml", "build.gradle*"},
-	"npm":    {"package.json"},
-	"python": {"pyproject.toml", "requirements*.txt", "setup.py", "Pipfile"},
-	"ruby":   {"Gemfile"},
-	"rust":   {"Cargo.toml"},
-}
-
 // A draft is a project file to be written.
 type draft struct {
 	name, workspace string
 	gateway, locked bool
 	open            bool
-	allow, deny     []string
+	rules           map[spec.Verb][]string
 }
 
-// guess drafts a gateway VM that reaches what the manifests in dir, and in the
-// folders just under it, call for, and the host of its origin.
+// guess drafts a gateway VM that reads what the project in dir downloads from, the
+// host of its origin, and the archive of the guest's own distribution.
 func guess(ctx context.Context, dir string) draft {
-	d := draft{name: project.DefaultName(dir), workspace: project.Mount, gateway: true}
-	for preset, patterns := range manifests {
-		if slices.ContainsFunc(patterns, func(pattern string) bool {
-			here, _ := fs.Glob(os.DirFS(dir), pattern)
-			below, _ := fs.Glob(os.DirFS(dir), "[^.]*/"+pattern)
-			return len(here)+len(below) > 0
-		}) {
-			d.allow = append(d.allow, preset)
-		}
+	known := []string{"ubuntu"}
+	if origin, err := url.Parse(workspace.Repo{Dir: dir}.Origin(ctx)); err == nil {
+		known = append(known, origin.Host)
 	}
-	if repo, err := workspace.Open(ctx, dir); err == nil {
-		if hostpath.Same(repo.Dir, dir) {
-			d.workspace = project.Clone
-		}
-		if origin, err := url.Parse(repo.Origin(ctx)); err == nil {
-			// An alias from ~/.ssh/config is no domain, and is left out.
-			if t, err := policy.ParseTarget(origin.Host); err == nil && t.Name.Under("github.com") {
-				d.allow = append(d.allow, "github")
-			} else if err == nil && t.CheckRemote() == nil {
-				d.allow = append(d.allow, t.String())
-			}
-		}
+	return draft{
+		name: project.DefaultName(dir), workspace: workspaceOf(ctx, dir), gateway: true,
+		rules: map[spec.Verb][]string{spec.Read: guessDownloads(dir, known...)},
 	}
-	slices.Sort(d.allow)
-	return d
+}
+
+// workspaceOf chooses a clone wherever one can be made.
+func workspaceOf(ctx context.Context, dir string) string {
+	if repo, err := workspace.Open(ctx, dir); err == nil && hostpath.Same(repo.Dir, dir) {
+		return project.Clone
+	}
+	return project.Mount
 }
 
 // fromVM drafts the named VM's lasting rules, and its workspace if that is dir.
@@ -87,10 +65,10 @@ func fromVM(ctx context.Context, m *vm.Manager, name, dir string) (draft, error)
 	if err := errors.Join(defErr, err); err != nil {
 		return draft{}, err
 	}
-	lasting := func(verb spec.Verb) []string {
-		return spec.WithPresets(slices.DeleteFunc(spec.Live(f, verb), func(r policy.Rule) bool { return !r.Until.IsZero() }))
+	d := draft{name: project.DefaultName(dir), workspace: workspaceOf(ctx, dir), gateway: v.Gateway, locked: v.Locked, open: f.Mode() == policy.Open, rules: map[spec.Verb][]string{}}
+	for _, verb := range []spec.Verb{spec.Read, spec.Push, spec.Allow, spec.Deny} {
+		d.rules[verb] = spec.WithPresets(slices.DeleteFunc(spec.Live(f, verb), func(r policy.Rule) bool { return !r.Until.IsZero() || r.Read && !v.Gateway }))
 	}
-	d := draft{name: project.DefaultName(dir), workspace: guess(ctx, dir).workspace, gateway: v.Gateway, locked: v.Locked, open: f.Mode() == policy.Open, allow: lasting(spec.Allow), deny: lasting(spec.Deny)}
 	// A VM that works on this folder already is the one that the file is about.
 	if hostpath.Same(def.Clone, dir) {
 		d.name, d.workspace = name, project.Clone
@@ -117,14 +95,18 @@ func (d draft) text() string {
 	line(!d.gateway && !d.locked, "  gateway: false")
 	line(d.gateway, "  gateway: true # the rules hold against root in the VM")
 	line(d.locked, "  locked: true # the VM's user has no sudo")
-	line(!d.open, "  allow: # presets, domains with their subdomains, or addresses; nothing else is reachable")
-	for _, item := range d.allow {
-		line(true, "    - %s", scalarText(item))
+	list := func(verb spec.Verb, comment string) {
+		line(len(d.rules[verb]) > 0, "  %s: # %s", verb, comment)
+		for _, item := range d.rules[verb] {
+			line(true, "    - %s", scalarText(item))
+		}
 	}
-	line(len(d.deny) > 0, "  deny:")
-	for _, item := range d.deny {
-		line(true, "    - %s", scalarText(item))
-	}
+	list(spec.Read, "presets or domains that it can download from, and can't upload to")
+	list(spec.Push, "repositories that take its branches")
+	line(d.gateway && !d.open && len(d.rules[spec.Push]) == 0, "  # push: [origin] # its branches under agent/")
+	list(spec.Allow, "presets, domains or addresses that take uploads too")
+	line(!d.open && len(d.rules[spec.Allow]) == 0, "  # allow: [api.example.com] # takes uploads too; what isn't listed is unreachable")
+	list(spec.Deny, "blocked, whatever allows them")
 	return b.String()
 }
 
@@ -178,8 +160,9 @@ func initCommand(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Write " + project.FileName + ", which describes this project's VM",
-		Long: `Write ` + project.FileName + ` in this folder, with the presets that its manifests and its
-git remote call for. Then limabean up makes the VM, and . stands for its name.`,
+		Long: `Write ` + project.FileName + ` in this folder, with read rules for what its manifests, lock
+files, Dockerfiles and git remote call for. Then limabean agent or limabean up makes
+the VM, and . stands for its name.`,
 		Example: "  limabean init\n  limabean init --from scout",
 		Args:    cli.Takes(0),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -195,7 +178,7 @@ git remote call for. Then limabean up makes the VM, and . stands for its name.`,
 				return err
 			}
 			fmt.Fprint(a.Out, text)
-			a.Say("wrote %s\nmake its VM with: limabean up", path)
+			a.Say("wrote %s\nstart an agent in its VM with: limabean agent claude\nor only make the VM with: limabean up", path)
 			return nil
 		}),
 	}

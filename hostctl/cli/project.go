@@ -77,6 +77,9 @@ func (a *App) ApplyProject(ctx context.Context, e *project.Edit, yes bool) (*vm.
 	if len(changes) > 0 {
 		a.Say("%s\n%s", heading, changes)
 	}
+	if e.Restarts() {
+		vm.NoteAtWork(ctx, a.Reporter(), e.Name)
+	}
 	if !yes && (changes.NeedApproval() || e.Restarts()) {
 		if err := a.Confirm(ctx, question); err != nil {
 			return nil, err

@@ -43,7 +43,10 @@ network.`,
 				return err
 			}
 			patch.Drop = drop
-			confirm := a.Asker(ctx, yes, "Restart "+args[0]+" to change it? Its files stay, and its programs end.")
+			confirm := func() error {
+				vm.NoteAtWork(ctx, m.Reporter, args[0])
+				return a.Asker(ctx, yes, "Restart "+args[0]+" to change it? Its files stay, and its programs end.")()
+			}
 			a.Narrate()
 			v, err := m.Set(ctx, args[0], patch, confirm)
 			a.EndProgress()

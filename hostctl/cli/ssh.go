@@ -2,9 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
 )
 
@@ -39,6 +42,9 @@ On a terminal, escape sequences that use your clipboard or move files are droppe
 				command = command[1:]
 			}
 			code, err := m.Shell(ctx, name, command, vm.Streams{In: a.In, Out: a.Out, Err: a.Err, Clipboard: clipboard})
+			if errors.Is(err, ui.ErrNotFound) {
+				return commandForName(m, err, args)
+			}
 			if err == nil && code != 0 {
 				return ExitCode(code)
 			}
@@ -48,4 +54,19 @@ On a terminal, escape sequences that use your clipboard or move files are droppe
 	cmd.Flags().BoolVar(&clipboard, "clipboard", false, "let the VM use your terminal's clipboard and file transfers")
 	cmd.Flags().SetInterspersed(false)
 	return cmd
+}
+
+// commandForName explains an unknown VM whose name is more likely the start of a command.
+func commandForName(m *vm.Manager, err error, args []string) error {
+	if _, noProject := ResolveName(m, thisProject); noProject == nil {
+		var words []string
+		for _, word := range args {
+			words = append(words, ui.Quote(word))
+		}
+		return ui.NotFound("%w", err).Hint("the VM's name comes first; for this project's: limabean ssh . %s", strings.Join(words, " "))
+	}
+	if names := m.Store.Names(); len(args) > 1 && len(names) > 0 {
+		return ui.NotFound("%w", err).Hint("the VM's name comes first; the VMs are %s", strings.Join(names, ", "))
+	}
+	return err
 }

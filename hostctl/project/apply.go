@@ -57,7 +57,7 @@ func (e *Edit) follow(ctx context.Context, s *store.Store) error {
 		old = *approved
 		p.keepOpenIf(old)
 	} else if e.VM != nil {
-		e.remark(spec.Change{Key: "name", Value: p.Name}, "that VM exists, and was not made from this project; from now on this project changes it")
+		e.Remark(spec.Change{Key: "name", Value: p.Name}, "that VM exists, and was not made from this project; from now on this project changes it")
 	}
 	patch, err := p.patch(ctx, e.r, e.Have, old)
 	if err != nil {
@@ -70,7 +70,8 @@ func (e *Edit) follow(ctx context.Context, s *store.Store) error {
 	return e.Patch(ctx, patch)
 }
 
-func (e *Edit) remark(c spec.Change, warnings ...string) {
+// Remark adds a line to the changes, which a person must accept like any other.
+func (e *Edit) Remark(c spec.Change, warnings ...string) {
 	c.Warnings = warnings
 	e.remarks = append(e.remarks, c)
 }
@@ -87,9 +88,9 @@ func (e *Edit) addGateway(add *spec.Spec, old store.Approval) error {
 	case len(spec.Live(p.Policy, spec.Read, spec.Push)) > 0 && !add.Gateway && !e.Have.Gateway:
 		return ui.Usage("`read` and `push` need the gateway, and %s has none", p.Name).Hint(convert, p.Source)
 	case e.Have.Gateway && p.WithoutGateway && !old.WithoutGateway:
-		e.remark(spec.Change{Removed: true, Key: "gateway"}, "the file drops the gateway; this VM keeps it, but one made from the file would have none")
+		e.Remark(spec.Change{Removed: true, Key: "gateway"}, "the file drops the gateway; this VM keeps it, but one made from the file would have none")
 	case e.VM == nil && !add.Gateway && !p.Policy.Locked():
-		e.remark(spec.Change{Removed: true, Key: "gateway and lock"}, "with neither, the VM's user can lift the rules with sudo")
+		e.Remark(spec.Change{Removed: true, Key: "gateway and lock"}, "with neither, the VM's user can lift the rules with sudo")
 	}
 	return nil
 }
@@ -99,7 +100,7 @@ func (e *Edit) addTemplate(ctx context.Context, s *store.Store, add *spec.Spec, 
 	text, warnings, err := p.loadTemplate(ctx, old.TemplateDigest)
 	if text == "" {
 		if err == nil && old.TemplateDigest != "" && p.TemplateDigest == "" {
-			e.remark(spec.Change{Removed: true, Key: "template"}, "this VM keeps the template that it was made from")
+			e.Remark(spec.Change{Removed: true, Key: "template"}, "this VM keeps the template that it was made from")
 		}
 		return err
 	}
@@ -109,7 +110,7 @@ func (e *Edit) addTemplate(ctx context.Context, s *store.Store, add *spec.Spec, 
 		add.Template, add.TemplateFile, e.templateWarnings = text, file.Path, warnings
 	} else {
 		e.waitingTemplate = file.Path
-		e.remark(spec.Change{Key: "template", Value: p.template}, append(warnings, "only a rebuild uses it")...)
+		e.Remark(spec.Change{Key: "template", Value: p.template}, append(warnings, "only a rebuild uses it")...)
 	}
 	return nil
 }

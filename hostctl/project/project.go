@@ -50,6 +50,8 @@ type Project struct {
 	template string // relative to Dir
 	// originPushes are the items of `push` that stand for the repository's remote. Policy lacks them at first.
 	originPushes []string
+	// namesVM says that the file has a name.
+	namesVM bool
 	// namesMode says that the file has an allowlist, even an empty one, or `open: true`.
 	namesMode bool
 }
@@ -63,7 +65,11 @@ func Find(s *store.Store) (*Project, error) {
 	}
 	for _, dir := range hostpath.Ancestors(cwd) {
 		if _, err := os.Lstat(filepath.Join(dir, FileName)); err == nil {
-			return read(dir)
+			p, err := read(dir)
+			if err == nil {
+				p.nameForWorktree(s)
+			}
+			return p, err
 		}
 	}
 	for _, dir := range hostpath.Ancestors(cwd) {
@@ -75,6 +81,19 @@ func Find(s *store.Store) (*Project, error) {
 		}
 	}
 	return nil, ui.Usage("%w", ErrNone).Hint("give a VM's name, or write the file with: limabean init")
+}
+
+// nameForWorktree gives a linked git worktree a VM of its own, since it has the same
+// file, and so the same name, as the main one. One that has the plain name keeps it.
+func (p *Project) nameForWorktree(s *store.Store) {
+	link, _ := readInside(p.Dir, ".git", 4096) // In the main worktree it is a folder.
+	if a, _ := p.approval(s); a != nil || filepath.Base(filepath.Dir(strings.TrimSpace(string(link)))) != "worktrees" {
+		return
+	}
+	own := DefaultName(p.Dir)
+	if name := p.Name + "-" + strings.TrimPrefix(own, p.Name+"-"); p.namesVM && store.ValidateName(name) == nil {
+		p.Name = name
+	}
 }
 
 // CurrentDir returns the current folder, free of symbolic links.
@@ -105,7 +124,7 @@ func read(dir string) (*Project, error) {
 	if err != nil {
 		return nil, ui.Usage("%s: %w", path, err)
 	}
-	p.Dir, p.Source, p.Name = dir, path, cmp.Or(p.Name, DefaultName(dir))
+	p.Dir, p.Source, p.namesVM, p.Name = dir, path, p.Name != "", cmp.Or(p.Name, DefaultName(dir))
 	return p, nil
 }
 

@@ -68,9 +68,9 @@ func (m *Manager) awaitPackages(ctx context.Context, name string, request setup.
 
 // InstallTool runs a script as the VM's user, with hosts allowed meanwhile. It
 // does so once for each disk, so a guest can't have them allowed again by
-// deleting the tool.
-func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []policy.Name, script string, args ...string) error {
-	if def, _ := m.Store.Load(name); def != nil && slices.Contains(def.Tools, tool) {
+// deleting the tool. Only a person's command sets again.
+func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []policy.Name, script string, again bool) error {
+	if def, _ := m.Store.Load(name); !again && def != nil && slices.Contains(def.Tools, tool) {
 		return nil
 	}
 	e, err := m.BeginExisting(ctx, name)
@@ -83,13 +83,13 @@ func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []po
 	}
 	m.Progress("Installing %s", tool)
 	err = m.withHosts(ctx, e.VM, hosts, func(ctx context.Context) error {
-		_, err := lima.Script(ctx, name, script, args...)
+		_, err := lima.Script(ctx, name, script)
 		return err
 	})
 	if err != nil {
 		return fmt.Errorf("installing %s: %w", tool, err)
 	}
-	e.def.Tools = append(e.def.Tools, tool)
+	e.def.Tools = append(spec.Except(e.def.Tools, []string{tool}), tool)
 	return m.save(ctx, name, &e.def)
 }
 

@@ -1,0 +1,131 @@
+package agent
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/limabean/limabean/hostctl/internal/workspace"
+	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
+)
+
+// A task is one of a VM's agent sessions. A main session has its agent's name.
+// All of it is the guest's word.
+type task struct {
+	Name  string `json:"name"`
+	Agent string `json:"agent"`
+	// State is "running", "ended", "stopped", or "interrupted" if a restart ended it.
+	State    string `json:"state"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+	// Idle is the seconds since a running task's last output, or since the end of one that ended or was stopped.
+	Idle int `json:"idle_seconds"`
+	// Branch, Commits and Files describe its worktree, if it has one: the commits
+	// that were neither fetched nor pushed, and the uncommitted files.
+	Branch  string `json:"branch,omitempty"`
+	Commits int    `json:"unfetched_commits"`
+	Files   int    `json:"uncommitted_files"`
+	// loss is the work that only the VM has, in words, or "".
+	loss string
+}
+
+// The values of task.State.
+const (
+	running     = "running"
+	ended       = "ended"
+	stopped     = "stopped"
+	interrupted = "interrupted"
+)
+
+// taskName matches what is plain text to a shell, tmux and git alike. The name of
+// a run in the foreground has a plus, so that no person's task can have it.
+var taskName = regexp.MustCompile(`^[A-Za-z0-9][\w+-]{0,39}$`)
+
+func checkTask(name string) error {
+	if !taskName.MatchString(name) {
+		return ui.Usage("%.60q is not a task's name", name).Hint("use up to 40 letters, digits, - and _, as in fix-login")
+	}
+	return nil
+}
+
+func checkNewTask(name string) error {
+	if isAgent(name) || strings.Contains(name, "+") {
+		return ui.Usage("%.60q can't name a task", name).Hint("use letters, digits, - and _, as in fix-login, and no agent's name")
+	}
+	return checkTask(name)
+}
+
+// hasWorktree reports whether the task was made by --task.
+func (t task) hasWorktree() bool { return checkNewTask(t.Name) == nil }
+
+func (t task) attachCommand() string {
+	if t.hasWorktree() {
+		return "limabean agent " + t.Agent + " --task " + t.Name
+	}
+	return "limabean agent " + t.Agent
+}
+
+// session calls a function of session.sh in the VM, and returns the start of its output.
+func session(ctx context.Context, name string, args ...string) (string, error) {
+	return lima.Script(ctx, name, `exec bash -c "$@"`, append([]string{sessionScript, "limabean"}, args...)...)
+}
+
+// sessionCommand is the same call as a command for [vm.Manager.Shell].
+func sessionCommand(args ...string) (words []string) {
+	for _, word := range append([]string{"bash", "-c", sessionScript, "limabean"}, args...) {
+		words = append(words, ui.Quote(word))
+	}
+	return words
+}
+
+// lastLine leaves out what a login shell printed before a script's answer.
+func lastLine(out string) string {
+	out = strings.TrimSpace(out)
+	return out[strings.LastIndexByte(out, '\n')+1:]
+}
+
+var taskLine = regexp.MustCompile(`(?m)^task (\S+) (\S+) (running|stopped|interrupted|\d{1,3}) (-?\d{1,9})$`)
+
+// listTasks returns a running VM's tasks, by name.
+func listTasks(ctx context.Context, name string) ([]task, error) {
+	out, err := session(ctx, name, "list")
+	tasks := []task{}
+	for _, m := range taskLine.FindAllStringSubmatch(out, -1) {
+		idle, _ := strconv.Atoi(m[4])
+		t := task{Name: m[1], Agent: m[2], State: m[3], Idle: max(0, idle)}
+		if code, err := strconv.Atoi(t.State); err == nil {
+			t.State, t.ExitCode = ended, &code
+		}
+		if checkTask(t.Name) == nil && isAgent(t.Agent) {
+			tasks = append(tasks, t)
+		}
+	}
+	slices.SortFunc(tasks, func(a, b task) int { return strings.Compare(a.Name, b.Name) })
+	return tasks, err
+}
+
+// tasksWithWork is listTasks with the unsaved work of each task's worktree. If only
+// that can't be found, the tasks come without it, and workErr says why.
+func tasksWithWork(ctx context.Context, v *vm.VM) (tasks []task, workErr, err error) {
+	var account workspace.Account
+	var wg sync.WaitGroup
+	repo, cloned := v.Workspace()
+	if cloned {
+		wg.Go(func() { account, workErr = repo.Account(ctx, v.Name) })
+	}
+	tasks, err = listTasks(ctx, v.Name)
+	wg.Wait()
+	for i := range tasks {
+		t := &tasks[i]
+		for n, w := range account.Worktrees {
+			if t.hasWorktree() && strings.HasSuffix(w.Dir, "/"+repo.GuestDir()+".tasks/"+t.Name) || !t.hasWorktree() && n == 0 {
+				t.Branch, t.Commits, t.Files, t.loss = ui.OneLine(w.Branch), w.Commits, w.Files, w.Loss()
+			}
+		}
+	}
+	return tasks, workErr, err
+}
