@@ -111,12 +111,12 @@ func (f *Firewall) inUse() map[netip.Addr]bool {
 	return inUse
 }
 
-// Admitted reports whether an allowed lookup has admitted that address and port.
-func (f *Firewall) Admitted(dest netip.AddrPort) bool {
-	return f.ledger.Admission(dest) >= policy.AdmittedAnyPort
-}
+// Policy returns the latest policy, which Admit and the name check follow.
+func (f *Firewall) Policy() *policy.Policy { return f.ledger.Policy() }
 
-// flow describes a connection to dest for [policy.Policy.Decide].
-func (f *Firewall) flow(p *policy.Policy, protocol policy.Protocol, dest netip.AddrPort) policy.Flow {
-	return policy.Flow{Addr: dest.Addr(), Port: dest.Port(), Protocol: protocol, Admission: f.ledger.Admission(dest), CheckNames: p.Locked()}
+// flow returns the policy, and a connection to dest as its Decide needs it.
+func (f *Firewall) flow(protocol policy.Protocol, dest netip.AddrPort) (*policy.Policy, policy.Flow) {
+	p, flow := f.ledger.Flow(protocol, dest)
+	flow.CheckNames = p != nil && p.Locked()
+	return p, flow
 }

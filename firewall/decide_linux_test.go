@@ -152,7 +152,7 @@ func TestTheKernelFollowsDecide(t *testing.T) {
 				port = pick[uint16](r, 22, 53, 80, 443, 444, 3478, 3488, 4096, 65535)
 			}
 			dest := netip.AddrPortFrom(pick(r, addrs...), port)
-			flow := w.flow(p, protocol, dest)
+			_, flow := w.flow(protocol, dest)
 			d, want := p.Decide(flow), nowhere
 			fromNameCheck := protocol == policy.TCP && port != DNSPort && r.IntN(3) == 0
 			switch {

@@ -23,14 +23,12 @@ func (f *Firewall) explain(packet nft.Packet) {
 	if !known {
 		protocol = policy.OtherProtocol
 	}
-	f.mu.Lock()
-	p := f.policy
-	f.mu.Unlock()
-	d := p.Decide(f.flow(p, protocol, packet.To))
 	if packet.Label == labelSeen {
 		f.learned(policy.Connection{Client: packet.From, Dest: packet.To, Protocol: protocol, Names: f.ledger.Names(addr)})
 		return
 	}
+	p, flow := f.flow(protocol, packet.To)
+	d := p.Decide(flow)
 	r := policy.Refusal{Client: packet.From, Dest: packet.To, Protocol: protocol, Name: f.ledger.NameFor(addr, d.Verdict), Reason: d.Reason, Rule: d.Rule}
 	if d.Allowed || d.Reason == policy.ServiceDNS {
 		r.Reason = policy.BypassedService

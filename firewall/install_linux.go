@@ -65,7 +65,7 @@ func (f *Firewall) replace(c *nft.Conn) error {
 		_, watched := old.Chains[chainArrive]
 		restarted := f.earlier == nil && watched
 		if !restarted && f.policy.Len()+f.ledger.Len() > slowInstall {
-			if err := hold(c, old); err != nil {
+			if err := dropOutgoing(c, old); err != nil {
 				return err
 			}
 		}
@@ -178,9 +178,9 @@ func discard(c *nft.Conn, old nft.Outline) error {
 	return c.Drain()
 }
 
-// hold adds chains that drop all that would leave, and lists them in old for
+// dropOutgoing adds chains that drop all that would leave, and lists them in old for
 // switchOver to delete. Unlike seal, it leaves what remains of the table in place.
-func hold(c *nft.Conn, old nft.Outline) error {
+func dropOutgoing(c *nft.Conn, old nft.Outline) error {
 	c.AddTable(table)
 	for _, ch := range sealedChains() {
 		ch.name = "hold_" + ch.name

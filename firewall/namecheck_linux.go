@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -34,11 +33,10 @@ func keepAlive(fd int) error {
 }
 
 // A NameCheck relays the connections that the rules redirect to CheckPort, and
-// checks their TLS and HTTP names. It refuses all of them until it has a policy.
+// checks their TLS and HTTP names. It refuses all of them until the Firewall has a policy.
 type NameCheck struct {
 	firewall *Firewall
 	relay    *relay.Relay
-	policy   atomic.Pointer[policy.Policy]
 }
 
 // NameCheck returns a name check for the addresses that f admits. Its refusals go
@@ -47,7 +45,7 @@ type NameCheck struct {
 func (f *Firewall) NameCheck(advice func(policy.Refusal) string) *NameCheck {
 	c := &NameCheck{firewall: f}
 	config := relay.Config{
-		Flow:    func(dest netip.AddrPort) policy.Flow { return f.flow(c.policy.Load(), policy.TCP, dest) },
+		Flow:    func(dest netip.AddrPort) (*policy.Policy, policy.Flow) { return f.flow(policy.TCP, dest) },
 		Dial:    c.dial,
 		Ledger:  f.ledger,
 		Refused: f.refused,
@@ -62,12 +60,8 @@ func (f *Firewall) NameCheck(advice func(policy.Refusal) string) *NameCheck {
 	return c
 }
 
-// SetPolicy puts p in force, and resets the connections that it no longer
-// allows. Call it after Firewall.Enforce.
-func (c *NameCheck) SetPolicy(p *policy.Policy) {
-	c.policy.Store(p)
-	c.relay.SetPolicy(p)
-}
+// Review resets the connections that the policy no longer allows. Call it after Firewall.Enforce.
+func (c *NameCheck) Review() { c.relay.Review() }
 
 // Serve relays the connections that are redirected to ln, and closes it. When
 // ctx ends, it resets them and returns nil. ln must be plain TCP (see

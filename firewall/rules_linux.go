@@ -178,6 +178,9 @@ func (l *layout) decide(name string, far Side) *chain {
 	if l.policy.Mode() != policy.Allowlist {
 		l.addressRules(c, far, Return, Accept)
 		if l.policy.Mode() == policy.Learning && far == Dest {
+			// A lookup from a bridge that has only just appeared isn't steered yet, and
+			// would go unrecorded. Without an answer, its client sends it again.
+			c.rule(l.toPort(DNSPort), Log(labelRefused), Drop)
 			c.rule(First, Log(labelSeen))
 		}
 		c.rule(Accept)

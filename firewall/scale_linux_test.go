@@ -108,7 +108,7 @@ func TestALargeTableIsClosedWhileItIsRebuilt(t *testing.T) {
 	if got := w.send(policy.UDP, other, false); got != toServer {
 		t.Fatalf("without a table, a packet went %s", got)
 	}
-	w.must(w.withConn(func(c *nft.Conn) error { return hold(c, nft.Outline{Chains: map[string]nft.Hook{}}) }))
+	w.must(w.withConn(func(c *nft.Conn) error { return dropOutgoing(c, nft.Outline{Chains: map[string]nft.Hook{}}) }))
 	if got := w.send(policy.UDP, other, false); got != nowhere {
 		t.Errorf("during the hold, a packet went %s", got)
 	}

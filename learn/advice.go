@@ -95,6 +95,9 @@ func (a *Advisor) Advise(e api.Entry) api.Advice {
 
 // needs returns the rule that the gateway named when it refused e's request.
 func (a *Advisor) needs(e api.Entry) (policy.Rule, bool) {
+	if e.Reason == policy.CertificateRejected { // The gateway doesn't end TLS for a host that is allowed.
+		e.Needs = "allow " + e.Name
+	}
 	if e.Needs == "" || !a.gateway {
 		return policy.Rule{}, false
 	}
@@ -141,7 +144,7 @@ func (a *Advisor) verdict(p *policy.Policy, e api.Entry, f policy.Flow) (policy.
 	case isRequest && v.ReadOnly() && p.PushRule(needs) == nil:
 		return policy.Verdict{Reason: e.Reason}, true
 	case isRequest:
-		return v, true
+		return v, !v.Allowed || e.Reason != policy.CertificateRejected // It may be a secret's host.
 	case !v.Allowed && f.Addr.IsValid() && v.Rule == nil && !p.IsHost(f.Addr):
 		if e.Reason.Nameless() {
 			return policy.Verdict{Reason: e.Reason}, a.gateway || p.Locked()

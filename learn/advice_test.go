@@ -104,6 +104,7 @@ func TestGatewayOffersReadAndAllowOnlyForTheRest(t *testing.T) {
 		{request("api.a.com", policy.NotARead, "allow api.a.com"), "--allow api.a.com", "--write api.a.com"},
 		{request("git.a.com", policy.PushNotAllowed, "push git.a.com/acme/app:main"), "--push git.a.com/acme/app:main", "--push git.a.com/acme/app:main"},
 		{request("git.a.com", policy.PushNotAllowed, "push git.a.com/acme/app:agent/x"), "", ""}, // It has been granted since.
+		{because(policy.CertificateRejected, dialled("api.a.com", "203.0.113.9:443")), "--allow api.a.com", "--write api.a.com"},
 		{request("up.a.com", policy.NotARead, "allow up.a.com"), "", ""},
 		{request("api.a.com", policy.NotARead, "allow other.com"), "", ""},
 	} {
@@ -115,7 +116,7 @@ func TestGatewayOffersReadAndAllowOnlyForTheRest(t *testing.T) {
 		if len(offers) == 0 {
 			continue
 		}
-		if after := advisor(t, rules+offers[0].Verb+" "+offers[0].Subject, true).Advise(c.rec.Entry()); after.Now != api.Allowed {
+		if after := advisor(t, rules+offers[0].Verb+" "+offers[0].Subject, true).Advise(c.rec.Entry()); after.Now == api.Blocked {
 			t.Errorf("%+v: with %v, the advice is %+v", c.rec, offers[0], after)
 		}
 	}

@@ -37,7 +37,6 @@ const (
 	NoUpstream      Reason = "no upstream answer"
 	FirewallError   Reason = "firewall error"
 	TooManyLookups  Reason = "too many lookups"
-	PolicyChanged   Reason = "policy changed"
 	// RuleEnded is advice's word for what a temporary rule allowed until it ended.
 	RuleEnded Reason = "its rule has ended"
 	// SearchSuffix replaces NotListed for a name under one of the guest's search

@@ -14,7 +14,9 @@ import (
 )
 
 // indifferent admits everything and records nothing, without allocating.
-type indifferent struct{}
+type indifferent struct{ policy *policy.Policy }
+
+func (i indifferent) Policy() *policy.Policy { return i.policy }
 
 func (indifferent) Renew(policy.Name, []netip.Addr) bool          { return true }
 func (indifferent) Admit(policy.Name, []netip.Addr) (bool, error) { return true, nil }
@@ -37,8 +39,7 @@ func TestAllocationBudgets(t *testing.T) {
 			if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 				tc.budget += 12 // The race detector empties x/net's pools at random.
 			}
-			r := &rig{Resolver: New(Config{Admitter: indifferent{}, Recorder: indifferent{}}), t: t}
-			r.SetPolicy(compile(allowA))
+			r := &rig{Resolver: New(Config{Admitter: indifferent{compile(allowA)}, Recorder: indifferent{}}), t: t}
 			r.SetUpstreams([]netip.AddrPort{leanServer(t, tc.ttl)})
 			r.addr, _ = r.listen("127.0.0.1")
 			conn, packet, reply := r.dial("udp").Conn, must(query(tc.host, dns.TypeA).SetEdns0(1200, false).Pack()), make([]byte, 512)

@@ -38,7 +38,7 @@ func FuzzQuery(f *testing.F) {
 		{`x\046a.test`, dns.TypeA}, {"1.0.0.127.in-addr.arpa", dns.TypePTR}, {nameOf(long + "abcde."), dns.TypeA}, {"", dns.TypeNS}}
 	w := &world{admitted: map[string]bool{}}
 	r := New(Config{Admitter: w, Recorder: w, Now: w.now})
-	r.SetPolicy(compile(allowA))
+	w.SetPolicy(compile(allowA))
 	for q, records := range cachedAnswers {
 		resp := must(readResponse(q, unpack(must(replyTo(query(string(q.name), q.qtype), records...).Pack()))))
 		r.upstream.Load().cache.put(q, resp.Answer, w.now())
@@ -130,7 +130,7 @@ func TestPlainReplyOverwritesItsQuery(t *testing.T) {
 	packet := append(make([]byte, 0, maxUDPSize), must(query("localhost", dns.TypeA).SetEdns0(1200, true).Pack())...)
 	var req request
 	req.read(packet)
-	a, _ := New(Config{Recorder: new(world)}).begin(&req, time.Now())
+	a, _ := New(Config{Admitter: indifferent{compile("offline")}, Recorder: new(world)}).begin(&req, time.Now())
 	if want, got := req.appendReply(nil, a), req.appendReply(packet[:0], a); !bytes.Equal(got, want) || &got[0] != &packet[0] {
 		t.Errorf("got %x, want %x in place", got, want)
 	}

@@ -36,7 +36,7 @@ func (r *Resolver) begin(req *request, now time.Time) (Answer, *pending) {
 	if req.invalid != 0 {
 		return Answer{Rcode: req.invalid}, nil
 	}
-	p := r.policy.Load()
+	p := r.admitter.Policy()
 	verdict := p.Lookup(req.name)
 	if a, ok := specialUse(req.question); ok {
 		r.record(req, Lookup{Allowed: verdict.Allowed || a.Rcode == dns.RcodeSuccess, Reason: policy.AnsweredLocally})
@@ -102,7 +102,7 @@ func (r *Resolver) finish(ctx context.Context, l *pending) Answer {
 // is left of it once its addresses are in the kernel.
 func (r *Resolver) admit(req *request, found Answer) Answer {
 	for {
-		p := r.policy.Load()
+		p := r.admitter.Policy()
 		verdict := p.Lookup(req.name)
 		if !verdict.Allowed {
 			return r.refuse(req, verdict.Reason)
@@ -120,9 +120,8 @@ func (r *Resolver) admit(req *request, found Answer) Answer {
 			r.record(req, outcome)
 			return a
 		}
-		if r.policy.Load() == p {
-			// The Admitter has a newer policy than we do.
-			return r.refuse(req, policy.PolicyChanged)
+		if r.admitter.Policy() == p {
+			return r.fail(req, policy.FirewallError) // It has refused what its own policy allows.
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/miekg/dns"
 
@@ -70,14 +69,6 @@ func TestBlockedAnswerSaysHowToAsk(t *testing.T) {
 		if !reflect.DeepEqual(reply.IsEdns0().Option, want) || reply.Len() > 512 || r.exchange("udp", query(name, dns.TypeA)).IsEdns0() != nil {
 			t.Errorf("%s: got %v, want %v, and only with EDNS", name, reply, want)
 		}
-	}
-}
-
-func TestNewResolverRefusesEverything(t *testing.T) {
-	r := New(Config{Recorder: new(world)})
-	a, _ := r.begin(&request{question: question{"ntp.ubuntu.com", dns.TypeA}}, time.Now())
-	if a.Rcode != dns.RcodeNameError {
-		t.Errorf("got %+v, want NXDOMAIN", a)
 	}
 }
 
@@ -261,7 +252,7 @@ func TestFailedAdmission(t *testing.T) {
 	}
 
 	r.with(func() { r.onAdmit = func() (bool, error) { return false, nil } })
-	r.want("a.test", dns.TypeA, "NXDOMAIN")
+	r.want("a.test", dns.TypeA, "SERVFAIL")
 
 	r.with(func() {
 		r.onAdmit = func() (bool, error) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,6 +45,7 @@ func compile(text string) *policy.Policy {
 
 // A world is the resolver's firewall, log and clock.
 type world struct {
+	policy   atomic.Pointer[policy.Policy]
 	mu       sync.Mutex
 	admitted map[string]bool // "name address"
 	admits   int
@@ -51,6 +53,9 @@ type world struct {
 	lookups  []Lookup
 	passed   time.Duration
 }
+
+func (w *world) Policy() *policy.Policy     { return w.policy.Load() }
+func (w *world) SetPolicy(p *policy.Policy) { w.policy.Store(p) }
 
 func (w *world) Renew(name policy.Name, addrs []netip.Addr) bool {
 	w.mu.Lock()

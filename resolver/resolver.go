@@ -15,6 +15,9 @@ import (
 // hears of every answer that has addresses, cached or not, in every mode. It
 // may keep addrs, but not change it.
 type Admitter interface {
+	// Policy returns the policy that Renew and Admit follow, and is never nil. The
+	// Resolver has no copy of its own, so the two can't disagree during a change.
+	Policy() *policy.Policy
 	// Renew reports whether all of addrs are already admitted for name, and
 	// if so renews their lifetimes. It must not wait for the kernel.
 	Renew(name policy.Name, addrs []netip.Addr) bool
@@ -71,7 +74,6 @@ type Resolver struct {
 	now      func() time.Time
 	log      *zap.Logger
 
-	policy   atomic.Pointer[policy.Policy]
 	upstream atomic.Pointer[cachedUpstream]
 	dialer   *dialer
 	conns    connTable
@@ -83,7 +85,7 @@ type Resolver struct {
 	lastWarning atomic.Pointer[time.Time]
 }
 
-// New returns a Resolver that refuses every name until it is given a policy.
+// New returns a Resolver with no upstream.
 func New(cfg Config) *Resolver {
 	r := &Resolver{admitter: cfg.Admitter, recorder: cfg.Recorder, ipv4Only: cfg.IPv4Only, hosts: cfg.Hosts, now: cfg.Now, log: cfg.Log}
 	if r.now == nil {
@@ -100,17 +102,7 @@ func New(cfg Config) *Resolver {
 	r.fetching.max, r.admitting.max = int32(max(2, min(maxWaiting, files/12))), maxWaiting
 	r.dialer = newDialer(cfg.Control)
 	r.SetUpstream(&servers{})
-
-	closed := policy.New()
-	closed.SetOffline()
-	r.policy.Store(closed.At(r.now()))
 	return r
-}
-
-// SetPolicy puts p in force, also for cached answers and for lookups that are
-// still waiting for upstream.
-func (r *Resolver) SetPolicy(p *policy.Policy) {
-	r.policy.Store(p)
 }
 
 // SetUpstream makes u the source of answers, and empties the cache.

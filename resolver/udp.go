@@ -23,13 +23,6 @@ const (
 	msgDontWait = 0x40
 )
 
-// ServeUDP is ServePacket for a UDP socket.
-//
-// Deprecated: Use ServePacket.
-func (r *Resolver) ServeUDP(ctx context.Context, conn *net.UDPConn) error {
-	return r.ServePacket(ctx, conn)
-}
-
 // ServePacket answers queries on conn until ctx ends, when it returns nil, or
 // reading fails. Either way it closes conn and waits for its lookups.
 //

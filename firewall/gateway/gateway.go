@@ -62,8 +62,6 @@ type Gateway struct {
 	queries  *queryConn
 	sockets  sockets
 	journal  *os.File
-	policy   atomic.Pointer[policy.Policy]
-	reads    atomic.Bool                 // Some policy has had read or push rules, so flows need their names.
 	foreign  atomic.Pointer[foreignAddr] // the last that isOwn found
 
 	ctx     context.Context // ends on Close
@@ -112,7 +110,7 @@ func New(cfg Config) (*Gateway, error) {
 		outbound.Intercepts = g.proxy.HasSecret
 	}
 	g.outbound = relay.New(outbound)
-	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) policy.Flow { return policy.Flow{} }})
+	g.inbound = relay.New(relay.Config{Flow: func(netip.AddrPort) (*policy.Policy, policy.Flow) { return g.Policy(), policy.Flow{} }})
 	g.serving.Go(g.followNetwork)
 	return g, nil
 }
@@ -139,17 +137,16 @@ func (g *Gateway) GuestMAC() net.HardwareAddr { return g.stack.GuestMAC() }
 
 // Enforce puts a policy in force. Before it returns, it cuts what the policy refuses.
 func (g *Gateway) Enforce(p *policy.Policy) {
-	if p.Reads() {
-		g.reads.Store(true)
-	}
 	g.ledger.Review(p)
-	g.policy.Store(p)
-	g.inbound.SetPolicy(p)
-	g.outbound.SetPolicy(p)
+	g.inbound.Review()
+	g.outbound.Review()
 	g.revokeDials()
 	g.revokeDatagrams()
 	g.ledger.Save()
 }
+
+// Policy returns the policy in force, or nil before the first.
+func (g *Gateway) Policy() *policy.Policy { return g.ledger.Policy() }
 
 // Admit opens the addresses of an answer, unless the policy refuses the name or one of them.
 func (g *Gateway) Admit(name policy.Name, addrs []netip.Addr) (ok bool, err error) {
@@ -177,7 +174,7 @@ type Status struct {
 
 // Status never waits for the network.
 func (g *Gateway) Status() Status {
-	return Status{g.policy.Load(), g.ledger.Len(), g.ledger.Unsaved()}
+	return Status{g.Policy(), g.ledger.Len(), g.ledger.Unsaved()}
 }
 
 // Responsive reports false if the link's reader is still at the frames that it had

@@ -26,7 +26,7 @@ func NewSecrets(c SecretsConfig) (*Secrets, error) { return proxy.NewSecrets(c) 
 
 func (g *Gateway) newProxy() (*proxy.Proxy, error) {
 	c := g.cfg.Proxy
-	c.Policy, c.Refused, c.Failed, c.Advice = g.policy.Load, g.cfg.Refused, g.cfg.Failed, g.cfg.Advice
+	c.Policy, c.Refused, c.Failed, c.Advice = g.Policy, g.cfg.Refused, g.cfg.Failed, g.cfg.Advice
 	c.Via = g.cfg.Proxies.For
 	return proxy.New(c)
 }

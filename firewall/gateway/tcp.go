@@ -151,7 +151,7 @@ func (g *Gateway) listStreams() []stream {
 // relay has ended the open ones.
 func (g *Gateway) revokeDials() {
 	for _, s := range g.listStreams() {
-		if s.client == nil && !g.policy.Load().Decide(g.openFlow(s.dest)).Allowed {
+		if s.client == nil && !g.decide(policy.TCP, s.dest, g.knownOwn(s.dest.Addr())).Allowed {
 			s.cancel()
 		}
 	}

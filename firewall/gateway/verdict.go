@@ -14,22 +14,19 @@ type peer struct {
 
 // decide gives the policy's verdict on a destination.
 func (g *Gateway) decide(protocol policy.Protocol, dest netip.AddrPort, own bool) policy.Decision {
-	return g.policy.Load().Decide(g.flow(protocol, dest, own))
+	p, f := g.flow(protocol, dest, own)
+	return p.Decide(f)
 }
 
-func (g *Gateway) flow(protocol policy.Protocol, dest netip.AddrPort, own bool) policy.Flow {
-	f := policy.Flow{
-		Addr: dest.Addr(), Port: dest.Port(), Protocol: protocol,
-		Admission: g.ledger.Admission(dest), CheckNames: true, Gateway: true, OwnAddr: own,
-	}
-	if g.reads.Load() {
-		f.Lookups = g.ledger.Names(dest.Addr())
-	}
-	return f
+// flow returns the policy in force, and a flow as its Decide needs it.
+func (g *Gateway) flow(protocol policy.Protocol, dest netip.AddrPort, own bool) (*policy.Policy, policy.Flow) {
+	p, f := g.ledger.Flow(protocol, dest)
+	f.CheckNames, f.Gateway, f.OwnAddr = true, true, own
+	return p, f
 }
 
 // openFlow returns the facts of a TCP connection that is already counted in g.peers.
-func (g *Gateway) openFlow(dest netip.AddrPort) policy.Flow {
+func (g *Gateway) openFlow(dest netip.AddrPort) (*policy.Policy, policy.Flow) {
 	return g.flow(policy.TCP, dest, g.knownOwn(dest.Addr()))
 }
 

@@ -42,6 +42,7 @@ func TestBehindGateway(t *testing.T) {
 		TestBadPolicyChangesNothing, TestOpenAndLearningBlockNothing, TestClockServersAreAllowedExceptOffline,
 		TestRevocationCutsOnlyWhatIsRevoked, TestSharedAddressStaysUntilBothNamesAreGone,
 		TestRuleRemovedWhileItsLookupIsInFlight, TestManyPolicyChangesUnderLoad,
+		TestEveryChangeOfModeIsOneStep, TestLearnedJobRunsAgainUnderTheLock,
 
 		TestDenyRuleForAName, TestDenyRulesWithoutAnAllowlist, TestPortRule, TestAddressAndRangeRules, TestOrderOfRules,
 		TestOfflineRule, TestUntilRuleStaysEnded, TestUntilRuleEndsUnasked, TestStalledUpstreamDelaysNothingElse, TestModel,

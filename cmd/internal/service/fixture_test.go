@@ -52,9 +52,10 @@ func (c *setClock) Uptime() time.Duration {
 
 // A fakeEnforcer serves DNS on the loopback, and is its own upstream.
 type fakeEnforcer struct {
-	conn  net.PacketConn
-	mu    sync.Mutex
-	state State
+	conn   net.PacketConn
+	mu     sync.Mutex
+	state  State
+	latest *policy.Policy
 	// fail is the error of every Enforce.
 	fail error
 }
@@ -73,10 +74,17 @@ func (*fakeEnforcer) Resolve(context.Context, policy.Name, uint16) (resolver.Ans
 func (e *fakeEnforcer) Enforce(p *policy.Policy) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.latest = p
 	if e.state.Fault = e.fail; e.fail == nil {
 		e.state.Policy = p
 	}
 	return e.fail
+}
+
+func (e *fakeEnforcer) Policy() *policy.Policy {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.latest
 }
 
 func (e *fakeEnforcer) setFailure(err error) {

@@ -15,7 +15,7 @@ func (s *Service) RecordRefusal(r policy.Refusal) { s.recorder.Record(learn.Reco
 func (s *Service) Advice(r policy.Refusal) string {
 	inForce, record := s.policyInForce(), learn.RecordOf(r)
 	if inForce == nil {
-		return "" // The first policy is still on its way to the resolver.
+		return "" // The first policy is still on its way to the enforcer.
 	}
 	advice := inForce.advisor.Advise(record.Entry())
 	note := ""

@@ -38,7 +38,7 @@ func (s *Service) save() {
 	}
 	err := writeJSON(s.savedPath(), saved{savedVersion, s.expiry, string(s.file.Bytes())})
 	switch s.unsaved = err != nil; {
-	case s.unsaved && s.voidErr != nil:
+	case s.unsaved && s.emptyErr != nil:
 		err = fmt.Errorf("the policy can't be saved, and an earlier one may hold at the next boot until it has read the file: %w", err)
 	case s.unsaved:
 		err = fmt.Errorf("the policy can't be saved, so the next boot is offline until it has read the file: %w", err)
@@ -46,11 +46,11 @@ func (s *Service) save() {
 	s.SetFault(api.PartSave, err)
 }
 
-// saveOrVoid never leaves an earlier policy behind, which may be wider. If it
+// saveOrEmpty never leaves an earlier policy behind, which may be wider. If it
 // can't replace the saved file it empties it, which takes no space and no
 // descriptor, and dates it so that the rules that have ended stay so.
-func (s *Service) saveOrVoid() {
-	s.voidErr = nil
+func (s *Service) saveOrEmpty() {
+	s.emptyErr = nil
 	if s.save(); !s.unsaved {
 		return
 	}
@@ -61,8 +61,8 @@ func (s *Service) saveOrVoid() {
 	if err == nil {
 		err = os.Chtimes(s.savedPath(), time.Time{}, s.expiry.Latest)
 	}
-	s.voidErr = err
-	s.save() // There may be room now. If not, this words the fault by s.voidErr.
+	s.emptyErr = err
+	s.save() // There may be room now. If not, this words the fault by s.emptyErr.
 }
 
 func (s *Service) savedPath() string { return filepath.Join(s.cfg.StateDir, savedName) }

@@ -96,7 +96,7 @@ type Service struct {
 	lastRead stamp // of the policy file
 	file     *policy.File
 	unsaved  bool  // The state folder lacks the latest file or time.
-	voidErr  error // Why an earlier policy may still be there.
+	emptyErr error // Why an earlier policy may still be there.
 	expiry   expiry
 
 	// Status reads these without mu.
@@ -172,15 +172,14 @@ func (s *Service) Refresh() error {
 	return s.enforce()
 }
 
-// enforce compiles the policy for this moment and hands it to every part. The
-// enforcer is first, since it has the last word on a lookup in flight. The
-// caller holds s.mu.
+// enforce compiles the policy for this moment and hands it to the enforcer, from
+// which the resolver takes it too. The caller holds s.mu.
 func (s *Service) enforce() error {
 	ended, added := s.expiry.review(s.file, s.cfg.Clock, s.trustsWallClock())
 	s.unsaved = s.unsaved || added
 	// The policy is saved before it is enforced, so that no crash brings back an older and wider one.
 	var saving sync.WaitGroup
-	saving.Go(s.saveOrVoid)
+	saving.Go(s.saveOrEmpty)
 	file := s.file
 	if s.cfg.Gateway {
 		file = file.BehindGateway()
@@ -195,7 +194,6 @@ func (s *Service) enforce() error {
 	}
 	err := s.enforcer.Enforce(p)
 	s.endLearning()
-	s.resolver.SetPolicy(p)
 	s.latest.Store(latest)
 	s.reviewRequests()
 	return err

@@ -59,7 +59,7 @@ type compiled struct {
 	hasEnded    map[policy.Rule]bool
 }
 
-// policyInForce returns the latest policy that both the enforcer and the resolver have taken.
+// policyInForce returns the latest policy that the enforcer has put in force.
 func (s *Service) policyInForce() *compiled {
 	last := s.inForce.Load()
 	if latest := s.latest.Load(); latest != last && latest.policy == s.enforcer.State().Policy {

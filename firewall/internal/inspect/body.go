@@ -27,7 +27,7 @@ func (m *body) open() bool { return m.left > 0 || m.chunked || m.untilClose }
 
 // next returns how many bytes from the start of b belong to the open body, or
 // 0 if it needs to see more. It is not ok if the framing is invalid.
-func (m *body) next(b []byte) (n int64, ok bool) {
+func (m *body) next(sc *scan, b []byte) (n int64, ok bool) {
 	switch {
 	case m.untilClose:
 		return All, true
@@ -35,7 +35,7 @@ func (m *body) next(b []byte) (n int64, ok bool) {
 		n, m.left = m.left, 0
 		return n, true
 	}
-	end := bytes.IndexByte(b, '\n') + 1
+	end := len(sc.nextLine(b))
 	if end == 0 {
 		return 0, m.step != chunkEnd || string(b) == "\r"
 	}

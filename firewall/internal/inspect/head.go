@@ -16,19 +16,6 @@ import (
 
 var crlf = []byte("\r\n")
 
-// headLen returns the length of the head that b begins, or 0 if its empty line
-// hasn't come.
-func headLen(b []byte) int {
-	n := 0
-	for line := range bytes.Lines(b) {
-		n += len(line)
-		if string(line) == "\r\n" || string(line) == "\n" {
-			return n
-		}
-	}
-	return 0
-}
-
 var readers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
 
 // parse runs one of net/http's parsers on a head. The result's Body is unusable.
@@ -52,20 +39,24 @@ type request struct {
 	bodyless bool // its method gives a body no meaning
 }
 
-// checkRequest judges the request head that b begins. Its names are judged
-// before its form, since a blocked name is the more useful thing to be told.
+// checkRequest judges the request head that follows b's blank lines. Its names
+// are judged before its form, since a blocked name is the more useful thing to be told.
 func checkRequest(s *Stream, b []byte) (request, *Refusal) {
-	line, _, whole := bytes.Cut(b, []byte("\n"))
-	if !whole {
+	if s.up.line == s.up.blank {
+		line := s.up.nextLine(b)
+		if line == nil {
+			return request{}, nil
+		}
+		if refusal := checkVersion(bytes.TrimSuffix(line[:len(line)-1], []byte("\r"))); refusal != nil {
+			return request{}, refusal
+		}
+	}
+	end := s.up.headEnd(b)
+	if end == 0 {
 		return request{}, nil
 	}
-	if refusal := checkVersion(bytes.TrimSuffix(line, []byte("\r"))); refusal != nil {
-		return request{}, refusal
-	}
-	head := b[:headLen(b)]
-	if len(head) == 0 {
-		return request{}, nil
-	}
+	head := b[s.up.blank:end]
+	line, _, _ := bytes.Cut(head, []byte("\n"))
 	req, err := parse(head, http.ReadRequest)
 	if err != nil {
 		return request{}, badHTTP("the head is invalid or ambiguous")

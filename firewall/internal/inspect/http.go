@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"bytes"
 	"net/http"
 	"strings"
 
@@ -42,20 +41,18 @@ func badHTTP(detail string) *Refusal {
 
 func (h *httpPhase) fromClient(s *Stream, b []byte, _ bool) (int64, error) {
 	if h.request.open() {
-		return h.requestBody(b)
+		return h.requestBody(&s.up, b)
 	}
 	if n := len(h.pending); n == maxPipeline || n > 0 && (h.pending[n-1].upgrade || h.pending[n-1].tunnel.Port != 0) {
 		return 0, ErrWait
 	}
-	blank := 0 // RFC 9112, 2.2
-	for bytes.HasPrefix(b[blank:], crlf) {
-		blank += len(crlf)
-	}
+	s.up.skipBlankLines(b) // RFC 9112, 2.2
+	blank := s.up.blank
 	if blank > 0 && h.begun {
 		return int64(blank), nil
 	}
 
-	req, refusal := checkRequest(s, b[blank:])
+	req, refusal := checkRequest(s, b)
 	if refusal != nil {
 		refusal.Reply = Forbidden
 		return 0, refusal
@@ -74,7 +71,7 @@ func (h *httpPhase) fromClient(s *Stream, b []byte, _ bool) (int64, error) {
 }
 
 // requestBody refuses silently, since the server is in the middle of a request.
-func (h *httpPhase) requestBody(b []byte) (int64, error) {
+func (h *httpPhase) requestBody(sc *scan, b []byte) (int64, error) {
 	if h.unexpected != nil {
 		b = b[:min(int64(len(b)), h.request.left)]
 		switch h.unexpected.read(b) {
@@ -85,7 +82,7 @@ func (h *httpPhase) requestBody(b []byte) (int64, error) {
 			return int64(len(b)), nil
 		}
 	}
-	n, ok := h.request.next(b)
+	n, ok := h.request.next(sc, b)
 	if !ok {
 		return 0, &Refusal{Reason: policy.MalformedHTTP, Detail: "invalid chunked encoding"}
 	}
@@ -100,11 +97,11 @@ func (h *httpPhase) fromServer(s *Stream, b []byte, eof bool) (n int64, err erro
 	case len(h.pending) == 0:
 		ok = false
 	case h.response.open():
-		if n, ok = h.response.next(b); ok && !h.response.open() {
+		if n, ok = h.response.next(&s.down, b); ok && !h.response.open() {
 			h.pending = h.pending[1:]
 		}
 	default:
-		if n = int64(headLen(b)); n > 0 {
+		if n = int64(s.down.headEnd(b)); n > 0 {
 			ok, err = h.responseHead(s, b[:n])
 		}
 	}

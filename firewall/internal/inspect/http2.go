@@ -118,19 +118,20 @@ func (h *http2Phase) preface(b []byte) (int64, error) {
 // headerBlock judges the HEADERS frame that b begins, once its CONTINUATION
 // frames have come too. A block changes the header table, so it is decoded only once.
 func (h *http2Phase) headerBlock(s *Stream, b []byte) (int64, error) {
-	end := 0
+	end := s.up.at
 	for last := false; !last; {
 		f, n := nextFrame(b[end:])
 		switch {
 		case n > 0 && end > 0 && f.Type != http2.FrameContinuation:
 			return 0, badFrame("another frame inside a header block")
 		case n == 0 || end+n > len(b):
+			s.up.at = end
 			return 0, nil
 		}
 		end, last = end+n, f.Flags.Has(http2.FlagHeadersEndHeaders)
 	}
 	framer := http2.NewFramer(nil, bytes.NewReader(b[:end]))
-	framer.ReadMetaHeaders, framer.MaxHeaderListSize = h.headers, MaxHeld
+	framer.ReadMetaHeaders, framer.MaxHeaderListSize = h.headers, MaxPending
 	frame, err := framer.ReadFrame()
 	block, ok := frame.(*http2.MetaHeadersFrame)
 	switch {

@@ -93,9 +93,9 @@ func TestEveryRequestIsChecked(t *testing.T) {
 }
 
 func TestRequestLimits(t *testing.T) {
-	big := post + "Cookie: " + strings.Repeat("a", MaxHeld-100) + "\r\n\r\n"
+	big := post + "Cookie: " + strings.Repeat("a", MaxPending-100) + "\r\n\r\n"
 	newRelay(t, 80, 0).client(big).want(big, "")
-	newRelay(t, 80, 0).client(post+"Cookie: "+strings.Repeat("a", MaxHeld)).want("", policy.OpeningTooLarge)
+	newRelay(t, 80, 0).client(post+"Cookie: "+strings.Repeat("a", MaxPending)).want("", policy.OpeningTooLarge)
 	newRelay(t, 80, 0).client(post).clientCloses().want("", policy.NoServerName)
 
 	r := newRelay(t, 80, 0).client(strings.Repeat(goodGet, maxPipeline+1))

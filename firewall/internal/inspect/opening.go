@@ -31,8 +31,7 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 	if !o.begun {
 		switch tls, v2 := looksLikeTLS(b), looksLikeSSLv2(b); {
 		case tls == yes:
-			s.phase = &tlsPhase{}
-			return s.phase.fromClient(s, b, eof)
+			return s.enter(&tlsPhase{}, b, eof)
 		case v2 == yes:
 			return 0, &Refusal{Reason: policy.NoServerName, Detail: "an SSLv2-style hello", Reply: Alert}
 		case (tls == maybe || v2 == maybe) && !eof:
@@ -47,30 +46,33 @@ func (o *opening) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 		o.webOnly = false
 	}
 
-	text := o.text // held bytes will be shown again, so read them into a copy
-	web := text.read(b)
+	if s.up.at == 0 {
+		s.up.text = o.text // o.text is only for the bytes that have passed.
+	}
+	text := &s.up.text
+	web, binary := text.read(b[s.up.at:]), bytes.IndexByte(b[s.up.at:], 0) >= 0
+	s.up.at = len(b)
+	s.up.blank = len(b) - len(bytes.TrimLeft(b[s.up.blank:], "\r\n"))
 	switch {
 	case o.onlyTLS:
 		return 0, &Refusal{Reason: policy.NoServerName, Detail: "only TLS may follow this answer to CONNECT"}
 	case web == yes && o.text.words > 0:
 		return 0, badHTTP("the request began as another protocol")
 	case !o.begun && bytes.HasPrefix(b, []byte(http2.ClientPreface)):
-		s.phase = newHTTP2Phase()
-		return s.phase.fromClient(s, b, eof)
+		return s.enter(newHTTP2Phase(), b, eof)
 	case !o.begun && !eof && strings.HasPrefix(http2.ClientPreface, string(b[:min(len(b), len(http2.ClientPreface))])):
 		return 0, nil
 	case web == yes:
-		s.phase = &httpPhase{webOnly: o.webOnly}
-		return s.phase.fromClient(s, b, eof)
-	case o.webOnly && (web == no || text.lines > 0):
+		return s.enter(&httpPhase{webOnly: o.webOnly}, b, eof)
+	case o.webOnly && (web == no || binary || text.lines > 0):
 		return 0, &Refusal{Reason: policy.NotWeb}
 	case web == no:
 		s.phase = opaque{}
 		return All, nil
-	case o.webOnly, o.text.words == 0 && !eof && text.lines == 0 && startsWithMethod(b):
+	case o.webOnly, o.text.words == 0 && !eof && text.lines == 0 && startsWithMethod(b[s.up.blank:]):
 		return 0, nil
 	}
-	o.begun, o.text = true, text
+	o.begun, o.text = true, *text
 	return int64(len(b)), nil
 }
 
@@ -126,7 +128,6 @@ var commonMethods = [][]byte{
 }
 
 func startsWithMethod(b []byte) bool {
-	b = bytes.TrimLeft(b, "\r\n")
 	for _, m := range commonMethods {
 		if len(b) > 0 && bytes.HasPrefix(m, b) || bytes.HasPrefix(b, m) {
 			return true

@@ -28,7 +28,7 @@ var otherProtocols = map[string]string{
 	"telnet":       "\xff\xfd\x03",
 	"no line end":  "ping",
 	"blank line":   "\r\n",
-	"long line":    strings.Repeat("x", 2*MaxHeld),
+	"long line":    strings.Repeat("x", 2*MaxPending),
 }
 
 func TestOtherProtocolsPassAtOnce(t *testing.T) {
@@ -53,6 +53,7 @@ func TestOtherProtocolsStayOffWebPorts(t *testing.T) {
 		}
 	}
 	newRelay(t, 443, 0).client(otherProtocols["ssh"]).want("", policy.NotWeb)
+	newRelay(t, 443, 0).client("\x00\x00\x00\x08\x04\xd2\x16\x2f").want("", policy.NotWeb) // PostgreSQL, which then waits
 }
 
 // disguises are requests for evil.test that some web server would take.

@@ -21,9 +21,9 @@ const (
 	// All clears the rest of a direction.
 	All = math.MaxInt64
 
-	// MaxHeld is the most that a Stream needs to see at once. It bounds a
+	// MaxPending is the most that a Stream needs to see at once. It bounds a
 	// ClientHello and the head of an HTTP message.
-	MaxHeld = 64 << 10
+	MaxPending = 64 << 10
 
 	// maxNameBytes bounds the different names used on one connection.
 	maxNameBytes = 512
@@ -87,6 +87,8 @@ type Stream struct {
 	judge Judge
 	phase protocol
 	uses  []Use
+	// up and down follow the client's and the server's unfinished message.
+	up, down scan
 }
 
 // NewStream returns the Stream of a new connection to port. With webOnly it
@@ -110,15 +112,16 @@ func WebPort(port uint16) bool { return port == 80 || port == 443 }
 
 // FromClient is given the client's bytes that follow those already cleared,
 // at least one, and whether they are its last. It returns how many more may
-// pass, which can exceed len(b). Zero means that it needs to see more, and is
-// never the result at eof or for MaxHeld bytes. The error is ErrWait or a
-// *Refusal.
+// pass, which can exceed len(b). Zero means that it needs to see more: the next
+// call must begin with the same bytes. That is never the result at eof or for
+// MaxPending bytes. The error is ErrWait or a *Refusal.
 func (s *Stream) FromClient(b []byte, eof bool) (int64, error) {
-	n, err := s.phase.fromClient(s, b, eof)
+	n, err := s.enter(s.phase, b, eof)
 	switch {
 	case n > 0 || err != nil:
+		s.up = scan{}
 		return n, err
-	case len(b) >= MaxHeld:
+	case len(b) >= MaxPending:
 		return 0, &Refusal{Reason: policy.OpeningTooLarge}
 	case eof:
 		return 0, &Refusal{Reason: policy.NoServerName, Detail: "the client stopped in mid-message"}
@@ -126,9 +129,21 @@ func (s *Stream) FromClient(b []byte, eof bool) (int64, error) {
 	return 0, nil
 }
 
+// enter shows the client's bytes to a phase, which becomes the present one.
+func (s *Stream) enter(phase protocol, b []byte, eof bool) (int64, error) {
+	s.phase = phase
+	s.up.resume(phase, b)
+	return phase.fromClient(s, b, eof)
+}
+
 // FromServer is FromClient for the server's bytes. It never returns ErrWait.
 func (s *Stream) FromServer(b []byte, eof bool) (int64, error) {
-	return s.phase.fromServer(s, b, eof || len(b) >= MaxHeld)
+	s.down.resume(s.phase, b)
+	n, err := s.phase.fromServer(s, b, eof || len(b) >= MaxPending)
+	if n > 0 || err != nil {
+		s.down = scan{}
+	}
+	return n, err
 }
 
 // Uses returns all that has passed the Judge. The caller must not change it.

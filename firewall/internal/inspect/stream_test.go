@@ -68,10 +68,10 @@ func (r *relay) move(d *direction, inspect func([]byte, bool) (int64, error)) {
 			if r.refusal != nil && (d == &r.up || r.stream.Answered()) {
 				return
 			}
-			window := d.held[:min(len(d.held), MaxHeld)]
+			window := d.held[:min(len(d.held), MaxPending)]
 			eof := d.eof && len(window) == len(d.held)
 			n, err := inspect(window, eof)
-			if n < 0 || n > 0 && err != nil || n == 0 && err == nil && (eof || len(window) == MaxHeld) {
+			if n < 0 || n > 0 && err != nil || n == 0 && err == nil && (eof || len(window) == MaxPending) {
 				r.t.Fatalf("got %d, %v for %d bytes, eof %v", n, err, len(window), eof)
 			}
 			errors.As(err, &r.refusal)

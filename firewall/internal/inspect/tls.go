@@ -105,7 +105,7 @@ func (t *tlsPhase) fromServer(s *Stream, b []byte, eof bool) (int64, error) {
 // checkHello judges the ClientHello that b begins, and returns the length of
 // its records, or 0 if it isn't all there.
 func checkHello(s *Stream, b []byte) (int, *Refusal) {
-	hello, n, refusal := joinRecords(b)
+	hello, n, refusal := joinRecords(&s.up, b)
 	if n == 0 {
 		return 0, refusal
 	}
@@ -118,9 +118,9 @@ func checkHello(s *Stream, b []byte) (int, *Refusal) {
 
 // joinRecords returns the ClientHello that b begins and the length of its
 // records, which may hold nothing else. The length is 0 if there are too few.
-func joinRecords(b []byte) (hello []byte, n int, refusal *Refusal) {
-	for n < len(b) {
-		rest := b[n:]
+func joinRecords(sc *scan, b []byte) (hello []byte, n int, refusal *Refusal) {
+	for sc.at < len(b) {
+		rest := b[sc.at:]
 		if rest[0] != recordHandshake {
 			return nil, 0, &Refusal{Reason: policy.MalformedTLS, Detail: "another record before the hello's end"}
 		}
@@ -134,25 +134,31 @@ func joinRecords(b []byte) (hello []byte, n int, refusal *Refusal) {
 		if len(rest) < end {
 			break
 		}
-		if n == 0 {
-			hello = rest[recordHeaderLen:end:end] // copied only if there is more
-		} else {
-			hello = append(hello, rest[recordHeaderLen:end]...)
-		}
-		n += end
-		if len(hello) < messageHeaderLen {
+		copy(sc.helloHeader[min(sc.helloLen, messageHeaderLen):], rest[recordHeaderLen:end])
+		sc.at, sc.helloLen = sc.at+end, sc.helloLen+end-recordHeaderLen
+		if sc.helloLen < messageHeaderLen {
 			continue
 		}
-		switch size := messageHeaderLen + int(binary.BigEndian.Uint32(hello)&0xffffff); {
-		case hello[0] != typeClientHello || len(hello) > size:
+		switch size := messageHeaderLen + int(binary.BigEndian.Uint32(sc.helloHeader[:])&0xffffff); {
+		case sc.helloHeader[0] != typeClientHello || sc.helloLen > size:
 			return nil, 0, &Refusal{Reason: policy.MalformedTLS, Detail: "a message other than the hello"}
-		case size > MaxHeld:
+		case size > MaxPending:
 			return nil, 0, &Refusal{Reason: policy.OpeningTooLarge}
-		case len(hello) == size:
-			return hello, n, nil
+		case sc.helloLen == size:
+			return payloads(b[:sc.at]), sc.at, nil
 		}
 	}
 	return nil, 0, nil
+}
+
+// payloads joins the contents of whole records. It copies only if there are several.
+func payloads(records []byte) []byte {
+	end := recordLen(records)
+	joined := records[recordHeaderLen:end:end]
+	for rest := records[end:]; len(rest) > 0; rest = rest[recordLen(rest):] {
+		joined = append(joined, rest[recordHeaderLen:recordLen(rest)]...)
+	}
+	return joined
 }
 
 // serverName returns the name in the body of a ClientHello, or nil if it has
@@ -201,7 +207,7 @@ type peekPhase struct{ opaque }
 
 func (peekPhase) fromClient(s *Stream, b []byte, eof bool) (int64, error) {
 	if IsHandshake(b) {
-		if n, refusal := checkHello(s, b); n == 0 && refusal == nil && !eof && len(b) < MaxHeld {
+		if n, refusal := checkHello(s, b); n == 0 && refusal == nil && !eof && len(b) < MaxPending {
 			return 0, nil
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/limabean/limabean/policy"
@@ -33,6 +34,9 @@ type Config struct {
 type Ledger struct {
 	cfg Config
 
+	// policy changes only under both locks, together with the table.
+	policy atomic.Pointer[policy.Policy]
+
 	// write is held by whoever changes the table's contents, and is taken before mu.
 	write    sync.Mutex
 	journal  *journal
@@ -41,7 +45,6 @@ type Ledger struct {
 
 	// mu is never held during I/O, so readers and renewals don't wait for any.
 	mu      sync.Mutex
-	policy  *policy.Policy // changes only under both locks
 	table   *table
 	unsaved error
 }
@@ -52,6 +55,10 @@ func Open(cfg Config) *Ledger {
 	return &Ledger{cfg: cfg, journal: j, table: j.load(cfg.Uptime())}
 }
 
+// Policy returns the policy of the last Review, or nil. The resolver, the name
+// check and the gateway all take theirs from here, so that they change as one.
+func (l *Ledger) Policy() *policy.Policy { return l.policy.Load() }
+
 // Review puts p in force, and drops the addresses that it doesn't allow. It
 // doesn't call Apply. Call Save once the enforcer follows p too.
 func (l *Ledger) Review(p *policy.Policy) {
@@ -59,7 +66,7 @@ func (l *Ledger) Review(p *policy.Policy) {
 	defer l.write.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.policy = p; l.table.review(p) {
+	if l.policy.Store(p); l.table.review(p) {
 		l.journal.outdate()
 	}
 }
@@ -121,7 +128,7 @@ func (l *Ledger) AdmitAll(answers []Answer) error {
 func (l *Ledger) enter(changes []Change, a Answer, now time.Duration) (_ []Change, ok bool) {
 	ports := make([]policy.PortSet, len(a.Addrs))
 	for i, addr := range a.Addrs {
-		if ports[i], ok = allowedPorts(l.policy, a.Name, addr); !ok {
+		if ports[i], ok = allowedPorts(l.Policy(), a.Name, addr); !ok {
 			return changes, false
 		}
 	}
@@ -140,7 +147,7 @@ func isRemote(addr netip.Addr) bool { return !addr.IsLoopback() && !addr.IsUnspe
 
 func (l *Ledger) apply(changes []Change) error {
 	if l.cfg.Apply != nil {
-		if err := l.cfg.Apply(fold(changes)); err != nil {
+		if err := l.cfg.Apply(mergeChanges(changes)); err != nil {
 			return err
 		}
 	}
@@ -199,10 +206,26 @@ func (l *Ledger) Close() error {
 	return l.journal.close()
 }
 
-// Admission returns what is admitted at dest, for [policy.Policy.Decide].
+// Flow returns the policy, which may be nil, and what is admitted at dest under
+// that very policy, for its Decide. An admission means nothing to any other.
+func (l *Ledger) Flow(protocol policy.Protocol, dest netip.AddrPort) (*policy.Policy, policy.Flow) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p, f := l.Policy(), policy.Flow{Addr: dest.Addr(), Port: dest.Port(), Protocol: protocol, Admission: l.admission(dest)}
+	if p != nil && p.Reads() {
+		f.Lookups = l.names(dest.Addr())
+	}
+	return p, f
+}
+
+// Admission returns what is admitted at dest.
 func (l *Ledger) Admission(dest netip.AddrPort) policy.Admission {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.admission(dest)
+}
+
+func (l *Ledger) admission(dest netip.AddrPort) policy.Admission {
 	if e := l.table.find(dest.Addr().Unmap()); e != nil {
 		return e.ports.Admission(dest.Port())
 	}
@@ -211,10 +234,14 @@ func (l *Ledger) Admission(dest netip.AddrPort) policy.Admission {
 
 // Names returns the names whose lookups gave addr, the latest first. The host's
 // address needs no lookup, and has the one name [policy.Host].
-func (l *Ledger) Names(addr netip.Addr) (names []policy.Name) {
+func (l *Ledger) Names(addr netip.Addr) []policy.Name {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.policy != nil && l.policy.IsHost(addr) {
+	return l.names(addr)
+}
+
+func (l *Ledger) names(addr netip.Addr) (names []policy.Name) {
+	if p := l.Policy(); p != nil && p.IsHost(addr) {
 		return []policy.Name{policy.Host}
 	}
 	if e := l.table.find(addr.Unmap()); e != nil {

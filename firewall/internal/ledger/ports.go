@@ -18,19 +18,19 @@ func allowedPorts(p *policy.Policy, name policy.Name, addr netip.Addr) (policy.P
 	return p.AnswerPorts(name, addr), true
 }
 
-// fold merges all the changes to each address into one.
-func fold(changes []Change) []Change {
+// mergeChanges merges all the changes to each address into one.
+func mergeChanges(changes []Change) []Change {
 	if len(changes) < 2 {
 		return changes
 	}
-	at, folded := make(map[netip.Addr]int, len(changes)), changes[:0]
+	at, merged := make(map[netip.Addr]int, len(changes)), changes[:0]
 	for _, c := range changes {
 		if i, seen := at[c.Addr]; seen {
-			folded[i].To = c.To
+			merged[i].To = c.To
 			continue
 		}
-		at[c.Addr] = len(folded)
-		folded = append(folded, c)
+		at[c.Addr] = len(merged)
+		merged = append(merged, c)
 	}
-	return folded
+	return merged
 }

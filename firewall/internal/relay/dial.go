@@ -29,81 +29,81 @@ const (
 
 // serverMaySpeakFirst reports whether the server must be dialled before any of
 // the client's bytes have passed.
-func (l *link) serverMaySpeakFirst() bool {
-	if !l.checked && l.relay.config.Intercepts == nil || !inspect.WebPort(l.Dest.Port()) {
+func (s *session) serverMaySpeakFirst() bool {
+	if s.check == unchecked && s.relay.config.Intercepts == nil || !inspect.WebPort(s.Dest.Port()) {
 		return true
 	}
-	if !l.relay.decide(l.Dest, inspect.Use{Port: l.Dest.Port(), SSH: true}).Allowed {
+	if !s.relay.decide(s.Dest, inspect.Use{Port: s.Dest.Port(), SSH: true}).Allowed {
 		return false
 	}
-	_ = l.Client.SetReadDeadline(time.Now().Add(bannerDelay)) // This fails only on a closed link.
-	err := l.Client.WaitRead()
-	_ = l.Client.SetReadDeadline(time.Time{})
+	_ = s.Client.SetReadDeadline(time.Now().Add(bannerDelay)) // This fails only on a closed session.
+	err := s.Client.WaitRead()
+	_ = s.Client.SetReadDeadline(time.Time{})
 	return errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-// connect dials the server unless the link came with one, and reports whether
-// the link goes on.
-func (l *link) connect(ready bool) bool {
-	server := l.Server
+// connect dials the server unless the session came with one, and reports whether
+// the session goes on.
+func (s *session) connect(ready bool) bool {
+	server := s.Server
 	if server != nil {
-		l.down.src = server
+		s.down.src = server
 		return true
 	}
-	server, peer, err := l.dial(ready)
-	l.mu.Lock()
-	wanted := !l.closed && !l.explained
-	if err == nil && !l.mayFallBackTo(peer) { // The policy changed during the dial.
+	server, peer, err := s.dial(ready)
+	s.mu.Lock()
+	wanted := s.state < explained
+	if err == nil && !s.mayFallBackTo(peer) { // The policy changed during the dial.
 		server.Reset()
 		err = net.ErrClosed
 	}
 	if err == nil && wanted {
-		l.Server, l.down.src, l.peer = server, server, peer
-		l.updateTimeout()
-		l.changed.Broadcast()
+		s.Server, s.down.src, s.peer = server, server, peer
+		s.updateTimeout()
+		s.changed.Broadcast()
 	}
-	l.mu.Unlock()
+	s.mu.Unlock()
 	switch {
 	case err == nil && !wanted:
 		server.Reset()
 	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-		l.abandon(policy.TooManyConnections)
+		s.abandon(policy.TooManyConnections)
 	case err != nil && wanted:
-		l.reset()
+		s.reset()
 	}
 	return err == nil && wanted
 }
 
-// awaitServer sets l.up.dst, dialling if nobody has, and reports whether the
-// link goes on. Only the goroutine of l.up calls it.
-func (l *link) awaitServer() bool {
-	if !l.down.started {
-		l.down.started = true
-		if !l.connect(true) {
+// awaitServer sets s.up.dst, dialling if nobody has, and reports whether the
+// session goes on. Only the goroutine of s.up calls it.
+func (s *session) awaitServer() bool {
+	if !s.down.started {
+		s.down.started = true
+		if !s.connect(true) {
 			return false
 		}
-		l.workers.Go(l.runDown)
+		s.workers.Go(s.runDown)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for l.Server == nil && !l.closed {
-		l.changed.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.Server == nil && s.state != closed {
+		s.changed.Wait()
 	}
-	l.up.dst = l.Server
-	return !l.closed
+	s.up.dst = s.Server
+	return s.state != closed
 }
 
 // dial connects to the destination. The client's connect has already succeeded,
 // so it won't try the name's other addresses itself. If the destination fails or
 // is silent, dial tries them as the client would have, and keeps the first that answers.
-func (l *link) dial(ready bool) (Conn, netip.AddrPort, error) {
-	ctx, cancel := context.WithCancel(l.ctx)
+func (s *session) dial(ready bool) (Conn, netip.AddrPort, error) {
+	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	var mu sync.Mutex
 	var winner Conn
 	var peer netip.AddrPort
 	try := func(to netip.AddrPort) error {
-		conn, err := l.relay.config.Dial(ctx, to, ready)
+		conn, err := s.relay.config.Dial(ctx, to, ready)
 		mu.Lock()
 		defer mu.Unlock()
 		if err == nil && winner == nil {
@@ -119,10 +119,10 @@ func (l *link) dial(ready bool) (Conn, netip.AddrPort, error) {
 	firstFailed, done := make(chan struct{}), make(chan struct{})
 	fallBack := func() {
 		defer close(done)
-		l.tryFallbacks(ctx, firstFailed, try)
+		s.tryFallbacks(ctx, firstFailed, try)
 	}
 	timer := time.AfterFunc(fallbackDelay, fallBack)
-	err := try(l.Dest)
+	err := try(s.Dest)
 	close(firstFailed)
 	if !timer.Stop() {
 		<-done
@@ -137,11 +137,11 @@ func (l *link) dial(ready bool) (Conn, netip.AddrPort, error) {
 
 // tryFallbacks starts on one address after another, each as soon as the one
 // before has failed or been silent for fallbackDelay. It returns when all have ended.
-func (l *link) tryFallbacks(ctx context.Context, firstFailed <-chan struct{}, try func(netip.AddrPort) error) {
+func (s *session) tryFallbacks(ctx context.Context, firstFailed <-chan struct{}, try func(netip.AddrPort) error) {
 	var tries sync.WaitGroup
 	defer tries.Wait()
-	r, previous := l.relay, firstFailed
-	for _, to := range l.fallbacks(ctx) {
+	r, previous := s.relay, firstFailed
+	for _, to := range s.fallbacks(ctx) {
 		// Dials side by side take descriptors that no limit on connections counts.
 		if int(r.fallbacks.Load()) > r.config.MaxConns/8 {
 			<-previous
@@ -167,21 +167,21 @@ func (l *link) tryFallbacks(ctx context.Context, firstFailed <-chan struct{}, tr
 // fallbacks returns the other addresses of the name that the client meant, with
 // the families in turn. If several names gave the destination and the client
 // doesn't say which it meant, it returns only the addresses that all of them have.
-func (l *link) fallbacks(ctx context.Context) []netip.AddrPort {
-	ledger := l.relay.config.Ledger
+func (s *session) fallbacks(ctx context.Context) []netip.AddrPort {
+	ledger := s.relay.config.Ledger
 	if ledger == nil {
 		return nil
 	}
-	dest, port := l.Dest.Addr(), l.Dest.Port()
+	dest, port := s.Dest.Addr(), s.Dest.Port()
 	names := slices.DeleteFunc(ledger.Names(dest), func(name policy.Name) bool {
-		return !l.relay.decide(l.Dest, inspect.Use{Name: name, Port: port}).Allowed
+		return !s.relay.decide(s.Dest, inspect.Use{Name: name, Port: port}).Allowed
 	})
 	if len(names) == 0 {
 		return nil
 	}
 	if len(names) > 1 {
 		select {
-		case name := <-l.named:
+		case name := <-s.named:
 			if slices.Contains(names, name) {
 				names = []policy.Name{name}
 			}
@@ -198,7 +198,7 @@ func (l *link) fallbacks(ctx context.Context) []netip.AddrPort {
 	var same, other, order []netip.AddrPort
 	for _, addr := range addrs {
 		switch to := netip.AddrPortFrom(addr, port); {
-		case addr == dest || !l.mayFallBackTo(to):
+		case addr == dest || !s.mayFallBackTo(to):
 		case addr.Is4() == dest.Is4():
 			same = append(same, to)
 		default:
@@ -215,12 +215,12 @@ func (l *link) fallbacks(ctx context.Context) []netip.AddrPort {
 	return order
 }
 
-// mayFallBackTo reports whether the policy lets the link use another address.
-// An unchecked link may use only one that needs no check either.
-func (l *link) mayFallBackTo(to netip.AddrPort) bool {
-	if to == l.Dest {
+// mayFallBackTo reports whether the policy lets the session use another address.
+// An unchecked session may use only one that needs no check either.
+func (s *session) mayFallBackTo(to netip.AddrPort) bool {
+	if to == s.Dest {
 		return true
 	}
-	d := l.relay.decide(to, inspect.Use{})
-	return d.Allowed && (l.checked || !d.Inspect)
+	d := s.relay.decide(to, inspect.Use{})
+	return d.Allowed && (s.check != unchecked || !d.Inspect)
 }

@@ -237,5 +237,5 @@ func TestResetAfterAHalfCloseEndsTheLink(t *testing.T) {
 	must(t, client.CloseWrite())
 	server.rest()
 	TCP(client.TCPConn).Reset() // Nothing is reading from the client any more.
-	r.eventually("the link closed", r.idle)
+	r.eventually("the session closed", r.idle)
 }

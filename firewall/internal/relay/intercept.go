@@ -22,20 +22,20 @@ type Takeover struct {
 }
 
 // intercept stops the flow from the server, and hands both ends to the hook.
-func (l *link) intercept() {
-	client := &replayConn{l.Client, io.MultiReader(bytes.NewReader(l.up.held), l.Client)}
-	t := Takeover{Name: l.intercepted, TLS: inspect.IsHandshake(l.up.held), Dest: l.Dest, Client: client}
-	if l.down.started {
-		if !l.awaitServer() {
+func (s *session) intercept() {
+	client := &replayConn{s.Client, io.MultiReader(bytes.NewReader(s.up.pending), s.Client)}
+	t := Takeover{Name: s.intercepted, TLS: inspect.IsHandshake(s.up.pending), Dest: s.Dest, Client: client}
+	if s.down.started {
+		if !s.awaitServer() {
 			return
 		}
-		_ = l.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed link.
-		l.workers.Wait()
-		_ = l.Server.SetReadDeadline(time.Time{})
-		t.Server = l.Server
+		_ = s.Server.SetReadDeadline(time.Unix(1, 0)) // This fails only on a closed session.
+		s.workers.Wait()
+		_ = s.Server.SetReadDeadline(time.Time{})
+		t.Server = s.Server
 	}
-	l.up.held = nil
-	l.relay.config.Intercept(l.ctx, t)
+	s.up.pending = nil
+	s.relay.config.Intercept(s.ctx, t)
 }
 
 // A replayConn reads the bytes that the relay took from a connection, then the rest.

@@ -15,71 +15,73 @@ import (
 // accessDenied is a fatal TLS alert (RFC 8446, 6).
 var accessDenied = []byte{21, 3, 3, 0, 2, 2, 49}
 
-func (l *link) describe(r *inspect.Refusal) policy.Refusal {
-	if r.Reason == policy.NotWeb && !inspect.WebPort(l.Dest.Port()) && len(l.stream.Uses()) == 0 {
-		r = &inspect.Refusal{Reason: policy.OnlyHTTP, Port: l.Dest.Port()} // Nothing else keeps such a port for the web.
+func (s *session) describe(r *inspect.Refusal) policy.Refusal {
+	if r.Reason == policy.NotWeb && !inspect.WebPort(s.Dest.Port()) && len(s.stream.Uses()) == 0 {
+		r = &inspect.Refusal{Reason: policy.OnlyHTTP, Port: s.Dest.Port()} // Nothing else keeps such a port for the web.
 	}
 	name := r.Name
-	if ledger := l.relay.config.Ledger; ledger != nil && name == "" && r.Port != 0 {
+	if ledger := s.relay.config.Ledger; ledger != nil && name == "" && r.Port != 0 {
 		// ssh gave no name, but a rule for the one that it looked up would let it pass.
-		if names := ledger.Names(l.Dest.Addr()); len(names) > 0 {
+		if names := ledger.Names(s.Dest.Addr()); len(names) > 0 {
 			name = names[0]
 		}
 	}
-	return policy.Refusal{Name: name, Port: r.Port, Dest: l.Dest, Client: l.From, Reason: r.Reason, Rule: r.Rule}
+	return policy.Refusal{Name: name, Port: r.Port, Dest: s.Dest, Client: s.From, Reason: r.Reason, Rule: r.Rule}
 }
 
-func (l *link) report(r *inspect.Refusal) {
-	if refused := l.relay.config.Refused; refused != nil {
-		refused(l.describe(r))
+func (s *session) report(r *inspect.Refusal) {
+	if refused := s.relay.config.Refused; refused != nil {
+		refused(s.describe(r))
 	}
 }
 
-// refuse records r. The caller holds l.mu.
-func (l *link) refuse(r *inspect.Refusal) {
-	if l.refusal == nil {
-		l.report(r)
+// refuse records r. The caller holds s.mu.
+func (s *session) refuse(r *inspect.Refusal) {
+	if s.refusal == nil {
+		s.report(r)
 	}
-	l.refusal, l.intercepted = r, ""
-	l.updateTimeout()
+	s.refusal, s.intercepted = r, ""
+	s.advance(refusing)
 }
 
 // explain drops the server and sends the client its refusal, if it has one and
 // its earlier requests have been answered.
-func (l *link) explain() {
-	l.mu.Lock()
-	refusal, server, halfClosed := l.refusal, l.Server, l.down.halfClosed
-	delivered := l.down.done || l.stream.Answered() && (l.down.cleared == 0 || l.down.unlimited())
-	ready := refusal != nil && delivered && !l.explained && !l.closed
-	l.explained = l.explained || ready
-	l.changed.Broadcast()
-	l.mu.Unlock()
+func (s *session) explain() {
+	s.mu.Lock()
+	refusal, server, serverEnded := s.refusal, s.Server, s.down.state == halfClosed
+	delivered := s.down.state != flowing || s.stream.Answered() && (s.down.cleared == 0 || s.down.unlimited())
+	ready := s.state == refusing && delivered
+	if ready {
+		s.advance(explained)
+	}
+	s.changed.Broadcast()
+	s.mu.Unlock()
 	if !ready {
 		return
 	}
-	l.cancel() // A dial may be under way.
+	s.cancel() // A dial may be under way.
 	if server != nil {
 		server.Reset()
 	}
-	if !halfClosed {
-		_, _ = l.Client.Write(l.reply(refusal)) // The client's flow meets any error again.
-		_ = l.Client.CloseWrite()
+	if !serverEnded {
+		_, _ = s.Client.Write(s.reply(refusal)) // The client's flow meets any error again.
+		_ = s.Client.CloseWrite()
 	}
 }
 
 // reply returns what a refused client is sent. Nothing of the client's goes
 // into it but a validated name.
-func (l *link) reply(r *inspect.Refusal) []byte {
+func (s *session) reply(r *inspect.Refusal) []byte {
 	if r.Reply == inspect.Alert {
 		return accessDenied
 	}
 	what := string(r.Name)
 	if what == "" {
-		what = "a request to " + l.Dest.String()
+		what = "a request to " + s.Dest.String()
 	}
 	text := fmt.Sprintf("limabean blocked %s (%s).\n", what, r)
-	if advice := l.relay.config.Advice; advice != nil {
-		text += advice(l.describe(r))
+	if advice := s.relay.config.Advice; advice != nil {
+		text += advice(s.describe(r))
 	}
 	if r.Reply == inspect.Forbidden2 {
 		return forbidden2(r.StreamID, text)

@@ -23,9 +23,9 @@ import (
 // Config is what a Relay needs of its enforcer. The functions are called
 // concurrently. All but Intercept must neither block nor call the Relay.
 type Config struct {
-	// Flow returns what the enforcer knows of a destination, such as its
-	// admission. The relay adds the address, port and name for Policy.Decide.
-	Flow func(dest netip.AddrPort) policy.Flow
+	// Flow returns the policy in force, or nil, and what the enforcer knows of a
+	// destination under it. The relay adds the address, port and name for Policy.Decide.
+	Flow func(dest netip.AddrPort) (*policy.Policy, policy.Flow)
 	// Refused, if set, is told of each refusal before the client is.
 	Refused func(policy.Refusal)
 	// Advice, if set, returns the text of a 403 that follows its first line.
@@ -64,57 +64,55 @@ type Request struct {
 	Server Conn
 }
 
-// A Relay checks and carries connections. It refuses all of them until it has
+// A Relay checks and carries connections. It refuses all of them until there is
 // a policy.
 type Relay struct {
-	config    Config
-	policy    atomic.Pointer[policy.Policy]
-	timeout   time.Duration
-	maxHeld   int
-	fallbacks atomic.Int32 // dials under way beside a link's first
+	config     Config
+	timeout    time.Duration
+	maxPending int
+	fallbacks  atomic.Int32 // dials under way beside a session's first
 
-	mu        sync.Mutex // guards what follows, and is taken after a link's own
-	links     fair.Table[route, *link]
-	perClient map[netip.Addr]int // how many of links each has
-	waiting   list.List          // of the links that have a timeout running, oldest first
-	held      int
+	mu        sync.Mutex // guards what follows, and is taken after a session's own
+	sessions  fair.Table[route, *session]
+	perClient map[netip.Addr]int // how many of sessions each has
+	waiting   list.List          // of the sessions that have a timeout running, oldest first
+	pending   int
 }
 
-// New returns a Relay with no policy.
+// New returns a Relay with no connections.
 func New(config Config) *Relay {
 	if config.MaxConns == 0 {
 		config.MaxConns = MaxConns
 	}
-	return &Relay{config: config, timeout: timeout, maxHeld: maxHeld, perClient: map[netip.Addr]int{}}
+	return &Relay{config: config, timeout: timeout, maxPending: maxPending, perClient: map[netip.Addr]int{}}
 }
 
 // Serve relays one connection until it ends, and closes both of its ends. When
 // ctx ends, it resets them.
 func (r *Relay) Serve(ctx context.Context, req Request) {
-	l := &link{Request: req, relay: r, peer: req.Dest, opened: time.Now(), named: make(chan policy.Name, 1)}
-	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	l.changed.L = &l.mu
-	l.up.src, l.up.dst, l.down.dst = req.Client, req.Server, req.Client
-	if reason := l.open(); reason != "" {
-		l.report(&inspect.Refusal{Reason: reason})
-		l.reset()
+	s := &session{Request: req, relay: r, peer: req.Dest, opened: time.Now(), named: make(chan policy.Name, 1)}
+	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	s.changed.L = &s.mu
+	s.up.src, s.up.dst, s.down.dst = req.Client, req.Server, req.Client
+	if reason := s.open(); reason != "" {
+		s.report(&inspect.Refusal{Reason: reason})
+		s.reset()
 		return
 	}
-	defer context.AfterFunc(ctx, l.reset)()
-	l.run()
+	defer context.AfterFunc(ctx, s.reset)()
+	s.run()
 }
 
-// SetPolicy puts p in force. Before it returns, it resets the connections whose
-// address or names are no longer allowed, and the unchecked ones that would now
-// be checked. Config.Flow must already follow p.
-func (r *Relay) SetPolicy(p *policy.Policy) {
-	r.policy.Store(p)
+// Review follows a change of policy. Before it returns, it resets the connections
+// whose address or names are no longer allowed, and the unchecked ones that would
+// now be checked.
+func (r *Relay) Review() {
 	r.mu.Lock()
-	links := slices.Collect(r.links.All())
+	sessions := slices.Collect(r.sessions.All())
 	r.mu.Unlock()
-	for _, l := range links {
-		if !l.stillAllowed() {
-			l.reset()
+	for _, s := range sessions {
+		if !s.stillAllowed() {
+			s.reset()
 		}
 	}
 }
@@ -122,11 +120,10 @@ func (r *Relay) SetPolicy(p *policy.Policy) {
 // decide gives the verdict on a connection to dest or, unless u is zero, on
 // something that it is used for.
 func (r *Relay) decide(dest netip.AddrPort, u inspect.Use) policy.Decision {
-	p := r.policy.Load()
+	p, f := r.config.Flow(dest)
 	if p == nil {
 		return policy.Decision{}
 	}
-	f := r.config.Flow(dest)
 	f.Addr, f.Port = dest.Addr(), dest.Port()
 	if u.Port == 0 || u.Port == f.Port {
 		f.Name, f.Nameless = u.Name, u.SSH

@@ -38,6 +38,7 @@ type rig struct {
 	dest             netip.AddrPort // where clients believe that they are going
 	dialFirst        bool           // dial before Serve, as the gateway does
 	admitted, locked atomic.Bool
+	policy           atomic.Pointer[policy.Policy]
 	dials            atomic.Int32
 	from             atomic.Pointer[netip.Addr]
 	elsewhere        atomic.Bool // they are going to the next address instead
@@ -61,12 +62,12 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 	r.admitted.Store(true)
 	r.from.Store(&clientAddr)
 	r.Relay = New(Config{
-		Flow: func(netip.AddrPort) policy.Flow {
+		Flow: func(netip.AddrPort) (*policy.Policy, policy.Flow) {
 			f := policy.Flow{Admission: policy.NotAdmitted, CheckNames: r.locked.Load()}
 			if r.admitted.Load() {
 				f.Admission = policy.AdmittedAnyPort
 			}
-			return f
+			return r.policy.Load(), f
 		},
 		Dial:    r.dial,
 		Refused: func(c policy.Refusal) { r.refused <- c },
@@ -101,7 +102,7 @@ func newRig(t testing.TB, adjust ...func(*rig)) *rig {
 	t.Cleanup(func() {
 		r.stop()
 		if c, h := r.used(); c != 0 || h != 0 || r.waiting.Len() != 0 {
-			t.Errorf("still counted: %d connections, %d held bytes, %d waiting", c, h, r.waiting.Len())
+			t.Errorf("still counted: %d connections, %d pending bytes, %d waiting", c, h, r.waiting.Len())
 		}
 	})
 	return r
@@ -119,7 +120,7 @@ func (r *rig) dial(context.Context, netip.AddrPort, bool) (Conn, error) {
 func (r *rig) used() (conns, held int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.links.Len(), r.held
+	return r.sessions.Len(), r.pending
 }
 
 func (r *rig) idle() bool {
@@ -132,7 +133,8 @@ func (r *rig) setPolicy(text string) {
 	must(r.t, err)
 	p := f.At(time.Now())
 	r.locked.Store(p.Locked())
-	r.SetPolicy(p)
+	r.policy.Store(p)
+	r.Review()
 }
 
 // An end is a connection whose methods fail the test.
@@ -354,7 +356,7 @@ func TestIntercept(t *testing.T) {
 
 		client, server := r.connect()
 		client.say(c.opening[:20])
-		r.eventually("held bytes", func() bool { _, held := r.used(); return held == 20 })
+		r.eventually("pending bytes", func() bool { _, held := r.used(); return held == 20 })
 		client.say(c.opening[20:])
 		server.hear("hook:" + c.opening)
 		server.say("answer")
@@ -399,15 +401,15 @@ func TestOnlyUnfinishedOpeningsTimeOut(t *testing.T) {
 func TestStalledClientsMakeWay(t *testing.T) {
 	const partial = "GET / HTTP/1.1\r\nHost: good"
 	for name, limit := range map[string]func(*rig){
-		"connections": func(c *rig) { c.config.MaxConns = 1 },
-		"held bytes":  func(c *rig) { c.maxHeld = len(partial) },
+		"connections":   func(c *rig) { c.config.MaxConns = 1 },
+		"pending bytes": func(c *rig) { c.maxPending = len(partial) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, limit)
 			held := func() bool { _, n := r.used(); return n == len(partial) }
 			stalled, _ := r.connect()
 			stalled.say(partial)
-			r.eventually("held bytes", held)
+			r.eventually("pending bytes", held)
 
 			client, server := r.connect()
 			client.say(partial)
@@ -445,7 +447,7 @@ func TestOneClientDoesNotShutOutAnother(t *testing.T) {
 	r.from.Store(&container)
 	client, server := r.connect()
 	client.say("GET / HTTP/1.1\r\nHost: good")
-	r.eventually("held bytes", func() bool { _, held := r.used(); return held > 0 })
+	r.eventually("pending bytes", func() bool { _, held := r.used(); return held > 0 })
 	r.from.Store(&clientAddr)
 	r.wantTurnedAway() // It can't evict the other's unfinished request.
 	client.say(".test\r\n\r\n")

@@ -67,6 +67,8 @@ func (e *enforcer) open(cfg service.Config) error {
 func (e *enforcer) Host() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(setup.HostAddr, 32)} }
 func (e *enforcer) Sweep()               { e.gateway.Sweep() }
 
+func (e *enforcer) Policy() *policy.Policy { return e.gateway.Policy() }
+
 func (e *enforcer) Renew(name policy.Name, addrs []netip.Addr) bool {
 	return e.gateway.Renew(name, addrs)
 }

@@ -82,7 +82,7 @@ func (e *enforcer) isContainer(client netip.Addr) bool {
 
 func (e *enforcer) Enforce(p *policy.Policy) error {
 	err := e.Firewall.Enforce(p, networkOf(e.links.Load()))
-	e.checker.SetPolicy(p)
+	e.checker.Review()
 	return err
 }
 
