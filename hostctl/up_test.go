@@ -31,8 +31,8 @@ func TestUpMakesALockedVM(t *testing.T) {
 	wantEqual(t, "size", [3]int64{int64(v.CPUs), v.Memory, v.Disk}, [3]int64{2, 1536 << 20, 20 << 30})
 	wantEqual(t, "mounts", len(v.Mounts), 0)
 	wantEqual(t, "notes", c.said(), "")
-	wantEqual(t, "setup", c.read(".config/limabean/network/agent/setup.json"),
-		`{"version":1,"name":"agent","provision":false,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true,"environment":{}}`)
+	wantText(t, c.read(".config/limabean/network/agent/setup.json"),
+		`{"version":1,"name":"agent","provision":false,"git_name":"O'Neil \"{{.Home}}\" $(id)","git_email":"a@b.example","no_push":true,"environment":{}`)
 	for file, want := range map[string]os.FileMode{"": 0o755, "network.conf": 0o644, "limabean-network": 0o755, "setup.json": 0o644} {
 		info, err := os.Stat(c.path(".config/limabean/network/agent/" + file))
 		must(t, err)
@@ -173,6 +173,15 @@ func TestAnUnfinishedVMOfAnEarlierReleaseIsMadeAfresh(t *testing.T) {
 	c.write(".lima/a/disk", "half provisioned")
 	wantEqual(t, "network", c.up("a", spec.Flags{}).Network, "ruby, locked")
 	wantText(t, c.read(".lima/a/disk"), `"packages":["jq"]`)
+}
+
+func TestUpStartsAStoppedService(t *testing.T) {
+	c := newComputer(t)
+	c.up("a", allowing("ruby"))
+	c.remove(".lima/a/sock/limabean.sock")
+	wantEqual(t, "status", c.up("a", spec.Flags{}).Status, vm.Running)
+	wantEqual(t, "starts and stops", c.calls("start")+c.calls("stop"), 1)
+	wantText(t, c.said(), "starting it")
 }
 
 func TestUpSaysThatAPortIsTaken(t *testing.T) {

@@ -78,12 +78,9 @@ func (s Environment) NoteUnreachable(r ui.Reporter, p *policy.Policy) {
 	}
 }
 
-// Prepare returns the gateway's file, which is nil if there are no secrets, and
-// what a guest needs whose trusted roots are in bundle.
+// Prepare returns the gateway's file, with its authority and secrets, and what a
+// guest needs whose trusted roots are in bundle.
 func (s Environment) Prepare(earlier *control.SecretsFile, bundle string) (file []byte, env setup.Environment, err error) {
-	if len(s.Secrets) == 0 {
-		return nil, control.NewEnvironment(s.Env, nil, bundle), nil
-	}
 	f, err := control.NewSecretsFile(s.Secrets, s.OtherCredentials, earlier)
 	if err != nil {
 		return nil, env, err

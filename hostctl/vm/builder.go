@@ -99,7 +99,7 @@ func (b *build) provision(ctx context.Context) (disk lima.Disk, err error) {
 	if err := cmp.Or(err, yamlErr); err != nil {
 		return disk, err
 	}
-	if err := errors.Join(m.share(name, b.recipe.GoArch(), def, want), m.commit(ctx, name, file)); err != nil {
+	if err := errors.Join(m.share(ctx, name, b.recipe.GoArch(), def, want), m.commit(ctx, name, file)); err != nil {
 		return disk, err
 	}
 	if def.Gateway {

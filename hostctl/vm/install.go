@@ -93,8 +93,9 @@ func (m *Manager) InstallTool(ctx context.Context, name, tool string, hosts []po
 	return m.save(ctx, name, &e.def)
 }
 
-// withHosts runs install while an allowlist has the hosts too. Deny rules still
-// win. It returns once the policy is back in force, with its lock.
+// withHosts runs install while an allowlist has the hosts too, behind a gateway
+// only for reading. Deny rules still win.
+// It returns once the policy is back in force, with its lock.
 func (m *Manager) withHosts(ctx context.Context, vm *VM, hosts []policy.Name, install func(context.Context) error) error {
 	var added []policy.Rule
 	_, err := m.EditPolicy(ctx, vm, func(f *policy.File) error {
@@ -108,7 +109,7 @@ func (m *Manager) withHosts(ctx context.Context, vm *VM, hosts []policy.Name, in
 				return !v.Allowed && v.Reason != policy.Denied
 			}
 			if unlisted(80) || unlisted(443) {
-				added = append(added, spec.For(installLimit, policy.Rule{Target: policy.Target{Name: host}})...)
+				added = append(added, spec.For(installLimit, policy.Rule{Read: vm.Gateway, Target: policy.Target{Name: host}})...)
 			}
 		}
 		return f.Add(added...)

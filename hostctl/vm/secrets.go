@@ -20,8 +20,8 @@ import (
 	"github.com/limabean/limabean/policy/setup"
 )
 
-// InstallSecrets writes the secrets for the gateway's next start, or removes
-// them if there are none. It returns what the guest is to be given.
+// InstallSecrets writes the VM's authority and secrets for the gateway's next
+// start. It returns what the guest is to be given.
 func (g Gateway) InstallSecrets(s spec.Environment) (setup.Environment, error) {
 	path := filepath.Join(g.StateDir, control.SecretsName)
 	var earlier *control.SecretsFile
@@ -33,11 +33,8 @@ func (g Gateway) InstallSecrets(s spec.Environment) (setup.Environment, error) {
 		return setup.Environment{}, ui.Failure("%w", err).Hint("stop the VM and delete %s, and the next start makes new placeholders", ui.Quote(path))
 	}
 	data, env, err := s.Prepare(earlier, setup.GuestBundle)
-	switch {
-	case err != nil:
+	if err != nil {
 		return env, err
-	case data == nil:
-		return env, os.RemoveAll(path)
 	}
 	return env, errors.Join(os.MkdirAll(g.StateDir, 0o700), renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(g.StateDir)))
 }

@@ -8,9 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/limabean/limabean/firewall/gateway/control"
 	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy/setup"
 )
 
@@ -22,7 +24,7 @@ var ErrNotReady = errors.New("not ready")
 func (m *Manager) start(ctx context.Context, vm *VM, def *store.Definition) error {
 	inUse := vm.Status == Running
 	if !inUse {
-		if err := m.prepare(vm, def); err != nil {
+		if err := m.prepare(ctx, vm, def); err != nil {
 			return err
 		}
 	}
@@ -43,22 +45,27 @@ func (m *Manager) start(ctx context.Context, vm *VM, def *store.Definition) erro
 }
 
 // prepare fills the mounted folder for a boot.
-func (m *Manager) prepare(vm *VM, def *store.Definition) error {
-	return m.share(vm.Name, lima.GoArch(vm.Instance.Arch), def, setup.Setup{
+func (m *Manager) prepare(ctx context.Context, vm *VM, def *store.Definition) error {
+	return m.share(ctx, vm.Name, lima.GoArch(vm.Instance.Arch), def, setup.Setup{
 		GitName: def.GitName, GitEmail: def.GitEmail, NoPush: def.NoPush, GitRevision: def.GitRevision,
 	})
 }
 
 // share gives a VM or a builder the guest binary, and its set-up with the rest filled in from def.
-func (m *Manager) share(name, arch string, def *store.Definition, want setup.Setup) error {
+func (m *Manager) share(ctx context.Context, name, arch string, def *store.Definition, want setup.Setup) error {
 	_, binary, err := store.GuestBinary(arch)
 	if err != nil {
 		return err
 	}
 	want.Version, want.Name, want.Gateway = setup.FormatVersion, name, def.Gateway
-	if want.Environment, err = m.GatewayOf(name).InstallSecrets(def.Environment); err != nil {
-		return err
+	want.Environment = control.NewEnvironment(def.Env, nil, setup.GuestBundle)
+	// A builder's gateway reads no request, and a base must trust no authority of its own.
+	if def.Gateway && !want.Provision {
+		if want.Environment, err = m.GatewayOf(name).InstallSecrets(def.Environment); err != nil {
+			return err
+		}
 	}
+	want.Roots = control.ExtraRoots(ctx).PEM()
 	data, err := json.Marshal(want)
 	if err != nil {
 		return err
@@ -76,9 +83,27 @@ func (m *Manager) boot(ctx context.Context, vm *VM, def *store.Definition) error
 		if err := m.awaitService(ctx, vm); err != nil {
 			return err
 		}
+	} else if !vm.Gateway {
+		m.reviveService(ctx, vm)
 	}
 	m.Progress("Waiting for the policy to be in force")
 	return m.awaitPolicy(ctx, vm)
+}
+
+// reviveService starts the service of a running guest, if it doesn't answer. The
+// wait for the policy then shows whether that worked.
+func (m *Manager) reviveService(ctx context.Context, vm *VM) {
+	ctx, cancel := context.WithTimeout(ctx, m.Waits.Policy)
+	defer cancel()
+	c, err := m.Client(vm)
+	if err == nil {
+		_, err = c.Status(ctx)
+	}
+	if errors.Is(err, api.ErrUnavailable) && ctx.Err() == nil {
+		m.Note("the service in %s is not answering; starting it", vm.Name)
+		// A locked user may run only the second.
+		_, _ = lima.Script(ctx, vm.Name, "sudo -n systemctl start "+setup.BinaryName+" || sudo -n "+setup.Binary+" apply")
+	}
 }
 
 // awaitService waits for the status socket.

@@ -75,6 +75,8 @@ type Setup struct {
 	Gateway bool `json:"gateway,omitempty"`
 	// Environment is applied at every boot.
 	Environment Environment `json:"environment,omitzero"`
+	// Roots are those that the computer trusts beyond the public ones, in PEM form.
+	Roots string `json:"roots,omitempty"`
 }
 
 // Boot is boot.json: the guest's account of how its boot is going. The host
@@ -103,7 +105,7 @@ const (
 // Environment is what a guest, or the command of `limabean run`, is given. None
 // of it is secret.
 type Environment struct {
-	// Certificate is an authority to trust beside the usual ones, in PEM form.
+	// Certificate has the authorities to trust beside the usual ones, in PEM form.
 	Certificate string            `json:"certificate,omitempty"`
 	Variables   map[string]string `json:"variables,omitempty"`
 	// Git is git's settings, in order. A key may repeat.

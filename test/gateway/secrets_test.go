@@ -97,13 +97,9 @@ func TestSecretsFileRotatesAndFails(t *testing.T) {
 	}
 }
 
-func TestSecretIsInactiveAtFirstAndEndsWithItsRule(t *testing.T) {
+func TestSecretEndsWithItsRule(t *testing.T) {
 	w := withSecret(t, "cmd:echo "+token)
-	marker := filepath.Join(w.gateway.StateDir, control.SecretsInactiveName)
-	must(t, os.WriteFile(marker, nil, 0o600))
 	w.gateway.Start()
-	w.expect("/", "no valid token", "--cacert", lab.CAFile(t))
-	must(t, os.Remove(marker))
 	w.expect("/", "hello")
 
 	began, cut := make(chan struct{}), make(chan struct{})

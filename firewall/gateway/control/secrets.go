@@ -15,6 +15,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/setup"
 )
 
 // A Secret says where a token comes from and where it may go. It never holds the value.
@@ -100,7 +101,7 @@ func parseSecret(arg string) (s Secret, err error) {
 	if err == nil {
 		s.Source, err = parseSecretSource(source)
 	}
-	if err == nil && slices.Contains(trustVariables, s.Name) {
+	if err == nil && slices.Contains(setup.TrustVariables, s.Name) {
 		err = errors.New("limabean sets that variable itself")
 	}
 	if err != nil {

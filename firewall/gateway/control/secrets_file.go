@@ -13,14 +13,8 @@ import (
 	"time"
 )
 
-// Files in the gateway's state folder.
-const (
-	// SecretsName is the [SecretsFile], which the gateway reads as it starts.
-	SecretsName = "secrets.json"
-	// SecretsInactiveName is an empty file. While it is there, as it is during a
-	// first boot, the gateway leaves the secrets' hosts alone.
-	SecretsInactiveName = "secrets.inactive"
-)
+// SecretsName is the [SecretsFile] in the gateway's state folder, which it reads as it starts.
+const SecretsName = "secrets.json"
 
 const (
 	secretsVersion = 1

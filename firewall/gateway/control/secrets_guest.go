@@ -11,27 +11,14 @@ import (
 	"github.com/limabean/limabean/policy/setup"
 )
 
-// trustVariables name the file of trusted roots, each for some family of clients.
-var trustVariables = []string{
-	"SSL_CERT_FILE", // OpenSSL, Go, Ruby, uv, httpx and Codex
-	"NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPLIB2_CA_CERTS", "CURL_CA_BUNDLE",
-	"GIT_SSL_CAINFO", "DENO_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-	"HEX_CACERTS_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
-}
-
 // NewEnvironment returns the plain variables, together with all that makes
 // clients trust the authority of f and use its secrets. f may be nil.
 // The caller sees to it that the file named bundle holds the usual roots and the result's Certificate.
 func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) setup.Environment {
 	env := setup.Environment{Variables: map[string]string{}}
 	if f != nil {
-		env.Certificate, env.Git = f.Certificate, f.gitSettings()
-		for _, name := range trustVariables {
-			env.Variables[name] = bundle
-		}
-		env.Variables["NODE_USE_SYSTEM_CA"] = "1" // for Bun
-		// With CARGO_HTTP_CAINFO set, cargo's own git sends no credentials.
-		env.Variables["CARGO_NET_GIT_FETCH_WITH_CLI"] = "true"
+		env.Git = f.gitSettings()
+		env.Trust(f.Certificate, bundle)
 		for _, s := range f.Secrets {
 			env.Variables[s.Name] = f.Placeholders[s.Name]
 		}

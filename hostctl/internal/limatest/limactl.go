@@ -170,6 +170,8 @@ func shell(name, dir string, argv []string) error {
 		return err
 	case strings.Contains(line, setup.RootDir+"/packages-"):
 		argv[len(argv)-1] = inHome("_fake", "packages.json")
+	case strings.Contains(line, "systemctl start "+setup.BinaryName):
+		return start(name)
 	case strings.Contains(line, setup.Binary+" apply"):
 		// What root would have found is kept for the test to see.
 		argv = []string{"cp", "-R", guest(name).sharedDir(), inHome(name, "applied")}

@@ -80,10 +80,6 @@ func (e *enforcer) openProxy(cfg *service.Config) (proxy gateway.ProxyConfig, er
 	c.Used = func(u gateway.SecretUse) {
 		e.service.SetFault("secrets log", uses.Append(control.SecretUse{Time: time.Now().UTC(), Secret: u.Secret, Method: u.Method, Host: u.Host, Path: u.Path}))
 	}
-	c.Inactive = func() bool {
-		_, err := os.Stat(filepath.Join(stateDir, control.SecretsInactiveName))
-		return err == nil
-	}
 	if e.secrets, err = gateway.NewSecrets(c); err != nil {
 		return proxy, err
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/policy/setup"
 )
 
@@ -40,8 +41,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	if err != nil {
 		return err
 	}
-	var want setup.Setup
-	setupErr := g.ReadJSON(setupFile, &want)
+	want, setupErr := g.readSetup()
 	if setupErr == nil {
 		s.Gateway = want.Gateway
 	} else if !s.Ready {
@@ -58,7 +58,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 		return err
 	}
 	if want.Provision {
-		return g.scheduleProvision(ctx, want)
+		return g.scheduleProvision(ctx, user, want)
 	}
 	if !s.Ready {
 		if err := g.ownMountParents(user); err != nil {
@@ -77,7 +77,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 	}
 	if setupErr != nil {
 		g.log.Printf("keeping the environment as it is: %v", setupErr)
-	} else if err := g.configureEnvironment(ctx, want.Environment); err != nil {
+	} else if err := g.configureEnvironment(ctx, user, want.Environment); err != nil {
 		g.log.Print(err)
 	}
 	if err := g.explainSandbox(ctx, user); err != nil {
@@ -88,8 +88,8 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 
 // scheduleProvision has provision run once Lima's own boot scripts have. It is
 // not one of them, because Lima gives those only ten minutes.
-func (g *guest) scheduleProvision(ctx context.Context, want setup.Setup) error {
-	if err := g.configureEnvironment(ctx, want.Environment); err != nil {
+func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want setup.Setup) error {
+	if err := g.configureEnvironment(ctx, user, want.Environment); err != nil {
 		return err
 	}
 	if err := g.report(setup.Boot{State: setup.BootRunning, Step: "Lima's boot scripts"}); err != nil {
@@ -110,7 +110,13 @@ func (g *guest) enforce(ctx context.Context, gateway bool) error {
 		g.log.Print(err)
 	}
 	if gateway {
-		return g.leaveToGateway(ctx)
+		if err := g.leaveToGateway(ctx); err != nil {
+			return err
+		}
+		if err := g.startForwarder(ctx); err != nil {
+			g.log.Print(err)
+		}
+		return nil
 	}
 	if err := g.retireOldService(ctx); err != nil {
 		return err

@@ -23,6 +23,7 @@ func Commands(version string) []*cobra.Command {
 		Short: "Bring the lock and the DNS settings in line with the policy",
 		Long: `Apply locks or unlocks the VM as the host's policy says, repairs the lock and the
 system's DNS settings, audits the lock, and has the service reload the policy.
+It starts the service if that was stopped.
 
 It runs by itself at boot and whenever the policy changes. It is also the one
 command that a locked user may run with sudo. While limabean set is waiting for
@@ -39,7 +40,7 @@ packages, it starts their installation first.`,
 			if throughSudo {
 				return g.applyThroughSystemd(ctx)
 			}
-			return errors.Join(g.apply(ctx), g.reload(ctx))
+			return errors.Join(g.Systemctl(ctx, "start", serviceUnit), g.apply(ctx), g.reload(ctx))
 		}),
 	}, {
 		Use:    "audit",
@@ -67,6 +68,12 @@ packages, it starts their installation first.`,
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE:   asRoot(func(ctx context.Context, g *guest, _ []string) error { return g.addPackages(ctx) }),
+	}, {
+		Use:    "trust-container FILE",
+		Short:  "Add the VM's trusted roots to the configuration that runc is about to read",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE:   asRoot(func(_ context.Context, g *guest, args []string) error { return g.trustContainer(args[0]) }),
 	}, {
 		Use:    "provision",
 		Short:  "Make this builder's disk a base",

@@ -17,10 +17,10 @@ import (
 
 const (
 	// variablesFile sorts last, so that no other file of profile.d overrides it.
-	variablesFile   = "/etc/profile.d/zz-limabean-env.sh"
-	pamVariables    = "/etc/security/pam_env.conf"
-	gitInclude      = "/etc/limabean/gitconfig"
-	certificateFile = "/usr/local/share/ca-certificates/limabean.crt"
+	variablesFile = "/etc/profile.d/zz-limabean-env.sh"
+	pamVariables  = "/etc/security/pam_env.conf"
+	gitInclude    = "/etc/limabean/gitconfig"
+	gitWrapper    = "/usr/local/bin/git"
 )
 
 // maxPAMValue keeps a line within the 1,024 bytes that pam_env reads.
@@ -35,8 +35,18 @@ var (
 
 // configureEnvironment makes the guest's variables, git settings and trusted
 // authority those of env, and removes any that env no longer has.
-func (g *guest) configureEnvironment(ctx context.Context, env setup.Environment) error {
-	return errors.Join(g.setVariables(env.Variables), g.setGit(env.Git), g.setCertificate(ctx, env.Certificate))
+func (g *guest) configureEnvironment(ctx context.Context, u machine.User, env setup.Environment) error {
+	return errors.Join(g.setVariables(guestVariables(env)), g.setGit(env.Git), g.setTrust(ctx, u, env))
+}
+
+// guestVariables returns env's variables, and Java's if there are roots to trust.
+func guestVariables(env setup.Environment) map[string]string {
+	variables := map[string]string{}
+	maps.Copy(variables, env.Variables)
+	if env.Certificate != "" {
+		variables[javaVariable] = strings.TrimSpace(javaOptions(trustDir) + " " + variables[javaVariable])
+	}
+	return variables
 }
 
 // setVariables writes for login shells, which every `limabean ssh` starts. PAM
@@ -76,6 +86,9 @@ func (g *guest) setGit(settings []setup.GitSetting) error {
 	if err == nil && len(settings) > 0 && !strings.Contains(system, include) {
 		_, err = g.Write("/etc/gitconfig", system+include, 0o644)
 	}
+	if g.Exists("/usr/bin/git") {
+		err = errors.Join(err, g.setWrapper(gitWrapper, fmt.Sprintf(embedded("git.sh"), gitInclude)))
+	}
 	return errors.Join(err, g.setOwnFile(gitInclude, text.String()))
 }
 
@@ -85,28 +98,6 @@ func (g *guest) setOwnFile(path, text string) (err error) {
 		_, err = g.Remove(path)
 	} else {
 		_, err = g.Write(path, machine.Marker+text, 0o644)
-	}
-	return err
-}
-
-// setCertificate has the system trust pem, or stop trusting an earlier one if it is empty.
-func (g *guest) setCertificate(ctx context.Context, pem string) (err error) {
-	var changed bool
-	if pem == "" {
-		changed, err = g.Remove(certificateFile)
-	} else {
-		changed, err = g.Write(certificateFile, pem, 0o644)
-	}
-	// Looking at the bundle also finishes an update that was interrupted.
-	if bundle, _ := g.Read(setup.GuestBundle); err != nil || !changed && strings.Contains(bundle, strings.TrimSpace(pem)) {
-		return err
-	}
-	err = g.Run(ctx, "update-ca-certificates", "--fresh")
-	// These read the bundle once. At boot they have yet to start, and are waiting for us.
-	for _, unit := range []string{"containerd.service", "docker.service"} {
-		if g.HasUnit(unit) {
-			err = errors.Join(err, g.Systemctl(ctx, "try-restart", "--no-block", unit))
-		}
 	}
 	return err
 }

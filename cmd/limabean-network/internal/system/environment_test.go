@@ -61,22 +61,23 @@ func TestGitAnswersWithThePlaceholder(t *testing.T) {
 	}
 }
 
-func TestTheBundleIsUpdatedOnlyWhenTheAuthorityChanges(t *testing.T) {
+func TestGitKeepsItsSettingsUnderGemini(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, unlockedPolicy)
-	vm.Put("/lib/systemd/system/docker.service", "")
-	vm.Before = func(line string) error {
-		if strings.HasPrefix(line, "update-ca-certificates") {
-			vm.Put(setup.GuestBundle, "usual\n"+vm.Text(certificateFile))
-		}
-		return nil
+	vm.Put("/usr/bin/git", "")
+	vm.bootWith(t, setup.Environment{Git: []setup.GitSetting{{Key: "credential.https://git.example.com.helper", Value: "!echo username=x; echo password=made-up #"}}})
+	script := strings.ReplaceAll(vm.Text(gitWrapper), gitInclude, vm.Path(gitInclude))
+	run := func(script string, args ...string) string {
+		git := exec.Command("sh", append([]string{"-c", script, "git"}, args...)...)
+		git.Dir, git.Stdin = vm.Root, strings.NewReader("url=https://git.example.com/a\n")
+		git.Env = []string{"PATH=" + os.Getenv("PATH"), "GEMINI_CLI=1", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_SYSTEM=/dev/null", "GIT_TERMINAL_PROMPT=0",
+			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=credential.helper", "GIT_CONFIG_VALUE_0="}
+		out, _ := git.CombinedOutput()
+		return string(out)
 	}
-	last := ""
-	for _, pem := range []string{"", "one\n", "one\n", "two\n", "", ""} {
-		vm.bootWith(t, setup.Environment{Certificate: pem})
-		restarted := vm.Ran("systemctl try-restart --no-block docker.service")
-		if got := strings.TrimPrefix(vm.Text(setup.GuestBundle), "usual\n"); got != pem || restarted != (pem != last) {
-			t.Errorf("from %q to %q: the bundle has %q after %q", last, pem, got, vm.Calls)
-		}
-		last = pem
+	if out := run(script, "credential", "fill"); !strings.Contains(out, "password=made-up\n") {
+		t.Errorf("git said %q", out)
+	}
+	if out := run(script, "-c", "alias.env=!env", "env"); !strings.Contains(out, "GEMINI_CLI") || strings.Contains(out, "SYSTEM=") {
+		t.Errorf("git's variables are %q", out)
 	}
 }

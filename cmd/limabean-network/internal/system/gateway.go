@@ -52,6 +52,12 @@ func (g *guest) leaveToGateway(ctx context.Context) error {
 	return errors.Join(err, g.Systemctl(ctx, "daemon-reload"))
 }
 
+// startForwarder lets forwarded ports reach servers on the guest's loopback. The unit lasts for this boot.
+func (g *guest) startForwarder(ctx context.Context) error {
+	return g.Run(ctx, "systemd-run", "--unit=limabean-forward", "--no-block", "--property=Restart=always", "--property=RestartSec=500ms",
+		"--property=StartLimitIntervalSec=0", "--property=User=nobody", "--property=NoNewPrivileges=yes", setup.Binary, "forward")
+}
+
 // deleteTable deletes the service's nftables table, if there is one.
 func deleteTable() error {
 	var conn nftables.Conn

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/lock"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
@@ -57,9 +56,8 @@ func (g *guest) explainSandbox(ctx context.Context, u machine.User) error {
 // its refusals while the VM is locked. It is no part of the lock, and it stays
 // after an unlock because open shells remember where they found sudo.
 func (g *guest) explainSudo(u machine.User) error {
-	if old, err := g.Read(sudoWrapper); err != nil || old != "" && !strings.Contains(old, machine.Marker) || !g.Exists("/usr/bin/sudo") {
-		return err
+	if !g.Exists("/usr/bin/sudo") {
+		return nil
 	}
-	_, err := g.Write(sudoWrapper, "#!/bin/sh\n"+machine.Marker+fmt.Sprintf(embedded("sudo.sh"), lock.StateFile, u.UID), 0o755)
-	return err
+	return g.setWrapper(sudoWrapper, fmt.Sprintf(embedded("sudo.sh"), lock.StateFile, u.UID))
 }

@@ -36,8 +36,8 @@ type step struct {
 type provisioner struct {
 	*guest
 	user machine.User
-	// proxy has the variables that every step is given.
-	proxy []string
+	// env has the variables that every step is given.
+	env []string
 	// output is the log. It is a file and not a pipe, so that a daemon which a
 	// script leaves behind can't keep the step from ending.
 	output *os.File
@@ -45,6 +45,8 @@ type provisioner struct {
 	current  string
 	start    int64
 	warnings string
+	// aptReady says that apt's lists have been updated.
+	aptReady bool
 }
 
 // provision makes the disk a base, and reports the outcome to the host.
@@ -66,14 +68,16 @@ func (g *guest) provision(ctx context.Context) error {
 }
 
 func (p *provisioner) runSteps(ctx context.Context) error {
-	var want setup.Setup
+	want, setupErr := p.readSetup()
 	user, err := p.guest.user()
-	if err := errors.Join(err, p.ReadJSON(setupFile, &want)); err != nil {
+	if err := errors.Join(err, setupErr); err != nil {
 		return err
 	}
 	p.user = user
-	for name, value := range want.Proxy {
-		p.proxy = append(p.proxy, name+"="+value)
+	for _, variables := range []map[string]string{want.Proxy, guestVariables(want.Environment)} {
+		for name, value := range variables {
+			p.env = append(p.env, name+"="+value)
+		}
 	}
 	for _, step := range p.steps(want) {
 		if err := p.runStep(ctx, step); err != nil {

@@ -96,6 +96,13 @@ func (g *guest) readState() (state, error) {
 	return s, nil
 }
 
+// readSetup returns what the host asks for, with the computer's roots among those of its environment.
+func (g *guest) readSetup() (want setup.Setup, err error) {
+	err = g.ReadJSON(setupFile, &want)
+	want.Environment.Trust(want.Roots, setup.GuestBundle)
+	return want, err
+}
+
 // user returns the VM's user, as boot recorded it.
 func (g *guest) user() (machine.User, error) {
 	s, err := g.readState()

@@ -69,7 +69,7 @@ func (p *provisioner) runScript(ctx context.Context, text string, asUser bool) e
 	if err := os.Chown(script, p.user.UID, p.user.GID); err != nil {
 		return err
 	}
-	env = append(slices.Concat(p.proxy, env), fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", p.user.UID))
+	env = append(slices.Concat(p.env, env), fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", p.user.UID))
 	names := make([]string, len(env))
 	for i, variable := range env {
 		names[i], _, _ = strings.Cut(variable, "=")
@@ -81,7 +81,7 @@ func (p *provisioner) runScript(ctx context.Context, text string, asUser bool) e
 func (p *provisioner) runLogged(ctx context.Context, env []string, name string, args ...string) error {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = "/"
-	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, p.proxy, env)
+	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH"), "HOME=/root", "USER=root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, p.env, env)
 	cmd.Stdout, cmd.Stderr = p.output, p.output
 	return cmd.Run()
 }
