@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -171,6 +172,9 @@ func (f *File) Locked() bool { return f.switches&locked != 0 }
 // Rules returns the rules in the file's order: presets as their domains,
 // repeats once, expired ones included.
 func (f *File) Rules() []Rule { return slices.Clone(f.rules) }
+
+// All is Rules without the copy, which is costly for a long policy.
+func (f *File) All() iter.Seq[Rule] { return slices.Values(f.rules) }
 
 // Warnings describes the rules that do more, or less, than they seem to.
 func (f *File) Warnings() []string {

@@ -62,7 +62,7 @@ func enforce(ctx context.Context, m *vm.Manager, v *vm.VM, before, after *policy
 	c = Change{Name: name, Policy: after, Before: before, Summary: v.Under(after).Summary(), Gateway: v.Gateway}
 	c.Changed = before.Digest() != after.Digest() || spec.LeftOpen(before) != spec.LeftOpen(after)
 	c.Added, c.Removed = diffRules(before.Rules(), after.Rules())
-	m.Notes(newWarnings(before, after)...)
+	m.Notes(spec.Except(denyWarnings(after), denyWarnings(before))...)
 	m.Notes(spec.Except(v.Under(after).IdleNotes(), v.Under(before).IdleNotes())...)
 	m.Progress("Waiting for %s to confirm", name)
 	c.Applied, err = m.Enforce(ctx, v)
@@ -80,6 +80,10 @@ func enforce(ctx context.Context, m *vm.Manager, v *vm.VM, before, after *policy
 }
 
 func diffRules(before, after []policy.Rule) (added, removed []policy.Rule) {
+	// An edit leaves most of a long policy where it was.
+	for len(before) > 0 && len(after) > 0 && before[0] == after[0] {
+		before, after = before[1:], after[1:]
+	}
 	old := make(map[policy.Rule]time.Time, len(before))
 	for _, r := range before {
 		old[r.Forever()] = r.Until
@@ -96,16 +100,18 @@ func diffRules(before, after []policy.Rule) (added, removed []policy.Rule) {
 	})
 }
 
-// newWarnings returns the warnings about deny rules that the edit brought on.
-// Those about allow rules were given when their arguments were read.
-func newWarnings(before, after *policy.File) []string {
-	known := map[string]bool{}
-	for _, w := range before.Warnings() {
-		known[w] = true
+// denyWarnings returns the warnings about f's deny rules. Those about its grants
+// were given when their arguments were read.
+func denyWarnings(f *policy.File) []string {
+	denies := policy.New()
+	switch f.Mode() {
+	case policy.Allowlist:
+		denies.SetOffline()
+	case policy.Learning:
+		denies.SetLearning(true)
 	}
-	denies := *after
-	denies.Remove(func(r policy.Rule) bool { return !r.Deny })
-	return slices.DeleteFunc(denies.Warnings(), func(w string) bool { return known[w] })
+	_ = denies.Add(spec.Live(f, spec.Deny)...) // They fitted in f.
+	return denies.Warnings()
 }
 
 // Add adds the rules that flags name, which end after lifetime unless that is 0.

@@ -27,8 +27,21 @@ func VerbOf(r policy.Rule) Verb { return Verb(r.Verb()) }
 
 // Live returns the rules of those kinds that have not run out.
 func Live(f *policy.File, verbs ...Verb) []policy.Rule {
-	now := time.Now()
-	return slices.DeleteFunc(f.Rules(), func(r policy.Rule) bool { return !slices.Contains(verbs, VerbOf(r)) || r.Expired(now) })
+	now, n := time.Now(), 0
+	live := func(r policy.Rule) bool { return slices.Contains(verbs, VerbOf(r)) && !r.Expired(now) }
+	// Counting first spares a long policy the copies that growing a list makes.
+	for r := range f.All() {
+		if live(r) {
+			n++
+		}
+	}
+	rules := make([]policy.Rule, 0, n)
+	for r := range f.All() {
+		if live(r) {
+			rules = append(rules, r)
+		}
+	}
+	return rules
 }
 
 // Grants returns the allow, read and push rules that have not run out.

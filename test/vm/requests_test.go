@@ -37,7 +37,7 @@ func (g guest) requests(t *testing.T) {
 
 	heardNothing := g.unheard(t, "example.org")
 	g.user(t, "limabean ask example.org --reason 'the build needs it'").exits(3)
-	shows("allow example.org")
+	shows(" example.org public")
 	g.run(t, "limabean ls").says("1 pending")
 	g.user(t, selfAnswers)
 	g.user(t, "limabean ask example.org").exits(3)
