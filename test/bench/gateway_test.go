@@ -72,8 +72,8 @@ func ordinaryUser(t *testing.T) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 }
 
-// behind measures traffic through a network: its rate, and the share of the time
-// of all cores that the network's own processes took.
+// behind measures traffic through a network: its rate, and the CPU seconds that the
+// network's own processes took for each unit of it.
 func (send traffic) behind(name string, start network, link lab.Link, mtu int) subject {
 	return subject{name, func(t *testing.T) []float64 {
 		l := lab.NewBehindGateway(t, link)
@@ -87,7 +87,7 @@ func (send traffic) behind(name string, start network, link lab.Link, mtu int) s
 		}
 		before, began := used(), time.Now()
 		rate := send(t, l, f)
-		return []float64{rate, (used() - before).Seconds() / time.Since(began).Seconds()}
+		return []float64{rate, (used() - before).Seconds() / time.Since(began).Seconds() / rate}
 	}}
 }
 
@@ -104,14 +104,19 @@ func (send traffic) reportGateway(t *testing.T, work, unit string, usual, large 
 		row{work + ", QEMU's link", m[0][0], "limactl usernet", m[2][0], unit, large},
 		row{work + ", QEMU's link at an MTU of 1500", m[1][0], "limactl usernet", m[2][0], unit, usual},
 		row{work + ", vz's link", m[3][0], "limactl usernet", m[4][0], unit, usual})
+	if unit == " Gbit/s" {
+		report(
+			row{work + ", CPU time, QEMU's link", 8 * m[0][1], "limactl usernet", 8 * m[2][1], " s/GB", target{}},
+			row{work + ", CPU time, vz's link", 8 * m[3][1], "limactl usernet", 8 * m[4][1], " s/GB", target{}})
+	}
 }
 
 func TestGatewayDownload(t *testing.T) {
-	bulk(io.ReadWriter.Read, io.ReadWriter.Write).reportGateway(t, "Gateway download", " Gbit/s", atLeast(1.3), atLeast(5))
+	bulk(io.ReadWriter.Read, io.ReadWriter.Write).reportGateway(t, "Gateway download", " Gbit/s", atLeast(2), atLeast(5))
 }
 
 func TestGatewayUpload(t *testing.T) {
-	bulk(io.ReadWriter.Write, io.ReadWriter.Read).reportGateway(t, "Gateway upload", " Gbit/s", atLeast(1.3), atLeast(5))
+	bulk(io.ReadWriter.Write, io.ReadWriter.Read).reportGateway(t, "Gateway upload", " Gbit/s", atLeast(2), atLeast(5))
 }
 
 func TestGatewayConnections(t *testing.T) {

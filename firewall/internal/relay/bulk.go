@@ -3,6 +3,8 @@ package relay
 import (
 	"errors"
 	"io"
+	"sync"
+	"sync/atomic"
 )
 
 // A filler is a Conn in user space that can read straight into its send buffer.
@@ -11,9 +13,44 @@ type filler interface {
 	Fill(src io.Reader, n int) (int, error)
 }
 
-// moveBulk moves up to limit bytes that have arrived at src, with no buffer of
-// the relay's in between. If it moves none, the caller must read instead.
+// A large buffer takes all that a Conn in user space has gathered, so that the
+// server is woken once for it. When all are in use, flows copy as usual.
+const (
+	largeSize       = 512 << 10
+	maxLargeBuffers = 4
+)
+
+var (
+	largeBuffers      = sync.Pool{New: func() any { return new([largeSize]byte) }}
+	largeBuffersInUse atomic.Int32
+)
+
+// copyLarge is moveBulk for a source in user space.
+func copyLarge(dst, src Conn, limit int64) (int, error) {
+	defer largeBuffersInUse.Add(-1)
+	if largeBuffersInUse.Add(1) > maxLargeBuffers {
+		return 0, nil
+	}
+	buf := largeBuffers.Get().(*[largeSize]byte)
+	defer largeBuffers.Put(buf)
+	n, err := src.Read(buf[:min(limit, largeSize)])
+	if n == 0 && errors.Is(err, io.EOF) {
+		return 0, nil // The caller's read ends the flow.
+	} else if n == 0 {
+		return 0, err
+	}
+	if _, err := dst.Write(buf[:n]); err != nil {
+		return 0, errWrite
+	}
+	return n, nil
+}
+
+// moveBulk moves up to limit bytes that have arrived at src, in the cheapest way
+// that the two ends have. If it moves none, the caller must read instead.
 func moveBulk(dst, src Conn, limit int64) (total int, err error) {
+	if _, inUserSpace := src.(filler); inUserSpace {
+		return copyLarge(dst, src, limit)
+	}
 	to, ok := dst.(filler)
 	from, ok2 := src.(*tcpConn)
 	if !ok || !ok2 {

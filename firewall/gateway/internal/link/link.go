@@ -34,6 +34,8 @@ type Config struct {
 	// Window returns the most payload that a TCP segment may bring to a
 	// connection, and whether its handshake is over.
 	Window func(stack.TransportEndpointID) (size int, established bool)
+	// Filled is called after a segment that took half of that or more was delivered.
+	Filled func(stack.TransportEndpointID)
 	// Heard is called when the guest's Ethernet address becomes known or changes.
 	Heard func()
 	// Ping is given each echo request that is not for the router, and reports

@@ -61,15 +61,15 @@ func (l *Link) flushMerged() {
 		return
 	}
 	tcp := header.TCP(m.last.Payload())
-	size, established := m.size, true
-	if size > 0 || tcp.Flags().Contains(header.TCPFlagFin) {
-		var room int
-		room, established = l.cfg.Window(stack.TransportEndpointID{
-			LocalAddress: m.last.DestinationAddress(), LocalPort: tcp.DestinationPort(),
-			RemoteAddress: m.last.SourceAddress(), RemotePort: tcp.SourcePort(),
-		})
-		size = min(size, room)
+	id := stack.TransportEndpointID{
+		LocalAddress: m.last.DestinationAddress(), LocalPort: tcp.DestinationPort(),
+		RemoteAddress: m.last.SourceAddress(), RemotePort: tcp.SourcePort(),
 	}
+	room, established := MinWindow, true
+	if m.size > 0 || tcp.Flags().Contains(header.TCPFlagFin) {
+		room, established = l.cfg.Window(id)
+	}
+	size := min(m.size, room)
 	if size < m.size {
 		tcp.SetFlags(uint8(tcp.Flags() &^ header.TCPFlagFin))
 	}
@@ -97,5 +97,7 @@ func (l *Link) flushMerged() {
 		packet.Merge(&rest)
 	}
 	*m = merger{payloads: m.payloads[:0]}
-	l.deliver(packet)
+	if l.deliver(packet); size >= room/2 {
+		l.cfg.Filled(id)
+	}
 }

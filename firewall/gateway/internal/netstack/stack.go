@@ -68,7 +68,7 @@ func New(cfg Config) (*Stack, error) {
 	s := &Stack{cfg: cfg, started: time.Now(), journal: journal{file: cfg.Journal}}
 	s.sending.left, s.receiving.left, s.usual.left = bufferBudget, bufferBudget, usualBudget
 	s.Link = link.New(link.Config{
-		Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Ping: cfg.Ping, Unsupported: cfg.Unsupported,
+		Guest: cfg.Guest, Router: cfg.Router, Window: s.window, Filled: s.offerWindow, Ping: cfg.Ping, Unsupported: cfg.Unsupported,
 		// The guest answers each challenge with an ACK, and the stack resets what it doesn't know.
 		Heard: sync.OnceFunc(func() { s.journal.replay(s.Challenge) }),
 	})
@@ -139,6 +139,18 @@ func (s *Stack) window(id stack.TransportEndpointID) (size int, established bool
 		return int(e.receiveSize.Load() / 2), e.established.Load()
 	}
 	return link.MinWindow, true // The stack answers with a reset.
+}
+
+// offerWindow sends a window update if the connection has room. The stack frees a
+// segment only when its delivery has returned. If it was read before that, the stack
+// saw no room and sent none, and the guest would wait 200 ms before it asked.
+func (s *Stack) offerWindow(id stack.TransportEndpointID) {
+	// Before the endpoint is established, nothing reads from it.
+	if found, ok := s.endpoints.Load(id); ok && found.(*endpoint).established.Load() {
+		e := found.(*endpoint)
+		_, update := e.OnSetReceiveBufferSize(e.receiveSize.Load(), 0) // This changes no size.
+		update()
+	}
 }
 
 // A Request is a SYN that has yet to be answered. Exactly one of Accept, Refuse
