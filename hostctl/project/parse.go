@@ -49,10 +49,14 @@ func Parse(data []byte) (*Project, error) {
 		"packages":  p.list(collect(&p.Packages, func(s string) (string, error) { return s, setup.CheckPackage(s) })),
 		"ports":     p.list(collect(&p.Ports, forward)),
 		"secrets":   p.list(collect(&p.Secrets, secretName)),
+		"copy":      p.list(collect(&p.Copy, copyName)),
 		"network":   p.network,
 	})
 	if len(p.Secrets) > 0 && p.WithoutGateway {
 		p.fail(lines["secrets"], errors.New("secrets need the gateway; take `locked: true` or `gateway: false` away"))
+	}
+	if len(p.Copy) > 0 && p.Workspace != Clone {
+		p.fail(lines["copy"], errors.New("`copy` puts files into a clone, so it needs `workspace: clone`"))
 	}
 	if len(p.errs) > 0 {
 		return nil, errors.Join(p.errs...)

@@ -21,6 +21,8 @@ type Approval struct {
 	// Policy is the text of a policy file, with each preset's domains written out.
 	Policy string `json:"policy"`
 	Machine
+	// AgentSettings says that the person has agreed to their agent settings going into the VM.
+	AgentSettings bool `json:"agentSettings,omitempty"`
 }
 
 // Machine is what a project file says of its VM, apart from the policy.
@@ -37,6 +39,8 @@ type Machine struct {
 	Packages []string `json:"packages,omitempty"`
 	Ports    []string `json:"ports,omitempty"`
 	Secrets  []string `json:"secrets,omitempty"`
+	// Copy lists files of the project, by their clean relative paths, that sync sends to the clone.
+	Copy []string `json:"copy,omitempty"`
 	// TemplateDigest covers the template and every file that it refers to.
 	TemplateDigest string `json:"templateDigest,omitempty"`
 }

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/internal/workspace"
+	"github.com/limabean/limabean/hostctl/project"
+	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
+)
+
+//go:embed sync.sh
+var syncFunctions string
+
+func syncCommand(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "sync [NAME]",
+		Short: "Send your branches, the project's copy: files and your agent settings to a VM",
+		Long: `Send to a VM your branches, as host/BRANCH, the files that .limabean.yaml lists
+under copy:, and these agent settings:
+
+` + ui.Bullets(settingsList()) + `
+
+No login, history, hook, variable or MCP entry goes in. None of the VM's branches
+moves, and a file that was changed there stays as it is. limabean agent does this
+first. Without NAME, it is this project's VM.`,
+		Example:           "  limabean sync\n  limabean ssh . git merge host/main",
+		SuggestFor:        []string{"push", "copy"},
+		Args:              cli.Takes(1),
+		ValidArgsFunction: a.CompleteVM,
+	}
+	cmd.RunE = a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		name, err := cli.NameOrProject(cmd, m, args)
+		if err != nil {
+			return err
+		}
+		v, err := m.FindUsable(ctx, name)
+		if err != nil {
+			return err
+		}
+		sent, err := send(ctx, m, v)
+		a.EndProgress()
+		m.Notes(sent.leftOut...)
+		for _, u := range sent.branches {
+			fmt.Fprintln(a.Out, u)
+		}
+		for _, line := range sent.files {
+			fmt.Fprintln(a.Out, ui.OneLine(line))
+		}
+		if len(sent.branches)+len(sent.files) == 0 && err == nil {
+			a.Say("there is nothing new to send to %s", name)
+		}
+		return err
+	})
+	return cmd
+}
+
+// syncVM is sync for a command that has more to say. It repeats no note unless a file has changed.
+func syncVM(ctx context.Context, m *vm.Manager, v *vm.VM) error {
+	sent, err := send(ctx, m, v)
+	if sent.news {
+		m.Notes(sent.leftOut...)
+	}
+	return err
+}
+
+// synced is what a sync did.
+type synced struct {
+	branches []workspace.Update
+	// files has a line for each file that was sent or removed, and leftOut a note for each that can't be sent.
+	files, leftOut []string
+	// news says that the files on this computer differ from those of the last sync.
+	news bool
+}
+
+// send brings a running VM up to date, over one shell.
+func send(ctx context.Context, m *vm.Manager, v *vm.VM) (sent synced, err error) {
+	m.Progress("Syncing %s", v.Name)
+	s, err := workspace.Connect(ctx, v.Name, syncFunctions)
+	if err != nil {
+		return sent, err
+	}
+	defer s.Close()
+	var found parcel
+	found.addSettings()
+	repo, hasClone := v.Workspace()
+	clone := ""
+	if hasClone {
+		approval, loadErr := store.LoadApproval(m.Store.VMApproval(v.Name))
+		if loadErr != nil {
+			return sent, loadErr
+		}
+		if clone = repo.GuestDir(); approval != nil && hostpath.Same(approval.Dir, repo.Dir) {
+			found.addCopies(repo.Dir, approval.Copy)
+			if p, err := project.Read(filepath.Join(repo.Dir, project.FileName)); err == nil && !slices.Equal(p.Copy, approval.Copy) {
+				m.Note("`copy:` has changed in %s; to put that into effect: limabean up", p.Source)
+			}
+		}
+		if sent.branches, err = repo.Send(ctx, s); err != nil {
+			err = fmt.Errorf("sending your branches: %w", err)
+		}
+	}
+	sent.leftOut = found.leftOut
+	return sent, cmp.Or(err, found.deliver(s, m.Reporter, v.Name, clone, &sent))
+}
