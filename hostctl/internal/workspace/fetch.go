@@ -115,14 +115,15 @@ func (f *fetcher) snapshot(t *guestTree) error {
 	if len(t.files) == 0 || t.snapshot != "" {
 		return nil
 	}
-	pathspecs, staged := ".", ""
-	for _, dir := range t.untrackedRepos {
-		pathspecs += "\x00:(exclude,literal)" + dir
-	}
+	staged := ""
 	if t.staged {
 		staged = "staged"
 	}
-	said, err := f.Call(pathspecs, "snapshot", t.dir, "Uncommitted changes "+t.state, t.head, staged)
+	args := []string{t.dir, "Uncommitted changes " + t.state, t.head, staged, "."}
+	for _, dir := range t.untrackedRepos {
+		args = append(args, ":(exclude,literal)"+dir)
+	}
+	said, err := f.Call("", "snapshot", args...)
 	if ids := objectIDs(said); err == nil && len(ids) == 1 {
 		t.snapshot = ids[0]
 		return nil

@@ -3,24 +3,19 @@ package workspace
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
 )
 
 // inNewHome runs a script in a new home folder, where it may commit, and returns that folder.
-func inNewHome(t *testing.T, script string) string {
+func inNewHome(t testing.TB, script string) string {
 	t.Helper()
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_CONFIG_HOME", filepath.Join(home, ".config"))
 	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")
-	cmd := exec.Command("sh", "-ec", "git config --global user.name A; git config --global user.email a@example.com\n"+script)
-	cmd.Dir = home
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	shell(t, "cd; git config --global user.name A; git config --global user.email a@example.com; git config --global gc.auto 0\n"+script)
 	return home
 }
 

@@ -1,15 +1,16 @@
 # The functions that the host calls in a guest. The first argument of each is a
-# repository's folder. A call ends at its first failure.
+# repository's folder. A call ends at its first failure. They start few
+# processes, since that is most of the time that they take in an emulated VM.
 
 # The agent may be running git at the same time, so these take no lock that they can do without.
 export LC_ALL=C GIT_OPTIONAL_LOCKS=0 GIT_TERMINAL_PROMPT=0
+export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/dev/null
 unset CDPATH
-git() { command git -c core.hooksPath=/dev/null "$@"; }
 
 # enter also takes the git folder of a submodule that is no longer checked out.
 enter() {
 	if [ -e "$1/.git" ]; then
-		cd -- "$1"
+		cd -P -- "$1"
 	elif [[ $1 = /*/modules/* && -d $1/objects ]]; then
 		cd "$1"
 		export GIT_DIR=. GIT_WORK_TREE=.
@@ -17,6 +18,12 @@ enter() {
 		echo "there is no repository at $1" >&2
 		return 1
 	fi
+}
+
+# find_common sets common to the git folder that the current worktree shares with others.
+find_common() {
+	common=$PWD/.git
+	[ -d .git ] || common=$(git rev-parse --path-format=absolute --git-common-dir)
 }
 
 # begin_clone says "cloned" if $1 is a clone of ours, which it knows by a setting
@@ -63,8 +70,8 @@ tips() {
 	enter "$1"
 	git for-each-ref --format='%(objectname) %(refname)' refs/heads refs/remotes
 	printf '\0'
-	file=$(git rev-parse --git-path shallow)
-	[ ! -e "$file" ] || cat "$file"
+	find_common
+	[ ! -e "$common/shallow" ] || cat "$common/shallow"
 }
 
 # receive stores the pack on its input. It may leave objects out if $2 is not
@@ -73,7 +80,8 @@ receive() {
 	enter "$1"
 	git index-pack --stdin ${2:+--promisor} >/dev/null
 	shift 2
-	[ $# = 0 ] || printf '%s\n' "$@" >>"$(git rev-parse --git-path shallow)"
+	find_common
+	[ $# = 0 ] || printf '%s\n' "$@" >>"$common/shallow"
 }
 
 update_refs() {
@@ -89,17 +97,19 @@ count_missing() {
 
 # describe prints sections that end in NUL: the repository's folders, its worktrees, its
 # refs, its stashes, and its submodules' git folders.
+# It prints nothing for a submodule that isn't checked out, if $2 is not empty.
 describe() {
+	[[ -z $2 || -e $1/.git || -d $1/objects ]] || return 0
 	enter "$1"
-	common=$(git rev-parse --path-format=absolute --git-common-dir)
-	printf '%s\n' "$(pwd -P)" "$common"
+	find_common
+	printf '%s\n' "$PWD" "$common"
 	[ ! -e "$common/shallow" ] || echo shallow
 	printf '\0'
 	git worktree list --porcelain
 	printf '\0'
 	git for-each-ref --format='%(if)%(*objectname)%(then)%(*objecttype) %(*objectname)%(else)%(objecttype) %(objectname)%(end) %(refname)'
 	printf '\0'
-	git rev-list --walk-reflogs --ignore-missing refs/stash --
+	[[ ! -e $common/logs/refs/stash && ! -e $common/reftable ]] || git rev-list --walk-reflogs --ignore-missing refs/stash --
 	shopt -s nullglob
 	for file in "$common"/rebase-*/autostash "$common"/worktrees/*/rebase-*/autostash; do printf '%s\n' "$(<"$file")"; done
 	printf '\0'
@@ -115,24 +125,22 @@ unpushed() {
 	git rev-list --parents --stdin --not --remotes=host --remotes=origin
 }
 
-# changes prints a worktree's checked-out submodules, and then its uncommitted files.
+# changes prints a worktree's submodules, and then its uncommitted files.
 changes() {
 	enter "$1"
-	git ls-files --stage -z | { grep -z '^160000 ' || true; } | while IFS= read -rd '' entry; do
-		[ ! -e "${entry#*$'\t'}/.git" ] || printf 'submodule %s\0' "${entry#*$'\t'}"
-	done
+	git ls-files --stage -z | grep -z '^160000 ' || [ "${PIPESTATUS[0]}" = 0 ]
 	git -c status.showStash=false status --porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=dirty
 }
 
-# file_times prints what changes whenever one of the input's files does.
+# file_times prints what changes whenever one of the files that the other arguments name does.
 file_times() {
 	enter "$1"
-	xargs -0 stat -c '%s %i %z' -- 2>/dev/null || true
+	stat -c '%s %i %z' -- "${@:2}" 2>/dev/null || true
 }
 
 # snapshot prints a commit of a worktree's files, whose message is $2 and whose parent is $3,
 # if that isn't empty. It changes no ref, file or index. If $4 is not empty, what is staged becomes
-# a further parent. The input has the pathspecs.
+# a further parent. The other arguments are pathspecs.
 snapshot() {
 	enter "$1"
 	index=$(git rev-parse --path-format=absolute --git-path index)
@@ -144,7 +152,7 @@ snapshot() {
 	if [ -n "$4" ] && tree=$(git write-tree 2>/dev/null); then
 		staged=$(git commit-tree --no-gpg-sign -m 'Staged changes' ${3:+-p "$3"} "$tree")
 	fi
-	git -c core.safecrlf=false add --all --sparse --pathspec-from-file=- --pathspec-file-nul
+	git -c core.safecrlf=false add --all --sparse -- "${@:5}"
 	tree=$(git write-tree)
 	git commit-tree --no-gpg-sign -m "$2" ${3:+-p "$3"} ${staged:+-p "$staged"} "$tree"
 }
@@ -157,23 +165,23 @@ pack() {
 	if [ $# != 0 ]; then
 		cut=$(mktemp)
 		trap 'rm -f "$cut"' EXIT
-		{ cat "$(git rev-parse --git-path shallow)" 2>/dev/null || true; printf '%s\n' "$@"; } >"$cut"
+		find_common
+		{ cat "$common/shallow" 2>/dev/null || true; printf '%s\n' "$@"; } >"$cut"
 		export GIT_SHALLOW_FILE=$cut
 	fi
 	git rev-list --objects --ignore-missing --missing=allow-any --stdin | git pack-objects -q --stdout --delta-base-offset
 }
 
-# lfs_store prints where LFS keeps the content of the repository whose git folder is $1.
-lfs_store() {
-	dir=$(git config --default lfs lfs.storage)
-	[[ $dir = /* ]] || dir=$1/$dir
-	echo "$dir/objects"
+# find_store sets store to where LFS keeps the content of the repository whose git folder is $1.
+find_store() {
+	store=$(git config --default lfs lfs.storage)/objects
+	[[ $store = /* ]] || store=$1/$store
 }
 
 # lfs_objects prints the names in the LFS store of the repository whose git folder is $2.
 lfs_objects() {
 	enter "$1"
-	store=$(lfs_store "$2")
+	find_store "$2"
 	[ ! -d "$store" ] || find "$store" -type f -printf '%f\n'
 }
 
@@ -187,5 +195,6 @@ lfs_pointers() {
 # lfs_content prints the LFS object $3 of the repository whose git folder is $2.
 lfs_content() {
 	enter "$1"
-	cat "$(lfs_store "$2")/${3:0:2}/${3:2:2}/$3"
+	find_store "$2"
+	cat "$store/${3:0:2}/${3:2:2}/$3"
 }

@@ -1,6 +1,10 @@
 package workspace
 
-import "testing"
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
 
 func TestOriginIsHTTPSWithoutCredentials(t *testing.T) {
 	const app = "https://forge.example/team/app.git"
@@ -22,6 +26,29 @@ func TestOriginIsHTTPSWithoutCredentials(t *testing.T) {
 	} {
 		if got := httpsURL(remote); got != want {
 			t.Errorf("%q gives %q, want %q", remote, got, want)
+		}
+	}
+}
+
+func TestOriginHasTheForgesOwnName(t *testing.T) {
+	const app = "https://github.com/acme/app"
+	home := inNewHome(t, `git init -q app; mkdir bin
+printf 'Host github.com-work\nHostName ssh.github.com\nHost git.corp\nHostName 10.0.0.1\n' >ssh_config
+printf '#!/bin/sh\nexec %s -F ~/ssh_config "$@"\n' "$(command -v ssh)" >bin/ssh; chmod +x bin/ssh`)
+	t.Setenv("PATH", filepath.Join(home, "bin")+":"+os.Getenv("PATH"))
+	for _, c := range []struct{ remote, prefix, instead, want string }{
+		{app, "https://github.com/", "git@github-work:", app},
+		{"git@github.com:acme/app", "git@github.com:", "git@github.com-other:", app},
+		{"gh:acme/app", "gh:", "git@github.com:", app},
+		{"gh:acme/app", "gh:", "git@github.com-work:", app},
+		{"git@github.com-work:acme/app", "none", "none", app},
+		{"git@git.corp:acme/app", "none", "none", "https://git.corp/acme/app"},
+		{"https://git.corp/acme/app", "https://git.corp/", "work:", "https://git.corp/acme/app"},
+		{app, "https://github.com/", "https://me:made-up@mirror.example/", "https://mirror.example/acme/app"},
+	} {
+		repo := checkout{settings: map[string][]string{"remote.origin.url": {c.remote}, "url." + c.instead + ".insteadof": {c.prefix}}}
+		if got := repo.origin(t.Context()); got != c.want {
+			t.Errorf("%+v gives %q", c, got)
 		}
 	}
 }

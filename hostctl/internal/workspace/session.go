@@ -33,19 +33,19 @@ const (
 //go:embed guest.sh
 var guestFunctions string
 
-// serveScript runs the calls of a session, whose boundary is $1. A call is the size of
-// its input, a command and that input. Its answer is two parts of a MIME multipart
+// serveScript runs the calls of a session, whose boundary is $1. A call is a line with two
+// sizes, a command of the first size, and input of the second. Its answer is two parts of a MIME multipart
 // stream: the output, and then the exit code with the error messages.
 const serveScript = `
 part=$'\r\n--'$1$'\r\n\r\n'
-call() (set -eo pipefail; eval "$command")
+call() { set -eo pipefail; eval "$command"; }
 exec 3>&1
 printf %s "$part"
-while read -r size && read -rd '' command; do
+while read -r length size && read -rN "$length" command; do
 	if [ "$size" = 0 ]; then
 		said=$(call 2>&1 >&3 </dev/null)
 	else
-		said=$(head -c "$size" | { call; code=$?; cat >/dev/null; exit $code; } 2>&1 >&3)
+		said=$(head -c "$size" | { (call); code=$?; cat >/dev/null; exit $code; } 2>&1 >&3)
 	fi
 	printf '%s%s %s%s' "$part" $? "${said:0:2000}" "$part"
 done`
@@ -112,6 +112,10 @@ func (s *Session) Close() { _ = s.end() }
 // Call runs a function in the guest, with input, and returns its output.
 func (s *Session) Call(input string, function string, args ...string) (string, error) {
 	var out strings.Builder
+	// Short lines are part of the command, which saves the guest four processes.
+	if text, ok := strings.CutSuffix(input, "\n"); ok && len(text) < 32<<10 && !strings.Contains(text, "\x00") {
+		input, function = "", "<<<"+ui.Quote(text)+" "+function
+	}
 	err := s.stream(textInput(input), &out, &s.text, function, args...)
 	return out.String(), err
 }
@@ -150,7 +154,7 @@ func (s *Session) exchange(command string, in *io.SectionReader, out, status io.
 	if err != nil {
 		return err
 	}
-	if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(fmt.Sprintf("%d\n%s\x00", in.Size(), command)), in)); err != nil {
+	if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(fmt.Sprintf("%d %d\n%s", len(command), in.Size(), command)), in)); err != nil {
 		return err
 	}
 	s.output.left = *room

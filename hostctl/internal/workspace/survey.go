@@ -14,7 +14,7 @@ import (
 
 // The most that limabean looks at in one VM.
 const (
-	maxFolders = 1000   // repositories and worktrees
+	maxFolders = 1000   // worktrees, with those of submodules
 	maxRefs    = 200000 // in one repository
 )
 
@@ -32,6 +32,8 @@ type survey struct {
 	repos []*guestRepo
 	// seen has the folders of all worktrees and repositories so far.
 	seen map[string]bool
+	// folders counts the worktrees.
+	folders int
 	// unseen says what couldn't be looked at.
 	unseen []error
 }
@@ -95,7 +97,7 @@ func (sv *survey) visitInner(ctx context.Context, g *guestRepo) {
 	if sv.seen[g.dir] || sv.broken != nil {
 		return
 	}
-	if err := sv.visit(ctx, g); err != nil {
+	if err := sv.visit(ctx, g); err != nil && !errors.Is(err, errNotCheckedOut) {
 		sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", g.dir, err))
 	}
 }
@@ -123,13 +125,16 @@ func (sv *survey) visit(ctx context.Context, g *guestRepo) error {
 	return nil
 }
 
-var errTooMany = fmt.Errorf("it has over %d repositories and worktrees, or one with over %d refs", maxFolders, maxRefs)
+var errNotCheckedOut = errors.New("the repository isn't checked out")
 
 func (sv *survey) describe(g *guestRepo) error {
-	sv.seen[g.dir] = true
-	said, err := sv.Call("", "describe", g.dir)
-	if err != nil {
-		return err
+	inner := ""
+	if g.owner != nil {
+		inner = "inner"
+	}
+	said, err := sv.Call("", "describe", g.dir, inner)
+	if err != nil || said == "" {
+		return cmp.Or(err, errNotCheckedOut)
 	}
 	sections := strings.Split(said, "\x00")
 	facts := lines(sections[0])
@@ -153,12 +158,12 @@ func (sv *survey) describe(g *guestRepo) error {
 		// Git names a submodule's git folder as its first worktree.
 		g.trees[0].dir, g.trees[0].absent = g.dir, g.trees[0].absent || g.dir == g.commonDir
 	}
-	sv.seen[g.commonDir] = true
+	sv.seen[g.dir], sv.seen[g.commonDir] = true, true
 	for _, t := range g.trees {
 		sv.seen[t.dir] = true
 	}
-	if len(sv.seen) > maxFolders || len(g.trees) > maxFolders || len(g.refs)+len(g.stashes) > maxRefs {
-		sv.broken = fmt.Errorf("%s can't be looked at: %w", sv.vm, errTooMany)
+	if sv.folders += len(g.trees); sv.folders > maxFolders || len(g.refs)+len(g.stashes) > maxRefs {
+		sv.broken = fmt.Errorf("%s has over %d worktrees and submodules, or over %d refs in one", sv.vm, maxFolders, maxRefs)
 	}
 	return sv.broken
 }
@@ -198,7 +203,8 @@ func (sv *survey) findChanges(t *guestTree) error {
 	}
 	state := sha256.New()
 	for _, record := range records(said) {
-		if name, ok := strings.CutPrefix(record, "submodule "); ok {
+		if strings.HasPrefix(record, "160000 ") {
+			_, name, _ := strings.Cut(record, "\t")
 			t.submodules = append(t.submodules, name)
 			continue
 		}
@@ -217,10 +223,15 @@ func (sv *survey) findChanges(t *guestTree) error {
 	if len(t.files) == 0 {
 		return nil
 	}
-	times, err := sv.Call(strings.Join(t.files, "\x00"), "file_times", t.dir)
-	fmt.Fprintln(state, t.dir, t.head, times)
+	for names := range slices.Chunk(t.files, 400) { // They fit on any command line.
+		times, err := sv.Call("", "file_times", append([]string{t.dir}, names...)...)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(state, t.dir, t.head, times)
+	}
 	t.state = fmt.Sprintf("(state %.12x)", state.Sum(nil))
-	return err
+	return nil
 }
 
 // tips returns the commits that hold the repository's work.

@@ -1,0 +1,63 @@
+package workspace
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/limabean/limabean/hostctl/ui"
+)
+
+// cloned returns a repository, and the folder of its clone in the VM named vm.
+// The script fill adds the files of its first commit.
+func cloned(t testing.TB, fill string) (Repo, string) {
+	t.Helper()
+	home := inNewHome(t, `git init -q app; (cd app; `+fill+`); git -C app commit -q --allow-empty -m Start; mkdir bin guest
+printf '#!/bin/sh\nshift 4; cd ~/guest; exec "$@"\n' >bin/limactl; chmod +x bin/limactl`)
+	t.Setenv("PATH", filepath.Join(home, "bin")+":"+os.Getenv("PATH"))
+	repo := Repo{filepath.Join(home, "app")}
+	if err := repo.Clone(t.Context(), ui.Reporter{}, "vm"); err != nil {
+		t.Fatal(err)
+	}
+	return repo, filepath.Join(home, "guest", "app")
+}
+
+func TestFetchPastItsLimitLeavesNothingBehind(t *testing.T) {
+	repo, clone := cloned(t, "true")
+	defer func(old int64) { maxFetch = old }(maxFetch)
+	maxFetch = 1 << 20
+	noise := make([]byte, 2*maxFetch)
+	_, _ = rand.Read(noise)
+	if err := os.WriteFile(filepath.Join(clone, "large"), noise, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := repo.Fetch(t.Context(), "vm"); !errors.Is(err, errTooMuch) || len(got.Updates) > 0 {
+		t.Errorf("got %v, %v", got, err)
+	}
+	if left, _ := filepath.Glob(repo.Dir + "/.git/objects/*/pack*"); len(left) > 0 {
+		t.Errorf("the fetch left %q", left)
+	}
+	maxFetch *= 3
+	if got, err := repo.Fetch(t.Context(), "vm"); err != nil || len(got.Updates) != 1 {
+		t.Errorf("within the limit: %v, %v", got, err)
+	}
+}
+
+func TestAccountOfARepositoryThatIsGone(t *testing.T) {
+	repo, clone := cloned(t, "true")
+	if err := os.WriteFile(filepath.Join(clone, "draft"), nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	_, err := repo.Fetch(t.Context(), "vm")
+	if a, accountErr := repo.Account(t.Context(), "vm"); err != nil || accountErr != nil || len(a.Losses()) > 0 || !a.Worktrees[0].FilesFetched {
+		t.Fatalf("after a fetch: %+v, %v, %v", a, err, accountErr)
+	}
+	if err := os.RemoveAll(repo.Dir); err != nil {
+		t.Fatal(err)
+	}
+	if a, err := repo.Account(t.Context(), "vm"); err != nil || a.Worktrees[0].Loss() != "1 uncommitted file (draft)" {
+		t.Errorf("got %+v, %v", a, err)
+	}
+}
