@@ -49,7 +49,11 @@ func (e *Edit) check(ctx context.Context, p plan) (yaml *lima.Template, err erro
 		return nil, err
 	}
 	// This comes last: it runs a source's command, which is now known to be out of the guest's reach.
-	return yaml, checkSources(ctx, s.Environment)
+	if err = checkSources(ctx, s.Environment); err != nil && ctx.Err() == nil && e.onUnreadSecret != nil {
+		e.onUnreadSecret(err)
+		return yaml, nil
+	}
+	return yaml, err
 }
 
 // limaSettings returns the configuration that Lima would really use, and the

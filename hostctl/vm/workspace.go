@@ -2,6 +2,7 @@ package vm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -34,7 +35,8 @@ func (vm *VM) Workspace() (workspace.Repo, bool) {
 	return workspace.Repo{Dir: vm.def.Clone}, true
 }
 
-// Visit calls work while the VM runs, and starts a stopped one for that.
+// Visit calls work while the VM runs, and starts a stopped one for that. A secret that can't be
+// read is no obstacle, but the VM is then stopped again, so that nobody is handed it in that state.
 func (m *Manager) Visit(ctx context.Context, v *VM, work func() error) error {
 	if v.Running {
 		if err := v.Usable(); err != nil {
@@ -47,10 +49,23 @@ func (m *Manager) Visit(ctx context.Context, v *VM, work func() error) error {
 		return err
 	}
 	defer e.End()
-	if _, err := e.Apply(ctx); err != nil {
+	withoutSecrets := false
+	e.onUnreadSecret = func(err error) {
+		withoutSecrets = true
+		m.Note("%s will run only for this, since it lacks a secret: %v", e.Name, err)
+	}
+	if v, err = e.Apply(ctx); err == nil {
+		err = work()
+	}
+	if !withoutSecrets {
 		return err
 	}
-	return work()
+	ctx = context.WithoutCancel(ctx)
+	v, stopErr := m.Find(ctx, e.Name)
+	if stopErr == nil && v.Running {
+		stopErr = m.powerOff(ctx, v)
+	}
+	return errors.Join(err, stopErr)
 }
 
 // confirmLoss says what work would go with the VM's disk, and then calls confirm
