@@ -18,7 +18,7 @@ import (
 
 // Commands returns agent, and the commands around its work.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{agentCommand(a), taskCommand(a), statusCommand(a), initCommand(a), fetchCommand(a)}
+	return []*cobra.Command{agentCommand(a), taskCommand(a), statusCommand(a), initCommand(a), syncCommand(a), fetchCommand(a)}
 }
 
 // A launch is what the agent command was asked for.
@@ -65,6 +65,12 @@ command attaches again. Without a terminal it runs once, in the foreground.`,
 			v, err := l.upProject(ctx, a, m)
 			if err != nil {
 				return err
+			}
+			// A task must start from the person's commit. The main session can do without.
+			if err := syncVM(ctx, m, v); err != nil && (l.task != "" || ctx.Err() != nil) {
+				return err
+			} else if err != nil {
+				m.Note("%s is not up to date: %v", v.Name, err)
 			}
 			return l.run(ctx, a, m, v)
 		}),
@@ -140,6 +146,7 @@ func (l launch) patch(ctx context.Context, e *project.Edit, keys keyring) error 
 			return err
 		}
 	}
+	offerSettings(e)
 	// A guest can make an installation fail, so each try needs the person's word.
 	if !e.Unused() && !l.agent.installedIn(e) && !l.update {
 		e.Remark(spec.Change{Key: "install", Value: l.agent.name + ", for which " + string(registry) + " is opened meanwhile"})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/cli"
+	"github.com/limabean/limabean/hostctl/internal/workspace"
 	"github.com/limabean/limabean/hostctl/network"
 	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
@@ -75,7 +76,7 @@ func (l launch) prepare(ctx context.Context, v *vm.VM, t task) (state string, er
 		dir = repo.GuestDir()
 	}
 	if l.task != "" {
-		commit = "HEAD"
+		commit = workspace.HostHead
 	}
 	out, err := session(ctx, v.Name, append([]string{"prepare", t.Name, t.Agent, dir, commit, strconv.FormatBool(l.detach), startScript}, l.args...)...)
 	if err != nil {

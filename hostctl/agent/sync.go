@@ -48,7 +48,7 @@ first. Without NAME, it is this project's VM.`,
 		if err != nil {
 			return err
 		}
-		sent, err := send(ctx, m, v)
+		sent, err := send(ctx, m, v, true)
 		a.EndProgress()
 		m.Notes(sent.leftOut...)
 		for _, u := range sent.branches {
@@ -67,7 +67,7 @@ first. Without NAME, it is this project's VM.`,
 
 // syncVM is sync for a command that has more to say. It repeats no note unless a file has changed.
 func syncVM(ctx context.Context, m *vm.Manager, v *vm.VM) error {
-	sent, err := send(ctx, m, v)
+	sent, err := send(ctx, m, v, false)
 	if sent.news {
 		m.Notes(sent.leftOut...)
 	}
@@ -83,8 +83,14 @@ type synced struct {
 	news bool
 }
 
-// send brings a running VM up to date, over one shell.
-func send(ctx context.Context, m *vm.Manager, v *vm.VM) (sent synced, err error) {
+// send brings a running VM up to date, over one shell. Agent settings go in if
+// the person has asked for a sync, or has said yes to their list.
+func send(ctx context.Context, m *vm.Manager, v *vm.VM, asked bool) (sent synced, err error) {
+	approved, err := store.LoadApproval(m.Store.VMApproval(v.Name))
+	if err != nil {
+		return sent, err
+	}
+	approved = cmp.Or(approved, new(store.Approval))
 	m.Progress("Syncing %s", v.Name)
 	s, err := workspace.Connect(ctx, v.Name, syncFunctions)
 	if err != nil {
@@ -92,17 +98,11 @@ func send(ctx context.Context, m *vm.Manager, v *vm.VM) (sent synced, err error)
 	}
 	defer s.Close()
 	var found parcel
-	found.addSettings()
-	repo, hasClone := v.Workspace()
-	clone := ""
-	if hasClone {
-		approval, loadErr := store.LoadApproval(m.Store.VMApproval(v.Name))
-		if loadErr != nil {
-			return sent, loadErr
-		}
-		if clone = repo.GuestDir(); approval != nil && hostpath.Same(approval.Dir, repo.Dir) {
-			found.addCopies(repo.Dir, approval.Copy)
-			if p, err := project.Read(filepath.Join(repo.Dir, project.FileName)); err == nil && !slices.Equal(p.Copy, approval.Copy) {
+	var clone string
+	if repo, ok := v.Workspace(); ok {
+		if clone = repo.GuestDir(); hostpath.Same(approved.Dir, repo.Dir) {
+			found.addCopies(repo.Dir, approved.Copy)
+			if p, err := project.Read(filepath.Join(repo.Dir, project.FileName)); asked && err == nil && !slices.Equal(p.Copy, approved.Copy) {
 				m.Note("`copy:` has changed in %s; to put that into effect: limabean up", p.Source)
 			}
 		}
@@ -110,6 +110,10 @@ func send(ctx context.Context, m *vm.Manager, v *vm.VM) (sent synced, err error)
 			err = fmt.Errorf("sending your branches: %w", err)
 		}
 	}
+	if asked || approved.AgentSettings {
+		found.addSettings()
+	}
 	sent.leftOut = found.leftOut
-	return sent, cmp.Or(err, found.deliver(s, m.Reporter, v.Name, clone, &sent))
+	err = cmp.Or(err, found.deliver(s, m.Reporter, v.Name, clone, &sent))
+	return sent, err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
 	"github.com/limabean/limabean/hostctl/project"
+	"github.com/limabean/limabean/hostctl/spec"
 )
 
 // settings is the fixed list of what goes to a VM from the agents' folders. Those also
@@ -51,7 +52,8 @@ func offerSettings(e *project.Edit) {
 			return
 		}
 	}
-	e.AskAboutSettings(settingsList())
+	e.Approval.AgentSettings = true
+	e.Remark(spec.Change{Key: "agent settings", Value: "the VM can read these, but no login, history, hook or MCP entry"}, settingsList()...)
 }
 
 // addSettings adds the person's agent settings.

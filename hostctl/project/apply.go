@@ -66,7 +66,9 @@ func (e *Edit) follow(ctx context.Context, s *store.Store) error {
 	if err := cmp.Or(e.addGateway(&patch.Add, old), e.addTemplate(ctx, s, &patch.Add, old)); err != nil {
 		return err
 	}
+	e.remarkOnCopies(old)
 	e.Approval = new(p.asApproval())
+	e.Approval.AgentSettings = old.AgentSettings
 	return e.Patch(ctx, patch)
 }
 

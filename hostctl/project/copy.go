@@ -28,15 +28,9 @@ func copyName(s string) (string, error) {
 // remarkOnCopies calls out the files that sync would begin to send, or send no more.
 func (e *Edit) remarkOnCopies(old store.Approval) {
 	for _, name := range spec.Except(old.Copy, e.Project.Copy) {
-		e.remark(spec.Change{Removed: true, Key: "copy", Value: name, Narrows: true})
+		e.Remark(spec.Change{Removed: true, Key: "copy", Value: name, Narrows: true})
 	}
 	for _, name := range spec.Except(e.Project.Copy, old.Copy) {
-		e.remark(spec.Change{Key: "copy", Value: name}, "`agent` and `sync` send this file in, and the VM can read any key in it")
+		e.Remark(spec.Change{Key: "copy", Value: name}, "`agent` and `sync` send this file in, and the VM can read any key in it")
 	}
-}
-
-// AskAboutSettings adds the person's agent settings, which lines list, to the changes and to what is approved.
-func (e *Edit) AskAboutSettings(lines []string) {
-	e.Approval.AgentSettings = true
-	e.remark(spec.Change{Key: "agent settings", Value: "the VM can read these, but no login, history, hook or MCP entry"}, lines...)
 }

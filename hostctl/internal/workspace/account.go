@@ -81,9 +81,7 @@ func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
 		w := Worktree{Dir: t.dir, Branch: t.branch, Commits: clone.unfetched(t.head, map[string]bool{})}
 		w.addFiles(t, ".")
 		for _, g := range sv.repos {
-			if g.owner == t {
-				w.addRepo(g)
-			}
+			w.addRepo(g, t)
 		}
 		w.FilesFetched = w.Files > 0 && len(w.examples) == 0
 		a.Worktrees = append(a.Worktrees, w)
@@ -92,7 +90,7 @@ func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
 	for _, g := range sv.repos {
 		if g.owner != nil && !slices.Contains(clone.trees, g.owner) {
 			var w Worktree
-			if w.addRepo(g); w.Loss() != "" {
+			if w.addRepo(g, g.owner); w.Loss() != "" {
 				a.Other = append(a.Other, fmt.Sprintf("the submodule %s, which is not checked out: %s", brief(g.path), w.Loss()))
 			}
 		}
@@ -109,13 +107,23 @@ func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
 	return a, nil
 }
 
-func (w *Worktree) addRepo(g *guestRepo) {
+// addRepo adds the work of an inner repository that lies within one of the clone's worktrees.
+func (w *Worktree) addRepo(g *guestRepo, within *guestTree) {
 	counted := map[string]bool{}
-	for _, tip := range g.tips() {
-		w.Commits += g.unfetched(tip, counted)
+	for _, t := range g.trees {
+		if t.within == within {
+			w.Commits += g.unfetched(t.head, counted)
+			w.addFiles(t, g.path)
+		}
+	}
+	if g.owner != within {
+		return
 	}
 	for _, t := range g.trees {
-		w.addFiles(t, g.path)
+		g.unfetched(t.head, counted) // Other worktrees count these.
+	}
+	for _, tip := range g.tips() {
+		w.Commits += g.unfetched(tip, counted)
 	}
 }
 

@@ -109,7 +109,7 @@ func (g *guestRepo) wanted() refSet {
 		}
 	}
 	for _, t := range g.trees {
-		name := cmp.Or(t.branch, label(path.Base(t.dir)))
+		name := cmp.Or(t.branch, label(path.Base(cmp.Or(t.within, t).dir)))
 		if g.unfetched(t.head, covered) > 0 {
 			add(detachedRefs, name, t.head)
 		}

@@ -13,8 +13,8 @@ import (
 
 const (
 	hostRefs = "refs/remotes/host/"
-	// hostHead is the commit that is checked out on the host.
-	hostHead = hostRefs + "HEAD"
+	// HostHead is the ref, in a clone, of the commit that is checked out on the host.
+	HostHead = hostRefs + "HEAD"
 )
 
 // Send makes host/* in the VM's clone, and in its submodules, match the branches here.
@@ -60,7 +60,7 @@ func (p part) refsToSend(ctx context.Context, patterns ...string) (map[string]st
 	list, err := p.git(ctx, "", append([]string{"for-each-ref", "--format=%(objectname) %(refname)", "refs/heads"}, patterns...)...)
 	refs := parseRefs(strings.ReplaceAll(list, " refs/heads/", " "+hostRefs))
 	if p.commit != "" {
-		refs[hostHead] = p.commit
+		refs[HostHead] = p.commit
 	}
 	return refs, err
 }
@@ -87,7 +87,7 @@ func (p part) send(ctx context.Context, s *Session, dir string, refs map[string]
 	if len(wants) > 0 {
 		err = p.sendHistory(ctx, s, dir, revisions(wants, slices.Collect(maps.Values(theirs))), objectIDs(cut))
 	}
-	if err == nil && p.filter() != "" && slices.Contains(moved, hostHead) {
+	if err == nil && p.filter() != "" && slices.Contains(moved, HostHead) {
 		// The commit may have gone in earlier, before this computer had its files.
 		var missing string
 		if missing, err = s.Call("", "count_missing", dir, p.commit); missing != "0\n" {

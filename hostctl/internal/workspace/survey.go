@@ -70,6 +70,9 @@ type fetchedRef struct{ commit, subject string }
 type guestTree struct {
 	dir, branch string
 	head        string // empty before the first commit
+	// within is the clone's worktree that this one lies in, or nil for those of the clone itself.
+	// A task's submodules are worktrees of the clone's.
+	within *guestTree
 	// absent says that the worktree's files are gone, and unseen that they couldn't be looked at.
 	absent, unseen bool
 	// files are uncommitted. Repositories in untracked folders are listed apart from them, and from submodules.
@@ -90,7 +93,22 @@ func (r Repo) survey(ctx context.Context, s *Session, top checkout) (*survey, er
 		_, name, _ := strings.Cut(strings.TrimPrefix(dir, clone.commonDir), "/modules/")
 		sv.visitInner(ctx, &guestRepo{dir: dir, path: strings.ReplaceAll(name, "/modules/", "/"), owner: &guestTree{dir: "removed"}})
 	}
+	for _, g := range sv.repos[1:] {
+		for _, t := range g.trees {
+			t.within = cmp.Or(clone.holder(t.dir), g.owner)
+		}
+	}
 	return sv, cmp.Or(ctx.Err(), s.broken)
+}
+
+// holder returns the innermost worktree that dir lies in, or nil.
+func (g *guestRepo) holder(dir string) (found *guestTree) {
+	for _, t := range g.trees {
+		if strings.HasPrefix(dir, t.dir+"/") && (found == nil || len(t.dir) > len(found.dir)) {
+			found = t
+		}
+	}
+	return found
 }
 
 func (sv *survey) visitInner(ctx context.Context, g *guestRepo) {
