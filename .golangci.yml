@@ -18,6 +18,7 @@ linters:
               desc: see the import table in docs/dev/architecture.md
           allow:
             - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy/regular
         setup:
           list-mode: lax
           files: ["${base-path}/policy/setup/**"]
@@ -31,6 +32,7 @@ linters:
           deny: *module
           allow:
             - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy/regular
             - github.com/limabean/limabean/resolver
         learn:
           list-mode: lax
@@ -39,6 +41,7 @@ linters:
           allow:
             - github.com/limabean/limabean/learn
             - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy/regular
         nftables:
           list-mode: lax
           files: ["${base-path}/firewall/*.go"]
@@ -47,6 +50,7 @@ linters:
             - github.com/limabean/limabean/firewall$
             - github.com/limabean/limabean/firewall/internal/
             - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy/regular
         enforcers-shared:
           list-mode: lax
           files: ["${base-path}/firewall/internal/**"]
@@ -54,6 +58,7 @@ linters:
           allow:
             - github.com/limabean/limabean/firewall/internal/
             - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy/regular
         gateway-control:
           list-mode: lax
           files: ["${base-path}/firewall/gateway/control/**"]
@@ -74,6 +79,7 @@ linters:
             - github.com/limabean/limabean/firewall/gateway
             - github.com/limabean/limabean/firewall/internal/
             - github.com/limabean/limabean/policy$
+            - github.com/limabean/limabean/policy/regular
         service:
           list-mode: lax
           files: ["${base-path}/cmd/internal/**"]

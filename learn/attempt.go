@@ -45,10 +45,10 @@ func (a *attempt) add(rec *Record, paused bool, count *uint32) (begins bool) {
 	return begins
 }
 
-// Fold returns entries as a person counts them: without the names that a search
+// ByAttempt returns entries as a person counts them: without the names that a search
 // domain made of another row's, and with the attempts in place of Lookups and
 // Blocked where the guest counted them.
-func Fold(entries []api.Entry) []api.Entry {
+func ByAttempt(entries []api.Entry) []api.Entry {
 	// made holds each name that a search domain may have been added to.
 	own, made := map[string]bool{}, map[string]bool{}
 	for _, e := range entries {
@@ -58,7 +58,7 @@ func Fold(entries []api.Entry) []api.Entry {
 			own[e.Name] = true
 		}
 	}
-	folded := make([]api.Entry, 0, len(entries))
+	counted := make([]api.Entry, 0, len(entries))
 	for _, e := range entries {
 		// Of "wiki" and "wiki.corp.example", the second is the name to allow.
 		if e.Reason == policy.SearchSuffix && hasStem(e.Name, own) || made[e.Name] && !e.Allowed {
@@ -68,9 +68,9 @@ func Fold(entries []api.Entry) []api.Entry {
 			e.Failed, e.Containers = attemptsAmong(e, e.Failed), attemptsAmong(e, e.Containers)
 			e.Lookups, e.Blocked = e.Attempts, e.BlockedAttempts
 		}
-		folded = append(folded, e)
+		counted = append(counted, e)
 	}
-	return folded
+	return counted
 }
 
 // attemptsAmong turns some of e's lookups into attempts. It is exact only where

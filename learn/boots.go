@@ -48,7 +48,7 @@ func (r *Recorder) archive() error {
 	rows, readErr := loadHistory(b.latest)
 	_, err := AddHistory(b.earlier, rows, r.now())
 	for _, err := range []error{readErr, err} {
-		if err != nil && !errors.Is(err, errDamaged) {
+		if err != nil && !isDamage(err) {
 			return err
 		}
 	}

@@ -16,6 +16,7 @@ import (
 const (
 	logInterval   = 250 * time.Millisecond // which is also how long a follower waits
 	tableInterval = 500 * time.Millisecond
+	logChunk      = 64 << 10 // bytes of lines that are written at once
 )
 
 // part is one of the files, which fail and recover separately.
@@ -44,7 +45,7 @@ func (r *Recorder) Run(ctx context.Context) error {
 	loops.Wait()
 	r.learning.Lock()
 	defer r.learning.Unlock()
-	err := errors.Join(r.log.close(), r.countsFile.close())
+	err := errors.Join(r.log.Close(), r.countsFile.close())
 	if r.learnedFile.table != nil {
 		r.report(learnedPart, r.learnedFile.finish())
 	}
@@ -113,7 +114,7 @@ func (r *Recorder) writeLines(lines []line) (failure error) {
 		if text.Len() < logChunk && i < len(lines)-1 {
 			continue
 		}
-		if err := r.log.write(text.Bytes()); err != nil {
+		if err := r.log.Append(text.Bytes()); err != nil {
 			failure = cmp.Or(failure, err)
 			r.mu.Lock()
 			r.counters.LogDropped += records

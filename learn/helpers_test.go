@@ -70,7 +70,7 @@ func gapsOf(r *Recorder) []string { return gaps(slices.Collect(r.Learned())) }
 
 // abandon leaves the files as a killed process would.
 func abandon(r *Recorder) {
-	r.log.close()
+	r.log.Close()
 	r.countsFile.close()
 	r.learnedFile.close()
 }

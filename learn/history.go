@@ -17,6 +17,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // A history is the counts of many boots: a row for each name in each boot, told
@@ -32,7 +33,7 @@ const (
 // readHistory calls yield with a file's rows until it returns false. A missing
 // file has none. The rows are as safe to print as an [api.Client]'s.
 func readHistory(path string, yield func(api.Entry) bool) error {
-	file, err := openRegular(path, os.O_RDONLY, 0)
+	file, err := regular.OpenOwn(path, os.O_RDONLY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -97,7 +98,7 @@ func writeHistory(path string, rows iter.Seq[api.Entry]) error {
 // later rows, or that the file could not be read or written.
 func AddHistory(path string, rows []api.Entry, now time.Time) ([]api.Entry, error) {
 	all, err := loadHistory(path)
-	if len(rows) == 0 && !errors.Is(err, errDamaged) {
+	if len(rows) == 0 && !isDamage(err) {
 		return all, err
 	}
 	all = combine(append(all, rows...), true, func(a, b uint64) uint64 { return max(a, b) })
@@ -112,7 +113,7 @@ func AddHistory(path string, rows []api.Entry, now time.Time) ([]api.Entry, erro
 		all = all[:maxHistoryRows]
 	}
 	slices.SortStableFunc(all, func(a, b api.Entry) int { return a.First.Compare(b.First) })
-	if err != nil && !errors.Is(err, errDamaged) {
+	if err != nil && !isDamage(err) {
 		return all, err // What couldn't be read must not be replaced.
 	}
 	return all, cmp.Or(writeHistory(path, slices.Values(all)), err)

@@ -62,7 +62,7 @@ func TestOneAttemptReadsAsOneBlock(t *testing.T) {
 	}
 	flush(r)
 	const want = "a.com 1/1, three.com 3/3, apart.com 2/2, private.com 1/1, wiki.lan 1/1, b.com:22 2/2"
-	if got := summary(Fold(counts(open(t, c)))); got != want {
+	if got := summary(ByAttempt(counts(open(t, c)))); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
@@ -146,7 +146,7 @@ func TestFirstFormatOfHistoryLoadsUpToAnyDamage(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, damaged := range []bool{true, false} {
-		if rows, err := AddHistory(path, nil, today); summary(Fold(rows)) != "a.com 2/1" || (err != nil) != damaged {
+		if rows, err := AddHistory(path, nil, today); summary(ByAttempt(rows)) != "a.com 2/1" || (err != nil) != damaged {
 			t.Errorf("got %+v, %v", rows, err)
 		}
 	}

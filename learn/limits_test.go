@@ -11,6 +11,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
 func liveHeap() int64 {
@@ -166,7 +167,7 @@ func TestLongestLineFitsAChunk(t *testing.T) {
 	rec.Addrs = slices.Repeat([]netip.Addr{netip.MustParseAddr("2001:db8:ffff:ffff:ffff:ffff:ffff:ffff")}, 4000)
 	r.Record(rec)
 	flush(r)
-	if e := readLog(t, c)[0]; len(e.Addresses) != maxAddrs || e.Verdict != api.Allowed || r.log.size > logChunk {
-		t.Errorf("%d addresses in %d bytes", len(e.Addresses), r.log.size)
+	if e := readLog(t, c)[0]; len(e.Addresses) != maxAddrs || e.Verdict != api.Allowed || folderSize(t, c.RunDir) > regular.MaxLogLine {
+		t.Errorf("%d addresses in %d bytes", len(e.Addresses), folderSize(t, c.RunDir))
 	}
 }

@@ -25,13 +25,13 @@ func Blocked(entries []api.Entry) []api.Entry {
 	return blocked
 }
 
-// WriteTable prints entries, folded by [Fold], for people, with times in the local zone, and
+// WriteTable prints entries, counted [ByAttempt], for people, with times in the local zone, and
 // with the verdict of today's rules where their Advice gives one. They must
 // come from a Recorder or an [api.Client], which makes their text safe to print.
 func WriteTable(w io.Writer, entries []api.Entry) error {
 	// One long name gets a long line, rather than widening everyone's.
 	const widest = 48
-	entries = Fold(entries)
+	entries = ByAttempt(entries)
 	width := len("NAME")
 	for _, e := range entries {
 		if n := len(Label(e)); n <= widest {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // Config says where a Recorder keeps its files.
@@ -48,7 +49,7 @@ type Recorder struct {
 
 	// These belong to Run.
 	countsFile tableFile
-	log        logFile
+	log        regular.Log
 	boots      boots
 	spare      []line
 
@@ -66,7 +67,7 @@ func Open(c Config) (*Recorder, error) {
 	r := &Recorder{
 		now: c.Now, onError: c.OnError, commandSearch: c.Search,
 		counts:    newTable(maxCountsText),
-		log:       logFile{path: filepath.Join(c.RunDir, "dns.log")},
+		log:       regular.Log{Mode: 0o644, Path: filepath.Join(c.RunDir, "dns.log")},
 		boots:     boots{earlier: filepath.Join(c.StateDir, earlierBootsFile), latest: filepath.Join(c.StateDir, latestBootFile)},
 		flushNow:  make(chan struct{}, 1),
 		followers: followers{missed: map[chan api.Event]uint64{}},
@@ -79,7 +80,7 @@ func Open(c Config) (*Recorder, error) {
 	}
 	r.countsFile = tableFile{path: filepath.Join(c.RunDir, "counts"), mu: &r.mu, table: r.counts}
 	r.learnedFile = tableFile{path: filepath.Join(c.StateDir, "learned"), mu: &r.mu, durable: true}
-	r.report(logPart, r.log.open())
+	r.report(logPart, r.log.Open())
 	r.report(countsPart, r.countsFile.open())
 	r.report(historyPart, r.openHistory())
 	r.report(learnedPart, r.openLearned())

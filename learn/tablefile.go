@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // A table's file is fileHeader and then lines of JSON, each a storedRow. A row
@@ -112,7 +114,7 @@ type tableFile struct {
 // open loads the file, if there is one, and cuts off what follows the last good
 // row. After an error the table and the file are still fit for use.
 func (f *tableFile) open() error {
-	file, err := openRegular(f.path, os.O_RDWR, 0)
+	file, err := regular.OpenOwn(f.path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -167,7 +169,7 @@ func (f *tableFile) replace(rows []*row) error {
 	}
 	// The name is fixed, so that crashes leave at most one such file behind.
 	temporary := f.path + ".new"
-	file, err := openRegular(temporary, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := regular.OpenOwn(temporary, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -249,21 +249,6 @@ func FuzzCountsFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) { reopen(t, newConfig(t), data) })
 }
 
-func FuzzLogFile(f *testing.F) {
-	f.Add([]byte("{}\n{\"na"))
-	f.Add([]byte("\x00\x00"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		log := logFile{path: filepath.Join(t.TempDir(), "dns.log")}
-		if err := errors.Join(os.WriteFile(log.path, data, 0o600), log.write([]byte("new\n")), log.close()); err != nil {
-			t.Fatal(err)
-		}
-		got, _ := os.ReadFile(log.path)
-		if kept := len(got) - len("new\n"); string(got) != string(data[:kept])+"new\n" || kept > 0 && got[kept-1] != '\n' {
-			t.Fatalf("%q became %q", data, got)
-		}
-	})
-}
-
 // child runs the calling test again in a process of its own, with dir in its
 // environment. In that process it returns nil and dir.
 func child(t *testing.T, dir string) (*exec.Cmd, string) {

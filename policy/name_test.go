@@ -34,7 +34,7 @@ func TestAppendLabel(t *testing.T) {
 	if want := `a\032b\092\255\000.x\046github.com`; string(name) != want {
 		t.Fatalf("got %s, want %s", name, want)
 	}
-	if v := compile(t, "allow github.com").LookupBytes(name); v.Allowed {
+	if v := compile(t, "allow github.com").Lookup(Name(name)); v.Allowed {
 		t.Error("a dot inside a label was taken for a separator")
 	}
 }

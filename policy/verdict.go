@@ -4,7 +4,6 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
-	"unsafe"
 )
 
 // Verdict is a decision and its cause. A deny rule that matches beats every
@@ -22,11 +21,6 @@ func (v Verdict) ReadOnly() bool { return v.Allowed && v.Rule != nil && v.Rule.R
 // Lookup decides whether n may resolve, which it may if some port is allowed.
 // It doesn't allocate.
 func (p *Policy) Lookup(n Name) Verdict { return p.Connect(n, 0) }
-
-// LookupBytes is Lookup for a name built with [AppendLabel]. It doesn't keep n.
-func (p *Policy) LookupBytes(n []byte) Verdict {
-	return p.Connect(Name(unsafe.String(unsafe.SliceData(n), len(n))), 0)
-}
 
 // Connect decides by name whether port may be reached. Port 0 asks for any.
 func (p *Policy) Connect(n Name, port uint16) Verdict {

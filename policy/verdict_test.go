@@ -259,8 +259,6 @@ func TestVerdictsDoNotAllocate(t *testing.T) {
 	p := compile(t, "allow a.com\nallow x.a.com\ndeny no.a.com\nallow db.org:1\nallow y*.x.a.com\nallow 10.0.0.0/8")
 	public, private := netip.MustParseAddr("203.0.113.9"), netip.MustParseAddr("192.168.1.1")
 	allocs := testing.AllocsPerRun(100, func() {
-		var buf [64]byte
-		p.LookupBytes(AppendLabel(AppendLabel(buf[:0], []byte("A")), []byte("com")))
 		for _, n := range []Name{"y.x.a.com", "no.a.com", "a.b.c.d.unlisted.net", "db.org"} {
 			p.Lookup(n)
 			p.Connect(n, 443)

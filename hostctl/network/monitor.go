@@ -160,7 +160,7 @@ func (p *poller) readLog(ctx context.Context, v *vm.VM, view *View) error {
 		if err != nil {
 			return err
 		}
-		entries, p.uncopied = learn.Fold(entries), true
+		entries, p.uncopied = learn.ByAttempt(entries), true
 		view.Blocks = latest(slices.DeleteFunc(learn.Blocked(entries), func(e api.Entry) bool {
 			return e.Name == string(learn.ProbeName) || e.Reason == policy.SearchSuffix
 		}))

@@ -59,9 +59,6 @@ func (s Status) CompareRules(f *policy.File, now time.Time) (same bool, early, l
 			late = append(late, r)
 		}
 	}
-	if s.EndedDigest == "" {
-		return s.Rules == len(rules)-len(ended), nil, nil
-	}
 	_, digest := DescribeEnded(ended)
 	return digest == s.EndedDigest, early, late
 }

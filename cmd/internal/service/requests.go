@@ -14,9 +14,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 	"github.com/limabean/limabean/policy/setup"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
 const (

@@ -5,19 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
-const (
-	secretsLogName = "secrets.log"
-	maxSecretsLog  = 4 << 20 // of that file, and of the one older file
-)
+const secretsLogName = "secrets.log"
 
 // A SecretUse is a request that carried a secret. Its Path has no query.
 type SecretUse struct {
@@ -32,31 +29,28 @@ type SecretUse struct {
 type SecretsLog struct {
 	Dir string
 	mu  sync.Mutex
+	log regular.Log
 }
 
 func (l *SecretsLog) path() string { return filepath.Join(l.Dir, secretsLogName) }
 
 // Append is safe for concurrent use.
 func (l *SecretsLog) Append(use SecretUse) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if info, err := os.Stat(l.path()); err == nil && info.Size() >= maxSecretsLog {
-		if err := os.Rename(l.path(), l.path()+".1"); err != nil {
-			return err
-		}
-	}
-	f, err := os.OpenFile(l.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	line, err := json.Marshal(use)
 	if err != nil {
 		return err
 	}
-	return errors.Join(json.NewEncoder(f).Encode(use), f.Close())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.log.Path, l.log.Mode = l.path(), 0o600
+	return l.log.Append(append(line, '\n'))
 }
 
 // Read returns the uses, oldest first. It skips a line that a full disk cut short.
 func (l *SecretsLog) Read() ([]SecretUse, error) {
 	uses := []SecretUse{}
 	for _, path := range []string{l.path() + ".1", l.path()} {
-		data, err := os.ReadFile(path)
+		data, err := regular.Read(path, 2*regular.MaxLogSize) // An earlier release went a line past the limit.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}

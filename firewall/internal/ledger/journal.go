@@ -9,10 +9,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // maxJournal is more than twice the size of a full table of the longest names.
@@ -36,15 +36,11 @@ func newJournal(path, boot string) *journal {
 // load returns the saved table, with no ports until it is reviewed.
 // Whatever is missing, damaged or from another boot is left out.
 func (j *journal) load(now time.Duration) *table {
-	// Without O_NONBLOCK, opening a FIFO waits for a writer.
-	f, err := os.OpenFile(j.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := regular.Open(j.path, maxJournal)
 	if err != nil {
 		return newTable()
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxJournal {
-		return newTable()
-	}
 	return j.read(io.LimitReader(f, maxJournal), now)
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/limabean/limabean/cmd/internal/regular"
+	"github.com/limabean/limabean/policy/regular"
 	"github.com/limabean/limabean/policy/setup"
 )
 

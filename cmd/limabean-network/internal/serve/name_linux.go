@@ -6,8 +6,8 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/policy/regular"
 	"github.com/limabean/limabean/policy/setup"
 )
 

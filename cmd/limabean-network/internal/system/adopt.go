@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/limabean/limabean/cmd/internal/regular"
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
+	"github.com/limabean/limabean/policy/regular"
 	"github.com/limabean/limabean/policy/setup"
 )
 
