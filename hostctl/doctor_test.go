@@ -81,3 +81,11 @@ func TestDoctorVM(t *testing.T) {
 	c.remove(".lima/a/sock")
 	wantText(t, audit(false), "service: ", "limabean stop a && limabean up a")
 }
+
+func TestDoctorSaysThatLimaRefusesRoot(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/_fake/fail---version", "limactl: must not run as the root user")
+	faults := rendered(doctor.Computer(t.Context(), c.Manager), false)
+	wantText(t, faults, "Lima refuses to run as root", "as an ordinary user")
+	wantEqual(t, "advises installing Lima", strings.Contains(faults, "install Lima"), false)
+}

@@ -12,7 +12,7 @@ import (
 func TestSelftestMakesNoVMOnAFaultyComputer(t *testing.T) {
 	c := newComputer(t)
 	c.remove("libexec")
-	wantText(t, rendered(doctor.Selftest(t.Context(), c.Manager), false), "guest binary")
+	wantText(t, rendered(doctor.Selftest(t.Context(), c.Manager, false), false), "guest binary")
 	wantEqual(t, "creations", c.calls("create"), 0)
 }
 
@@ -26,7 +26,7 @@ func TestSelftestRemovesVMsThatFailToStart(t *testing.T) {
 	t.Setenv("QEMU_SYSTEM_AARCH64", "qemu")
 	t.Setenv("TMPDIR", c.mkdir("tmp"))
 	c.write(".lima/_fake/fail-start", "no hypervisor")
-	found := doctor.Selftest(t.Context(), c.Manager)
+	found := doctor.Selftest(t.Context(), c.Manager, false)
 	wantText(t, rendered(found, false), "locked VM: start", "no hypervisor", "gateway VM: start")
 	wantText(t, rendered(found, true), "limabean: dev on ", "locked VM: removed", "gateway VM: removed")
 	for _, pattern := range []string{"tmp/*", ".lima/selftest-*", ".config/limabean/network/*"} {

@@ -17,7 +17,7 @@ import (
 func Commands(a *cli.App) []*cobra.Command { return []*cobra.Command{doctorCommand(a)} }
 
 func doctorCommand(a *cli.App) *cobra.Command {
-	var asJSON, selftest bool
+	var asJSON, selftest, online bool
 	cmd := &cobra.Command{
 		Use:   "doctor [NAME]",
 		Short: "Check this computer, or audit a running VM",
@@ -29,10 +29,11 @@ sent to outside hosts.
 
 With --selftest, make a locked VM and a gateway VM in turn, try them against
 listeners on this computer, remove them, and print a report to attach to a bug.
-That takes some minutes, and downloads what any new VM does.
+That takes some minutes, and downloads what any new VM does. With --online, the
+VMs also visit example.org and make one small download each from GitHub, npm and PyPI.
 
 The exit code is 1 on any fault.`,
-		Example:           "  limabean doctor\n  limabean doctor agent\n  limabean doctor --selftest",
+		Example:           "  limabean doctor\n  limabean doctor agent\n  limabean doctor --selftest --online",
 		Args:              cli.Takes(1),
 		ValidArgsFunction: a.CompleteVM,
 		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) (err error) {
@@ -40,8 +41,10 @@ The exit code is 1 on any fault.`,
 			switch {
 			case selftest && len(args) > 0:
 				err = ui.Usage("--selftest makes VMs of its own, and takes no name")
+			case online && !selftest:
+				err = ui.Usage("--online goes with --selftest")
 			case selftest:
-				results = Selftest(ctx, m)
+				results = Selftest(ctx, m, online)
 			case len(args) == 0:
 				results = append(Computer(ctx, m), Network(ctx)...)
 			default:
@@ -63,6 +66,7 @@ The exit code is 1 on any fault.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&selftest, "selftest", false, "prove the main promises with two throwaway VMs")
+	cmd.Flags().BoolVar(&online, "online", false, "with --selftest, also try an allowed name and read rules against real sites")
 	cli.JSONFlag(cmd, &asJSON)
 	return cmd
 }

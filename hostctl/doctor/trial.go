@@ -19,11 +19,15 @@ import (
 )
 
 // A trial checks the main promises on a running VM that has one writable mount,
-// and a rule for the allowed listener.
+// a clone, and a rule for the allowed listener.
 type trial struct {
 	m              *vm.Manager
 	vm             *vm.VM
 	allowed, other *listener
+	// online lets it use real sites.
+	online bool
+	// bases and identity are set by recordOrigin.
+	bases, identity []string
 }
 
 const (
@@ -36,7 +40,7 @@ func (t *trial) run(ctx context.Context) (found []Result) {
 	t.m.Progress("Testing %s", t.vm.Name)
 	add := func(name string, good string, err error) { found = append(found, result(name, good, err, "")) }
 	guest, err := t.shell(ctx, describeGuest)
-	add("guest", t.vm.Instance.VMType+", "+guest, err)
+	add("guest", t.vm.Instance.VMType+", "+guest, cmp.Or(err, t.recordOrigin(ctx)))
 	audit, err := VM(ctx, t.m, t.vm.Name)
 	if found = append(found, audit...); err != nil {
 		add("audit", "", err)
@@ -45,6 +49,7 @@ func (t *trial) run(ctx context.Context) (found []Result) {
 	add("other port", "no connection arrived", t.cannotReach(ctx, t.other, ""))
 	add("policy file", "the guest couldn't change it", t.cannotChangePolicy(ctx))
 	add("mount", "the guest's writes arrive", t.writesToMount(ctx))
+	add("clone", "a commit went in, and the guest's came out", t.roundTrip(ctx))
 	if t.vm.Gateway {
 		add("other port, as root", "no connection arrived", t.cannotReach(ctx, t.other, "sudo -n"))
 	} else {
@@ -54,6 +59,9 @@ func (t *trial) run(ctx context.Context) (found []Result) {
 			findmnt -no OPTIONS -T "$1" | grep nosuid`, t.vm.Mounts[0].MountPoint))
 	}
 	add("rule added and removed", "each took effect without a restart", t.followsChanges(ctx))
+	if t.online {
+		found = append(found, t.tryOnline(ctx)...)
+	}
 	return found
 }
 

@@ -183,7 +183,9 @@ func runIn(ctx context.Context, environ []string, progress func(string), args ..
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, ui.Failure("limactl is not installed, or not on PATH outside the folders that VMs can write").Hint(installHint)
 	}
-	if cause := log.cause(); cause != "" {
+	if cause := log.cause(); strings.Contains(cause, "must not run as the root user") {
+		return nil, ui.Failure("Lima refuses to run as root").Hint("run limabean as an ordinary user, without sudo")
+	} else if cause != "" {
 		err = errors.New(cause)
 	}
 	return nil, fmt.Errorf("limactl %s: %w", strings.TrimPrefix(args[0], "--"), err)
