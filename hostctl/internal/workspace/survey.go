@@ -95,7 +95,9 @@ func (r Repo) survey(ctx context.Context, s *Session, top checkout) (*survey, er
 	}
 	for _, g := range sv.repos[1:] {
 		for _, t := range g.trees {
-			t.within = cmp.Or(clone.holder(t.dir), g.owner)
+			if t.within = g.owner; !t.absent {
+				t.within = cmp.Or(clone.holder(t.dir), g.owner)
+			}
 		}
 	}
 	return sv, cmp.Or(ctx.Err(), s.broken)
