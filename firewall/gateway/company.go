@@ -65,20 +65,12 @@ func (g *Gateway) dialThrough(ctx context.Context, proxy *url.URL, dest netip.Ad
 	case err != nil:
 		err = &proxyError{policy.ProxyRefused, err}
 	case status/100 != 2:
-		err = &proxyError{proxyStatusReason(status), errors.New(http.StatusText(status))}
+		err = &proxyError{policy.ProxyFailure(status), errors.New(http.StatusText(status))}
 	default:
 		return conn, nil
 	}
 	conn.Close()
 	return nil, err
-}
-
-func proxyStatusReason(status int) policy.Reason {
-	// tinyproxy answers a wrong password with 401.
-	if status == http.StatusProxyAuthRequired || status == http.StatusUnauthorized {
-		return policy.ProxyLogin
-	}
-	return policy.ProxyRefused
 }
 
 // requestTunnel reads no further than the reply's head, since the server's first bytes may follow it.

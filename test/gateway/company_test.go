@@ -8,9 +8,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
@@ -112,11 +114,16 @@ func TestAProxysFailureIsInTheLog(t *testing.T) {
 		"your proxy refused or could not connect": fmt.Sprint("http://me:made-up@", proxyAt),
 	} {
 		t.Run(reason, func(t *testing.T) {
-			w, _ := newCompany(t, allowOne, "ConnectPort 443")
+			w, _ := newCompany(t, allowOne+"read docs.test\n", "ConnectPort 563")
+			w.Zone.Set("docs.test", otherAddr)
 			w.gateway.Env = []string{"HTTPS_PROXY=" + url}
 			w.gateway.Start()
 			if err := probe(w.Guest, "tcp", at(w.Guest.Resolve("allowed.test")[0], echoPort)); !lab.Refused(err) || !w.hasRow(reason) {
 				t.Errorf("connecting gave %v, and the log has %+v", err, w.gateway.Log())
+			}
+			page := w.Guest.MustRun("curl", "-sSk", "https://docs.test/")
+			if !strings.Contains(page, "computer's proxy") || !slices.ContainsFunc(w.gateway.Log(), func(e api.Entry) bool { return e.Name == "docs.test" && string(e.Reason) == reason }) {
+				t.Errorf("a read host gave %q, and the log has %+v", page, w.gateway.Log())
 			}
 		})
 	}

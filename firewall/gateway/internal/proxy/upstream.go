@@ -73,6 +73,7 @@ func newUpstream(ctx context.Context, p *Proxy, c Conn) *upstream {
 func (u *upstream) newTransport(http2 bool) *http.Transport {
 	t := &http.Transport{
 		Proxy:                  http.ProxyURL(u.via),
+		OnProxyConnectResponse: checkTunnel,
 		DialContext:            u.dial,
 		TLSClientConfig:        &tls.Config{ClientSessionCache: u.proxy.sessions},
 		TLSHandshakeTimeout:    headTimeout,
@@ -91,6 +92,13 @@ func (u *upstream) newTransport(http2 bool) *http.Transport {
 	t.Protocols.SetHTTP1(true)
 	t.Protocols.SetHTTP2(http2)
 	return t
+}
+
+func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, reply *http.Response) error {
+	if reply.StatusCode == http.StatusOK {
+		return nil
+	}
+	return block(policy.ProxyFailure(reply.StatusCode), http.StatusBadGateway, "the host computer's proxy refused the connection, with the status %d", reply.StatusCode)
 }
 
 func (u *upstream) roundTrip(r *http.Request, duplex bool) (*http.Response, error) {
@@ -152,6 +160,8 @@ func (u *upstream) dial(_ context.Context, network, address string) (conn net.Co
 	}
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
 		err = errNoRoom
+	} else if _, failed := errors.AsType[*net.OpError](err); failed && u.via != nil {
+		err = block(policy.ProxyDown, http.StatusBadGateway, "the host computer's proxy did not answer")
 	}
 	if err != nil {
 		u.proxy.servers.Add(-1)
