@@ -74,15 +74,15 @@ func askNew(already int) work {
 }
 
 func TestCached(t *testing.T) {
-	work(askCached).reportRates(t, "Cached names", lab.Recursive, atLeast(2))
+	work(askCached).reportBesideEcho(t, "Cached names", allowedNames(0, workingSet))
 }
 
 func TestBlocked(t *testing.T) {
-	work(askBlocked).reportRates(t, "Blocked names", lab.Recursive, atLeast(2))
+	work(askBlocked).reportBesideEcho(t, "Blocked names", blockedNames(workingSet))
 }
 
 func TestNew(t *testing.T) {
-	askNew(0).reportRates(t, "New names and addresses", lab.Recursive, atLeast(3))
+	askNew(0).reportRates(t, "New names and addresses", lab.Recursive, atLeast(8))
 }
 
 // With a TTL of 0, as on a Mac, every lookup goes upstream, but its address is

@@ -49,10 +49,12 @@ func allowlist(rules int) string {
 	return text.String()
 }
 
-func limabean(rules int) starter {
+func limabean(rules int) starter { return limabeanWith(allowlist(rules)) }
+
+func limabeanWith(policy string) starter {
 	return func(t *testing.T, upstream lab.Kind) *dnsServer {
 		s := newDNSLab(t, upstream)
-		s.service = startLimabean(t, s.Lab, allowlist(rules))
+		s.service = startLimabean(t, s.Lab, policy)
 		s.pid = s.service.PID()
 		t.Cleanup(func() {
 			if counted := s.service.Status().Counters.Lookups; !t.Failed() && counted != uint64(s.asked) {
