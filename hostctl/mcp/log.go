@@ -11,8 +11,12 @@ import (
 	"github.com/limabean/limabean/learn/api"
 )
 
-// logWait bounds one reading of a guest's log.
-const logWait = 15 * time.Second
+const (
+	// logWait bounds one reading of a guest's log.
+	logWait = 15 * time.Second
+	// rowsRead is how many of the latest blocks are read, and how many other rows.
+	rowsRead = 2 * maxRows
+)
 
 type logInput struct {
 	Name    string `json:"name" jsonschema:"the VM's name"`
@@ -36,7 +40,7 @@ type logEntry struct {
 
 type logResult struct {
 	Entries      []logEntry `json:"entries"`
-	Omitted      int        `json:"omitted" jsonschema:"how many older entries were left out"`
+	Omitted      int        `json:"omitted" jsonschema:"at least this many older entries were left out"`
 	AllowCommand string     `json:"allow_command,omitempty" jsonschema:"what a person would run on the host to allow what was blocked"`
 	WiderCommand string     `json:"wider_command,omitempty" jsonschema:"a second choice, which allows the whole domains"`
 	Notes        []string   `json:"notes,omitempty"`
@@ -47,9 +51,7 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 	if err != nil {
 		return logResult{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, logWait)
-	defer cancel()
-	entries, err := network.LogOf(ctx, c.Manager, v)
+	entries, err := c.latestRows(ctx, v)
 	if err != nil {
 		return logResult{}, err
 	}
@@ -65,11 +67,10 @@ func (c *call) networkLog(ctx context.Context, in logInput) (logResult, error) {
 	return result, err
 }
 
-// latestRows reads enough of the log to tell what a command had blocked.
 func (c *call) latestRows(ctx context.Context, v *vm.VM) ([]api.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, logWait)
 	defer cancel()
-	return network.LatestOf(ctx, c.Manager, v, maxRows)
+	return network.LatestOf(ctx, c.Manager, v, rowsRead)
 }
 
 // blockedSince returns what the VM blocked after its log read as before, and the

@@ -27,12 +27,6 @@ func Log(ctx context.Context, m *vm.Manager, name string) ([]api.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return LogOf(ctx, m, v)
-}
-
-// LogOf is Log for a VM that has been found.
-func LogOf(ctx context.Context, m *vm.Manager, v *vm.VM) ([]api.Entry, error) {
-	name := v.Name
 	if v.Status == vm.Stopped {
 		return nil, ui.Conflict("%s is stopped", name).
 			Hint("read its earlier log with: limabean network log %s --since 24h\nor start it with: limabean up %[1]s", name)
@@ -50,7 +44,7 @@ func LogOf(ctx context.Context, m *vm.Manager, v *vm.VM) ([]api.Entry, error) {
 	return entries, nil
 }
 
-// LatestOf is LogOf for only the n latest blocks and the n latest other rows,
+// LatestOf is Log for only the n latest blocks and the n latest other rows,
 // which is quick however long the log is.
 func LatestOf(ctx context.Context, m *vm.Manager, v *vm.VM, n int) ([]api.Entry, error) {
 	c, err := m.Client(v)

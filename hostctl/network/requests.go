@@ -183,14 +183,14 @@ func Decline(ctx context.Context, m *vm.Manager, name string, targets []policy.T
 	if err != nil {
 		return false, err
 	}
-	p := spec.Compile(f)
+	p, requests := spec.Compile(f), PendingFirst(requests)
 	for _, t := range targets {
 		i := slices.IndexFunc(requests, func(r Request) bool {
 			asked, _ := policy.ParseTarget(r.Target)
 			return asked == t || t.Port == 0 && asked.Name == t.Name && asked.Prefix == t.Prefix
 		})
-		switch {
-		case spec.Decide(p, t).Reason == policy.Listed:
+		switch v := spec.Decide(p, t); {
+		case v.Reason == policy.Listed && !v.ReadOnly():
 			m.Note("%s is allowed, and stays so; to block it: %s", t, spec.NetworkCommand("deny", name, t))
 		case i < 0:
 			m.Note("there is no request for %s yet; a later one gets this answer", t.String())
