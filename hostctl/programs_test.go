@@ -1,6 +1,8 @@
 package hostctl
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -139,5 +141,27 @@ func TestOneVMsMountMayNotHoldWhatAnotherReliesOn(t *testing.T) {
 			wantError(t, c.upError("b", mounting(c.path(tc.mount))), ui.ErrUsage, "in b, the mount", tc.want)
 			c.up("c", mounting(c.mkdir("other")+":w"))
 		})
+	}
+}
+
+// Every run of limactl or git pays this.
+func BenchmarkHostCommandBeside50VMs(b *testing.B) {
+	home := b.TempDir()
+	b.Setenv("XDG_CONFIG_HOME", home)
+	b.Setenv("LIMA_HOME", home)
+	s, err := store.Open()
+	for i := range 50 {
+		name := fmt.Sprint("vm", i)
+		mounts := []spec.Mount{{Location: filepath.Join(home, name+"-work"), MountPoint: "/work", Writable: true}}
+		t, _ := lima.Sandbox{Name: name, Store: s, Spec: spec.Spec{Mounts: mounts}}.NewYAML(ui.Reporter{})
+		text, _ := t.Bytes()
+		err = errors.Join(err, os.MkdirAll(s.SharedDir(name), 0o700), os.Mkdir(mounts[0].Location, 0o700),
+			os.Mkdir(filepath.Join(home, name), 0o700), os.WriteFile(filepath.Join(home, name, "lima.yaml"), text, 0o600))
+	}
+	if err != nil {
+		b.Fatal(err)
+	}
+	for b.Loop() {
+		lima.HostCommand(b.Context(), "git")
 	}
 }

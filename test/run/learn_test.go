@@ -13,7 +13,7 @@ func TestLearnThenEnforce(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		r := c.run("--learn --allow pypi.org --deny ads.example.org --save 'my policy'", `curl -s https://good.example.com https://missing.example.edu http://198.51.100.20`)
 		want(t, r, 0, "hello from good.example.com\nhello from 198.51.100.20\n",
-			"replace --learn with:\n  --allow example.com\n", "--allow 198.51.100.20:80\n", "--policy 'my policy'")
+			"replace --learn with:\n  --allow example.com\n", "example.com: good.example.com\n", "--allow 198.51.100.20:80\n", "--policy 'my policy'")
 		if got := c.read("my policy"); got != heading+"allow pypi.org\ndeny ads.example.org\nallow example.com\n" {
 			t.Errorf("saved:\n%s", got)
 		}

@@ -118,6 +118,8 @@ func TestComputersOwnAddressNeedsARule(t *testing.T) {
 func TestNothingOutlivesTheRun(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		const state = `cat /etc/resolv.conf /etc/hosts; cut -d' ' -f5 /proc/self/mountinfo | grep -v '^/tmp/'; ls -A /run "$0"; ip -o link; nft list ruleset`
+		// A run makes these if they are missing, so that its command can't.
+		want(t, c.sh(`mkdir -p .config/limabean .lima`), 0, "")
 		before := c.MustRun("sh", "-c", state, c.home)
 		for victim, message := range map[string]string{
 			"":         "",
