@@ -93,6 +93,9 @@ func guardTree(what, root string) []guarded {
 		if err != nil {
 			return nil // what can't be read is guarded as part of root
 		}
+		if d.IsDir() && strings.HasPrefix(d.Name(), tempPrefix) {
+			return fs.SkipDir // Its links lead to a repository that git is working on.
+		}
 		if info, err := d.Info(); err == nil && (d.Type()&fs.ModeSymlink != 0 || hardLinked(info)) {
 			all = append(all, guarded{what: what, path: path})
 		}

@@ -227,8 +227,11 @@ func (t *Template) Bytes() ([]byte, error) {
 	return b.Bytes(), err
 }
 
-// TempDir makes a folder for files that limactl is to read. It is in Lima's home,
-// because a VM may mount the system's folder for temporary files.
+// tempPrefix begins with an underscore, so that Lima takes no such folder for a VM.
+const tempPrefix = "_limabean"
+
+// TempDir makes a folder for settings that limactl or git is to read. It is in
+// Lima's home, because a VM may mount the system's folder for temporary files.
 func TempDir() (string, error) {
 	home, err := Home()
 	if err == nil {
@@ -237,7 +240,7 @@ func TempDir() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(home, "_limabean") // Lima takes no name with an underscore first for a VM.
+	return os.MkdirTemp(home, tempPrefix)
 }
 
 func (t *Template) withFile(use func(path string) error) error {

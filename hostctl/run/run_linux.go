@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/cli"
 	"github.com/limabean/limabean/hostctl/store"
+	"github.com/limabean/limabean/hostctl/ui"
 )
 
 // A run is the caller's side of init and the service.
@@ -23,6 +25,7 @@ type run struct {
 	reports <-chan message
 	service *service
 	signals <-chan os.Signal
+	own     ownFolders
 }
 
 // Run runs the command, and returns once it and all that it started have ended.
@@ -47,7 +50,12 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		return Result{}, err
 	}
 	_ = r.init.send(cfg.Command) // If init has gone, its next report says so.
-	return r.await()
+	result, err := r.await()
+	if moved := r.own.moved(); len(moved) > 0 {
+		return Result{}, ui.Failure("%s was moved or replaced while the command ran", strings.Join(moved, " and ")).
+			Hint("if you didn't do that, the command did: put the old folder back before you start a VM")
+	}
+	return result, err
 }
 
 // start returns once the policy is in force and init waits for the command.
@@ -62,7 +70,7 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 		return err
 	}
 	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Files: map[string]string{}}
-	v.protect()
+	r.own = v.protect()
 	v.coverSources(cfg.Secrets, env)
 	if env.Certificate != "" {
 		v.trust(ctx, env)

@@ -2,7 +2,6 @@ package run
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"net/url"
 	"os"
@@ -23,12 +22,7 @@ func prepareSecrets(s spec.Environment, f *policy.File) (file []byte, env setup.
 	if len(s.Secrets) == 0 && !f.At(time.Now()).Reads() {
 		return nil, control.NewEnvironment(s.Env, nil, ""), nil
 	}
-	secrets, err := control.NewSecretsFile(s.Secrets, s.OtherCredentials, nil)
-	if err != nil {
-		return nil, env, err
-	}
-	file, err = json.Marshal(secrets)
-	return file, control.NewEnvironment(s.Env, secrets, bundleFile), err
+	return s.Prepare(nil, bundleFile)
 }
 
 // commandEnviron returns this process's environment with no secret's value and no

@@ -52,6 +52,14 @@ func TestCommandCannotMakeLimabeansFolders(t *testing.T) {
 	want(t, c.sh(`env -u HOME limabean run --offline -- echo ran`), 0, "ran\n")
 }
 
+func TestReplacingLimabeansFolderIsReported(t *testing.T) {
+	c := asUser(t)
+	j := c.start(c.limited("--offline", `echo ready; until [ -e go-on ]; do sleep 0.05; done`))
+	j.expect("ready")
+	want(t, c.sh(`mv .config old; mkdir -p .config/limabean; touch go-on`), 0, "")
+	want(t, j.wait(), 1, "", ".config/limabean was moved or replaced")
+}
+
 func TestCommandCannotTypeOnTheTerminal(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		// A kernel that has TIOCSTI turned off says EIO, so EPERM shows the filter. The kernel ignores a request's high half.

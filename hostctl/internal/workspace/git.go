@@ -96,7 +96,7 @@ func (c checkout) git(ctx context.Context, input string, args ...string) (string
 
 // stream runs git with no hook, filter, driver, helper or remote.
 func (c checkout) stream(ctx context.Context, in io.Reader, out io.Writer, args ...string) error {
-	standIn, err := os.MkdirTemp("", "limabean-git")
+	standIn, err := lima.TempDir()
 	if err != nil {
 		return err
 	}
