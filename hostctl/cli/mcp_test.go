@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -254,7 +255,7 @@ func TestMCPReadsWithinItsCeiling(t *testing.T) {
 	const row = `{"name":"api.github.com","kind":"connection","protocol":"tcp","port":443,"lookups":1,"blocked":1,"reason":"not a read","method":"POST","needs":"allow api.github.com",`
 	for _, rows := range []string{row + `"path":"/a"}`, row + `"path":"/gists"},` + row + `"path":"/a"}`} {
 		r := a.call("run_in_vm", object{"name": "box", "command": "mkdir -p ../guest; cat >../guest/lookups", "stdin": "[" + rows + "]"})
-		if len(r.Blocked) != 1 || r.Blocked[0].Method != "POST" || !strings.HasPrefix(rows, row+`"path":"`+r.Blocked[0].Path+`"`) ||
+		if len(r.Blocked) != 1 || r.Blocked[0].Method != http.MethodPost || !strings.HasPrefix(rows, row+`"path":"`+r.Blocked[0].Path+`"`) ||
 			r.Blocked[0].Rule != "allow api.github.com" || r.AllowCommand != "limabean network allow box api.github.com" {
 			t.Errorf("a refused request gave %+v", r)
 		}

@@ -63,6 +63,7 @@ func takesRules(cmd *cobra.Command, flags ...string) cobra.PositionalArgs {
 	before, first := 0, ""
 	for _, name := range flags {
 		f := cmd.Flags().Lookup(name)
+		f.DefValue = "" // Help would show the empty list as a default.
 		f.Value = watchedValue{f.Value, func() {
 			if first == "" {
 				before, first = max(1, cmd.Flags().NArg()), name

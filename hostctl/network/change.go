@@ -63,7 +63,11 @@ func enforce(ctx context.Context, m *vm.Manager, v *vm.VM, before, after *policy
 	c.Changed = before.Digest() != after.Digest() || spec.LeftOpen(before) != spec.LeftOpen(after)
 	c.Added, c.Removed = diffRules(before.Rules(), after.Rules())
 	m.Notes(spec.Except(denyWarnings(after), denyWarnings(before))...)
-	m.Notes(spec.Except(v.Under(after).IdleNotes(), v.Under(before).IdleNotes())...)
+	if v.Gateway {
+		m.Notes(spec.NewlyIdle(before, after)...)
+	} else {
+		m.Notes(spec.Except(v.Under(after).IdleNotes(), v.Under(before).IdleNotes())...)
+	}
 	m.Progress("Waiting for %s to confirm", name)
 	c.Applied, err = m.Enforce(ctx, v)
 	if c.Applied && spec.LeftOpen(after) {

@@ -160,14 +160,17 @@ func (l List) Surprises(name string, before, after *policy.File, temporary bool)
 
 var participles = map[Verb]string{Allow: "allowed", Read: "readable", Push: "open to pushes", Deny: "denied"}
 
+// maxIdleNotes keeps a preset's many domains from filling the screen.
+const maxIdleNotes = 3
+
 // NewlyIdle says which read and push rules limit nothing in after, unless that was so before.
-// It names the first for each allow rule.
 func NewlyIdle(before, after *policy.File) (notes []string) {
-	named := map[policy.Rule]bool{}
-	for _, idle := range Except(after.Idle(), before.Idle()) {
-		if !named[idle.Allow] {
-			notes, named[idle.Allow] = append(notes, idle.String()), true
-		}
+	idle := Except(after.Idle(), before.Idle())
+	for _, i := range idle[:min(len(idle), maxIdleNotes)] {
+		notes = append(notes, i.String())
+	}
+	if len(idle) > maxIdleNotes {
+		notes = append(notes, fmt.Sprintf("in all, %d read and push rules limit nothing", len(idle)))
 	}
 	return notes
 }

@@ -5,6 +5,7 @@ package vm
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,9 +22,10 @@ func TestMCP(t *testing.T) {
 	var vm struct {
 		Status string
 		Locked bool
+		Rules  []string
 	}
-	a.call("create_vm", object{"name": "box", "allow": []string{"python"}, "locked": true, "cpus": 2, "memory": 2}, &vm)
-	if vm.Status != "running" || !vm.Locked || a.progress.Load() == 0 {
+	a.call("create_vm", object{"name": "box", "allow": []string{"python"}, "cpus": 2, "memory": 2}, &vm)
+	if vm.Status != "running" || !vm.Locked || !slices.Contains(vm.Rules, "allow pypi.org public") || a.progress.Load() == 0 {
 		t.Errorf("created %+v, with %d progress reports", vm, a.progress.Load())
 	}
 	g := c.guest(t, "box")
