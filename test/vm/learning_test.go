@@ -28,12 +28,12 @@ const (
 
 // serveJob adds a database with a private address, and a public server on a port of its own.
 func (c *computer) serveJob() {
-	for name, text := range map[string]string{"db.corp-one.com": "10.77.0.5:5432", "cache.vendor-one.net": "198.51.100.40:11211"} {
+	for name, text := range map[string]string{"db.corp-one.com": "10.99.0.5:5432", "cache.vendor-one.net": "198.51.100.40:11211"} {
 		at := netip.MustParseAddrPort(text)
 		c.Site(name, at.Addr())
 		c.TCP(at, func(conn net.Conn) { fmt.Fprintln(conn, "hello from", name) })
 	}
-	c.Zone.Set("wiki.corp-one.com", netip.MustParseAddr("10.77.0.5"))
+	c.Zone.Set("wiki.corp-one.com", netip.MustParseAddr("10.99.0.5"))
 }
 
 func (g guest) runsJob(t *testing.T) {
