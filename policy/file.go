@@ -1,21 +1,19 @@
 package policy
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // The limits of a policy file. A preset counts as its domains.
@@ -79,26 +77,11 @@ func Parse(data []byte) (*File, error) {
 // Read parses the regular file at path. Its errors name the path, and wrap
 // fs.ErrNotExist if the file is missing.
 func Read(path string) (*File, error) {
-	// Without O_NONBLOCK, opening a FIFO waits for a writer.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	data, err := regular.Read(path, MaxSize)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	switch {
-	case err != nil:
-		return nil, err
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s: not a regular file", path)
-	case info.Size() > MaxSize:
-		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
-	}
-	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
-	if _, err := data.ReadFrom(io.LimitReader(file, MaxSize+1)); err != nil {
-		return nil, err
-	}
-	f, err := Parse(data.Bytes())
+	f, err := Parse(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
