@@ -193,14 +193,15 @@ stop() {
 	echo stopped
 }
 
-# remove TASK CLONE stops a task, and deletes its record. With a CLONE, its worktree and branch go too.
+# remove TASK CLONE BRANCH stops a task, and deletes its record. With a CLONE, its
+# worktree goes too, and BRANCH if that is the task's own.
 remove() {
 	stop "$1" >/dev/null
 	if [ "$2" ]; then
 		# Some tools make folders that even their owner can't write.
 		rm -rf ~/"$2.tasks/$1" 2>/dev/null || { chmod -R u+w ~/"$2.tasks/$1" && rm -rf ~/"$2.tasks/$1"; } || return
 		git -C ~/"$2" worktree prune
-		! git -C ~/"$2" show-ref -q --verify "refs/heads/agent/$1" || git -C ~/"$2" branch -qD "agent/$1" || return
+		[ "$3" != "agent/$1" ] || git -C ~/"$2" branch -qD "agent/$1" || return
 	fi
 	rm -rf "${records:?}/$1"
 }

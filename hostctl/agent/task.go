@@ -131,7 +131,8 @@ func removeTask(ctx context.Context, a *cli.App, v *vm.VM, name string, yes bool
 	if err := a.Asker(ctx, yes || !risky, "Remove "+name+"?")(); err != nil {
 		return err
 	}
-	if _, err := session(ctx, v.Name, "remove", name, clone); err != nil {
+	// Only the branch that is checked out was looked at, so any other stays.
+	if _, err := session(ctx, v.Name, "remove", name, clone, t.Branch); err != nil {
 		return ui.Failure("removing %s: %w", name, err)
 	}
 	a.Say("removed %s", name)
