@@ -25,6 +25,9 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 			return RefuseEmpty(cmd, "template")
 		},
 		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+			if err := a.confirmCutOff(ctx, args[0], yes || !o.KeepDisk, "Restart"); err != nil {
+				return err
+			}
 			o.Confirm = a.Asker(ctx, yes, "Erase the disk of "+args[0]+" and create it again?")
 			a.Narrate()
 			v, err := m.Rebuild(ctx, args[0], o)
@@ -39,6 +42,6 @@ Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
 	cmd.Flags().StringVar(&o.Template, "template", "", "build on this Lima YAML `FILE` from now on")
 	CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "template")
 	FreshFlag(cmd, &o.Fresh)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask before erasing the disk, or cutting off an agent")
 	return cmd
 }
