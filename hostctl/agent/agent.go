@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/limabean/limabean/learn"
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -21,6 +23,8 @@ type agent struct {
 	key    credential
 	// noLogin is why logging in may not work.
 	noLogin string
+	// unasked is a host that it looks up at each start, whatever its settings say.
+	unasked string
 }
 
 // agents lists the agents. start.sh has the flags and first-run answers of each.
@@ -34,7 +38,8 @@ var agents = []agent{
 	},
 	{
 		name: "codex", npmPackage: "@openai/codex", preset: "openai", api: "api.openai.com",
-		key: credential{names: []string{"OPENAI_API_KEY"}, source: "make one at https://platform.openai.com/api-keys"},
+		key:     credential{names: []string{"OPENAI_API_KEY"}, source: "make one at https://platform.openai.com/api-keys"},
+		unasked: "raw.githubusercontent.com",
 	},
 	{
 		name: "gemini", npmPackage: "@google/gemini-cli", preset: "gemini", api: "generativelanguage.googleapis.com",
@@ -48,6 +53,16 @@ func agentNames() (names []string) {
 		names = append(names, g.name)
 	}
 	return names
+}
+
+// noteworthy returns the blocks among entries, but for the lookups that the tasks'
+// agents make unasked. The log still has those.
+func noteworthy(entries []api.Entry, tasks ...task) []api.Entry {
+	return slices.DeleteFunc(learn.Blocked(entries), func(e api.Entry) bool {
+		return e.Method == "" && slices.ContainsFunc(agents, func(g agent) bool {
+			return g.unasked == e.Name && slices.ContainsFunc(tasks, func(t task) bool { return t.Agent == g.name })
+		})
+	})
 }
 
 func isAgent(name string) bool { return slices.Contains(agentNames(), name) }

@@ -26,8 +26,8 @@ type launch struct {
 	agent agent
 	args  []string
 	// task is empty for the project's main session.
-	task                                        string
-	detach, update, login, push, clipboard, yes bool
+	task                                               string
+	detach, update, login, push, clipboard, fresh, yes bool
 }
 
 func agentCommand(a *cli.App) *cobra.Command {
@@ -89,6 +89,7 @@ command attaches again. Without a terminal it runs once, in the foreground.`,
 	f.BoolVar(&l.login, "login", false, "log in inside the VM, in place of a key; the VM can read the login and upload to its provider")
 	f.BoolVar(&l.update, "update", false, "install the agent's newest version first")
 	f.BoolVar(&l.clipboard, "clipboard", false, "let the VM use your terminal's clipboard")
+	cli.FreshFlag(cmd, &l.fresh)
 	f.BoolVarP(&l.yes, "yes", "y", false, "don't ask before making or changing the VM")
 	return cmd
 }
@@ -117,6 +118,7 @@ func (l launch) apply(ctx context.Context, a *cli.App, m *vm.Manager, p *project
 		return nil, err
 	}
 	defer e.End()
+	e.Fresh = l.fresh
 	if err := l.patch(ctx, e, agentKeys(a, m, l.yes)); err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (l launch) run(ctx context.Context, a *cli.App, m *vm.Manager, v *vm.VM) er
 	if err != nil {
 		return err
 	}
-	reportBlocks(ctx, a, m, v.Name, began)
+	reportBlocks(ctx, a, m, v.Name, t, began)
 	if !foreground {
 		if tasks, _ := listTasks(ctx, v.Name); slices.ContainsFunc(tasks, func(o task) bool { return o.Name == t.Name && o.State == running }) {
 			a.Say("%s is still running in %s; to attach again: %s", t.Name, v.Name, t.attachCommand())
@@ -134,9 +134,9 @@ const lostConnection = 255
 const maxReported = 25
 
 // reportBlocks lists what the VM's network has refused since a time.
-func reportBlocks(ctx context.Context, a *cli.App, m *vm.Manager, name string, since time.Time) {
+func reportBlocks(ctx context.Context, a *cli.App, m *vm.Manager, name string, t task, since time.Time) {
 	entries, err := network.Log(ctx, m, name)
-	blocked := slices.DeleteFunc(learn.Blocked(entries), func(e api.Entry) bool { return e.Last.Before(since) })
+	blocked := slices.DeleteFunc(noteworthy(entries, t), func(e api.Entry) bool { return e.Last.Before(since) })
 	if len(blocked) > 0 {
 		a.Say("limabean blocked:")
 		if len(blocked) > maxReported {

@@ -22,15 +22,17 @@ edit() {
 
 agent=$1 resume=$2
 shift 2
+# A task's worktree is trusted as its clone is.
+project=$(pwd -P) project=${project%.tasks/*}
 export GH_TELEMETRY=0 GH_NO_UPDATE_NOTIFIER=1 DO_NOT_TRACK=1 npm_config_update_notifier=false
 case $agent in
 claude)
 	export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1
 	# Without a key, the onboarding is what logs in.
-	edit ~/.claude.json '
+	project=$project edit ~/.claude.json '
 		if (env.ANTHROPIC_API_KEY || env.CLAUDE_CODE_OAUTH_TOKEN) c.hasCompletedOnboarding = true;
 		if (env.ANTHROPIC_API_KEY) c.customApiKeyResponses = {approved: [env.ANTHROPIC_API_KEY.slice(-20)], rejected: []};
-		((c.projects ??= {})[process.cwd().replace(/\.tasks\/[^\/]+$/, "")] ??= {}).hasTrustDialogAccepted = true' \
+		((c.projects ??= {})[env.project] ??= {}).hasTrustDialogAccepted = true' \
 		~/.claude/settings.json 'c.skipDangerousModePermissionPrompt = true'
 	# --continue fails where there is no conversation.
 	if [ "$resume" ] && compgen -G ~/.claude/projects/"${PWD//[^A-Za-z0-9]/-}/*.jsonl" >/dev/null; then set -- --continue "$@"; fi
@@ -41,7 +43,13 @@ codex)
 	# Its usual login needs a browser on the same machine.
 	[ ! -t 0 ] || codex login status >/dev/null 2>&1 || codex login --device-auth || exit
 	[ -z "$resume" ] || [ $# != 0 ] || set -- resume --last
-	exec codex --dangerously-bypass-approvals-and-sandbox "$@"
+	# A shared server would outlive the task, and can't take these settings.
+	! codex --help 2>/dev/null </dev/null | grep -q -e --no-daemon || set -- --no-daemon "$@"
+	trusted=$(node -p '[...new Set([process.cwd(), process.argv[1]])].map(d => JSON.stringify(d) + "={trust_level=\"trusted\"}").join()' "$project" </dev/null)
+	# The provider's search opens pages, so the gateway refuses any request that offers it. A login isn't read.
+	[ -z "$OPENAI_API_KEY" ] || set -- -c web_search=disabled "$@"
+	exec codex --dangerously-bypass-approvals-and-sandbox -c "projects={$trusted}" \
+		-c check_for_update_on_startup=false -c analytics.enabled=false -c features.plugins=false -c features.apps=false "$@"
 	;;
 gemini)
 	edit ~/.gemini/settings.json '

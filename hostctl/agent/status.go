@@ -18,7 +18,6 @@ import (
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
-	"github.com/limabean/limabean/learn"
 	"github.com/limabean/limabean/learn/api"
 )
 
@@ -99,14 +98,12 @@ func statusOf(ctx context.Context, m *vm.Manager, v *vm.VM) (status, error) {
 			s.Requests = append(s.Requests, slices.DeleteFunc(all, func(r network.Request) bool { return r.State != api.RequestPending })...)
 		})
 	}
-	wg.Go(func() {
-		var entries []api.Entry
-		entries, errs[3] = network.LogSince(ctx, m, v.Name, time.Now().Add(-recent))
-		s.Blocked = append([]api.Entry{}, learn.Blocked(entries)...)
-		slices.SortStableFunc(s.Blocked, func(a, b api.Entry) int { return b.Last.Compare(a.Last) })
-	})
+	var entries []api.Entry
+	entries, errs[3] = network.LogSince(ctx, m, v.Name, time.Now().Add(-recent))
 	s.Pushes, errs[4] = recentPushes(ctx, m, v.Name)
 	wg.Wait()
+	s.Blocked = append([]api.Entry{}, noteworthy(entries, s.Tasks...)...)
+	slices.SortStableFunc(s.Blocked, func(a, b api.Entry) int { return b.Last.Compare(a.Last) })
 	return s, errors.Join(errs[:]...)
 }
 

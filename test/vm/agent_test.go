@@ -17,13 +17,18 @@ import (
 
 const agentKey = "sk-ant-api03-made-up-0123456789"
 
-// standInAgent calls its API and a site that isn't allowed, and then runs each line that is typed.
+// standInAgent calls its API and a site that isn't allowed. Then it runs the
+// script that follows --run, and each line that is typed.
 const standInAgent = `#!/bin/bash
+[ "$1" != --version ] || exit 0
+talks=~/.claude/projects/${PWD//[^A-Za-z0-9]/-}
+mkdir -p "$talks" && touch "$talks/1.jsonl"
 echo "started with: $*"
 curl -sS -H "X-Api-Key: $ANTHROPIC_API_KEY" https://api.anthropic.com
 curl -s https://example.org
 echo "$$" >~/agent.pid
 echo "ready in ${PWD##*/}"
+[ "$2" != --run ] || eval "$3"
 while read -r line; do eval "$line"; done
 `
 
@@ -43,11 +48,10 @@ func (c *computer) serveAgent(t *testing.T) string {
 	})
 	c.Site("api.anthropic.com", netip.MustParseAddr("198.51.100.42")).Demand(agentKey)
 
-	// The agent is installed before the test can reach into the VM, so the image brings the lab's roots.
+	// The agent is installed before the test can reach into the VM, so the computer's settings bring the lab's roots.
 	roots, err := os.ReadFile(lab.CAFile(t))
 	must(t, err)
 	c.write(t, "lab-roots.pem", string(roots))
-	c.SetFile(tools+"/templates/_images/ubuntu-24.04.yaml", imageYAML()+fmt.Sprintf("caCerts:\n  certs: [%q]\n", roots))
 	return "export SSL_CERT_FILE=~/lab-roots.pem ANTHROPIC_API_KEY=" + agentKey + "; "
 }
 
@@ -77,7 +81,8 @@ func (w window) shows(text string) result {
 	return r
 }
 
-// TestAgent is a day's work: from a fresh repository to an agent's commit, and on to a larger VM.
+// TestAgent is a day's work: from a fresh repository to an agent's commit, and on to
+// three tasks at once and a restart as a larger VM.
 func TestAgent(t *testing.T) {
 	c := newComputer(t)
 	withKey := c.serveAgent(t)
@@ -94,7 +99,9 @@ func TestAgent(t *testing.T) {
 
 	w := c.openWindow(t, withKey)
 	w.types("limabean agent claude -- --model 'a b;'", "Enter")
-	w.shows("[y/N]").says("ANTHROPIC_API_KEY", "gateway", "anthropic.com")
+	w.shows("Keep ANTHROPIC_API_KEY")
+	w.types("y", "Enter")
+	w.shows("Create it?").says("ANTHROPIC_API_KEY, from file:", "gateway", "read: claude").omits("allow")
 	c.run(t, "limactl list -q").prints("")
 	w.types("y", "Enter")
 	w.shows("ready in app").says("--dangerously-skip-permissions --model a b;", "hello from api.anthropic.com")
@@ -131,6 +138,8 @@ func TestAgent(t *testing.T) {
 	person("limabean set . --package hello").exits(0)
 	g.user(t, "hello; echo draft >notes").prints("Hello, world!")
 
+	tasks := day{t, person}
+	tasks.startTasks()
 	person("limabean set . --memory 1.5").exits(2).says("--yes")
 	c.write(t, "notes/plan", "read me\n")
 	c.write(t, "second-key", agentKey+"\n")
@@ -142,5 +151,6 @@ func TestAgent(t *testing.T) {
 	g.user(t, `git log -1 --format=%s; cat notes; git config user.name; awk '/MemTotal/ {print int($2 / 1e5)}' /proc/meminfo`).
 		prints("Work\ndraft\nAgent\n14")
 	person("echo 'exit 7' | limabean agent claude -- -p hi").exits(7).says("-p hi", "hello from api.anthropic.com")
-	person("limabean rm . --yes").exits(0).says("uncommitted changes")
+	tasks.reviewTasks()
+	person("limabean rm . --yes").exits(0).says("uncommitted file")
 }
