@@ -228,9 +228,10 @@ func (p *parcel) deliver(s *workspace.Session, r ui.Reporter, vm, clone string, 
 		}
 		news, changed := sum != d.last[name], false
 		for _, place := range d.places(name) {
-			switch has := there[place]; {
+			has := there[place]
+			switch ours := has == "" || has == d.last[name] || besideNote[name] && has == d.note.sum(); {
 			case has == sum:
-			case has != "" && has != d.last[name] && !(besideNote[name] && has == d.note.sum()):
+			case !ours:
 				if news && wanted {
 					r.Note("%s has its own %s, which stays; to replace it with yours, delete it there and sync again", vm, ui.OneLine(strings.TrimPrefix(place, "./")))
 				}

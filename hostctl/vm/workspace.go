@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,12 +50,15 @@ func (m *Manager) Visit(ctx context.Context, v *VM, work func() error) error {
 		return err
 	}
 	defer e.End()
+	if e.Unused() {
+		return cmp.Or(e.VM.Usable(), ErrNotReady) // Apply would make a new disk.
+	}
 	withoutSecrets := false
 	e.onUnreadSecret = func(err error) {
 		withoutSecrets = true
 		m.Note("%s will run only for this, since it lacks a secret: %v", e.Name, err)
 	}
-	if v, err = e.Apply(ctx); err == nil {
+	if _, err = e.Apply(ctx); err == nil {
 		err = work()
 	}
 	if !withoutSecrets {

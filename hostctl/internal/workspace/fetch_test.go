@@ -1,11 +1,14 @@
 package workspace
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/limabean/limabean/hostctl/ui"
 )
@@ -59,5 +62,23 @@ func TestAccountOfARepositoryThatIsGone(t *testing.T) {
 	}
 	if a, err := repo.Account(t.Context(), "vm"); err != nil || a.Worktrees[0].Loss() != "1 uncommitted file (draft)" {
 		t.Errorf("got %+v, %v", a, err)
+	}
+}
+
+func TestACancelEndsACallThatTheGuestDoesNotRead(t *testing.T) {
+	cloned(t, "true")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	s, err := Connect(ctx, "vm", "head() { sleep 10; }")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if _, err := s.Call("", "true"); err != nil {
+		t.Fatal(err)
+	}
+	defer time.AfterFunc(100*time.Millisecond, cancel).Stop()
+	if _, err := s.Call(strings.Repeat("x", 1<<20), "cat"); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -76,7 +76,7 @@ func (f *fetcher) fetchLFSObject(g *guestRepo, store *os.Root, id string) error 
 	if err != nil {
 		return err
 	}
-	defer store.Remove(partial)
+	defer func() { _ = store.Remove(partial) }()
 	sum := sha256.New()
 	if err := errors.Join(f.download("", io.MultiWriter(file, sum), "lfs_content", g.dir, g.commonDir, id), file.Sync(), file.Close()); err != nil {
 		return err

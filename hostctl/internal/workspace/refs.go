@@ -150,10 +150,10 @@ func (g *guestRepo) setRefs(ctx context.Context, refs refSet, retireSnapshots bo
 	}
 	for _, ref := range slices.Sorted(maps.Keys(refs.commits)) {
 		u := Update{Submodule: g.here.name(), Ref: shortName(ref), Old: g.fetched[ref].commit, New: refs.commits[ref]}
-		switch {
-		case u.Old == u.New:
+		switch u.Old {
+		case u.New:
 			continue
-		case u.Old == "":
+		case "":
 			moves = append(moves, "create "+ref+" "+u.New)
 		default:
 			moves = append(moves, "update "+ref+" "+u.New+" "+u.Old)

@@ -86,6 +86,8 @@ func Connect(ctx context.Context, vm, functions string) (*Session, error) {
 		case err == nil:
 			err = fmt.Errorf("the shell in %s ended with code %d: %w", vm, code, said.asError())
 		}
+		// An ssh that outlives limactl may hold the pipe open without reading it.
+		requests.Close()
 		guestIn.Close()
 		guestOut.CloseWithError(err)
 		ended <- err
@@ -134,7 +136,7 @@ func (s *Session) stream(in *io.SectionReader, out io.Writer, room *int64, funct
 	var status head
 	err := s.exchange(function, in, out, &status, room)
 	if err != nil {
-		if why := s.end(); errors.Is(err, syscall.EPIPE) || errors.Is(err, why) {
+		if why := s.end(); errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrClosed) || errors.Is(err, why) {
 			err = why
 		} else if errors.Is(err, errTooMuch) {
 			err = errTooMuch
