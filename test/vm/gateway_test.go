@@ -21,31 +21,17 @@ var framesScript string
 // gatewayRules are what TestGateway's VM may reach.
 var gatewayRules = []string{"apt.example.net", "github.com", "pypi.org"}
 
-// firstBootTemplate tries an unlisted site and the computer's loopback while the network is open.
-func firstBootTemplate() string {
-	return imageYAML() + `memory: 2GiB
-provision:
-- mode: system
-  script: |
-    curl -sS http://example.org http://host.lima.internal:8080 >/etc/first-boot 2>&1 || true
-`
-}
-
 // TestGateway is the life of a VM behind the gateway. Each subtest leaves the policy as it found it.
 func TestGateway(t *testing.T) {
 	c := newComputer(t)
 	loopback := c.Web(netip.MustParseAddr("127.0.0.1"))
-	c.write(t, "first.yaml", firstBootTemplate())
-	c.run(t, c.prepareSecret(t)+"limabean up agent --gateway --port 3100:3000 --template first.yaml --allow "+strings.Join(gatewayRules, ",")+secretFlags)
-	g := c.guest(t, "agent")
+	c.shareBase(t)
+	c.run(t, c.prepareSecret(t)+"limabean up agent --gateway --port 3100:3000 --memory 2 --allow "+strings.Join(gatewayRules, ",")+secretFlags).omits("base disk")
+	g := guest{c, "agent"} // It trusts the lab, because the computer does.
 
 	t.Run("first boot", func(t *testing.T) {
-		g.root(t, "cat /etc/first-boot").says("hello from example.org", "curl: (7)")
-		if n := loopback.Connections(); n > 0 {
-			t.Errorf("the computer's loopback got %d connections", n)
-		}
 		g.bootedCleanly(t)
-		g.root(t, "pgrep -a limabean; nft list tables").omits("limabean")
+		g.root(t, "pgrep -af 'limabean-network serv[e]'; nft list tables").omits("limabean")
 	})
 	t.Run("workflow", g.gatewayWorkflow)
 	t.Run("apt and Docker", g.aptAndDocker)
@@ -136,7 +122,7 @@ func (g guest) rootCannotUndo(t *testing.T, loopback *lab.Web) {
 }
 
 func (g guest) onlyNamedPorts(t *testing.T) {
-	g.root(t, "mkdir -p /srv/site && echo dev server >/srv/site/index.html && for at in 127.0.0.1:3001 3002 3000; do busybox httpd -p $at -h /srv/site; done").exits(0)
+	g.root(t, "mkdir -p /srv/site && echo dev server >/srv/site/index.html && for at in 127.0.0.1:3001 3002 127.0.0.1:3000; do busybox httpd -p $at -h /srv/site; done").exits(0)
 	g.run(t, "curl -fsS http://127.0.0.1:3100/").prints("dev server")
 	// Lima's host agent says when it has seen a port and passed it over.
 	g.run(t, "for i in $(seq 60); do grep -q 'Not forwarding TCP.*3002' .lima/agent/ha.stderr.log && break; sleep 0.25; done; ss -Hltnu").
@@ -218,7 +204,7 @@ func (g guest) besideReleasedVM(t *testing.T) {
 	old = g.guest(t, "old")
 	old.user(t, "cat ~/work").prints("my work")
 	old.isUnlocked(t)
-	old.root(t, "pgrep -a limabean; nft list tables").omits("limabean")
+	old.root(t, "pgrep -af 'limabean-network serv[e]'; nft list tables").omits("limabean")
 	old.bootedCleanly(t)
 	old.cannotReach(t, "unlisted.example.net")
 

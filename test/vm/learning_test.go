@@ -46,6 +46,7 @@ func (g guest) runsJob(t *testing.T) {
 // TestLearning takes a VM from learning to an allowlist, and then locks it while it runs.
 func TestLearning(t *testing.T) {
 	c := newComputer(t)
+	c.shareBase(t)
 	c.serveJob()
 	c.try(t, interruptedUp).exits(130)
 	c.run(t, "limactl list scout --format '{{.Status}}'").prints("Stopped")

@@ -30,7 +30,8 @@ func actionsDomains() (names []string) {
 // leaves the policy as it found it.
 func TestLocked(t *testing.T) {
 	c := newComputer(t)
-	c.run(t, "limabean up agent --allow github --allow python --locked").says("gh is the distribution's older one")
+	c.shareBase(t)
+	c.run(t, "limabean up agent --allow github --allow python --locked").omits("base disk")
 	g := c.guest(t, "agent")
 
 	t.Run("workflow", g.allowlistWorkflow)
@@ -73,14 +74,21 @@ func (g guest) allowlistWorkflow(t *testing.T) {
 	g.run(t, "limabean network allow agent python && limabean network rm agent example.org")
 }
 
+// nativeModule builds an npm module in C, for which node-gyp needs Node's headers.
+const nativeModule = `mkdir -p ~/native && cd ~/native && echo '{"targets":[{"target_name":"a","sources":["a.c"]}]}' >binding.gyp &&
+	printf '#include <node_api.h>\nNAPI_MODULE_INIT() { return exports; }\n' >a.c && echo {} >package.json &&
+	npm install --offline --no-audit && node -e 'require("./build/Release/a.node"); console.log("built offline")'`
+
 func (g guest) defaults(t *testing.T) {
-	// The image lacks gh, so the first boot installed it, before the policy applied.
+	// The image lacks gh, so the builder installed it.
 	g.user(t, "gh --version && command -v git curl make gcc python3 pip3 node npm docker").exits(0).says("gh version")
 	g.cannotReach(t, "apt.example.net")
 	g.user(t, "findmnt -n -t 9p,virtiofs,fuse.sshfs -o TARGET; env | grep -i -e _proxy=. -e ssh_auth_sock || true").
 		prints("/mnt/host/limabean")
 	g.user(t, `mkdir -p ~/tool && cd ~/tool && echo '{"name":"tool","version":"1.0.0","bin":"tool.sh"}' >package.json &&
 		printf '#!/bin/sh\necho installed\n' >tool.sh && npm install -g --offline --no-audit . >&2 && tool`).prints("installed")
+
+	g.user(t, nativeModule).says("built offline")
 
 	// The service has a user of its own, and only NET_BIND_SERVICE and NET_ADMIN.
 	g.root(t, `pid=$(systemctl show -P MainPID limabean-network); ps -o user:20= -p $pid; grep ^CapEff /proc/$pid/status`).
@@ -178,6 +186,9 @@ func (g guest) recovery(t *testing.T) {
 		g.reaches(t, "github.com")
 		g.cannotReach(t, "unlisted.example.net")
 	}
+	g.root(t, "systemctl stop limabean-network").exits(0)
+	g.run(t, "limabean up agent").says("starting it")
+	g.reaches(t, "github.com")
 }
 
 func (g guest) doctor(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 // TestMCP has the official SDK's client create and use a locked VM.
 func TestMCP(t *testing.T) {
 	c := newComputer(t)
+	c.shareBase(t)
 	a := c.connectAgent(t, "--allow-destructive")
 	var vm struct {
 		Status string

@@ -22,6 +22,10 @@ const (
 	secretFlags = " --secret GH_TOKEN@" + secretHost + `='cmd:perl -e "print scalar reverse <>" ~/vault' --env "GREETING=it's \$plain"`
 )
 
+// geminiShell has the variables with which Gemini CLI runs a command.
+const geminiShell = "GEMINI_CLI=1 GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_SYSTEM=/dev/null GIT_TERMINAL_PROMPT=0 " +
+	"GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=credential.helper GIT_CONFIG_VALUE_0="
+
 // prepareSecret starts the secret's host. It returns the variable that makes a
 // gateway trust the lab's servers, for the start of a command line.
 func (c *computer) prepareSecret(t *testing.T) string {
@@ -48,15 +52,16 @@ func (g guest) secrets(t *testing.T) {
 	if got := g.MustRun("git", "-C", served, "log", "-1", "--format=%s"); got != "Pushed\n" {
 		t.Errorf("the server's last commit is %q", got)
 	}
+	g.user(t, "cd notes && "+geminiShell+" git fetch").exits(0)
 	g.user(t, `curl -sS -H "Authorization: token $GH_TOKEN" https://`+secretHost+`/echo | tee ~/reply | grep -c "^token $GH_TOKEN$"`).prints("1")
 	g.user(t, "curl -sS -u them:strangers https://"+secretHost).says("takes no other credential")
 	g.user(t, "sudo docker pull "+secretHost+"/image").omits("x509")
 	if !slices.ContainsFunc(web.Requests(), func(r lab.Request) bool { return r.Path == "/v2/" }) {
 		t.Error("Docker's daemon didn't reach the secret's host")
 	}
-	// The manual's flags for a container, whose image here is the guest's programs without its roots.
+	// The container's image is the guest's programs without its roots.
 	g.user(t, `tar -cT /dev/null | docker import - empty >&2 &&
-		docker run --rm -e GH_TOKEN -e SSL_CERT_FILE -v "$SSL_CERT_FILE:$SSL_CERT_FILE:ro" $(for d in /usr /lib*; do echo -v $d:$d:ro; done) \
+		docker run --rm -e GH_TOKEN $(for d in /usr /lib*; do echo -v $d:$d:ro; done) \
 			empty /usr/bin/sh -c 'curl -sS -H "Authorization: token $GH_TOKEN" https://`+secretHost+`'`).prints("hello from " + secretHost)
 
 	g.root(t, "sync; grep -rlsa -D skip -e "+tokenPattern+" /etc /home /root /run /tmp /var/log /proc/[0-9]*/environ $(findmnt -nt 9p,virtiofs -o TARGET); echo searched").prints("searched")

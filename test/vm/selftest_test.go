@@ -7,6 +7,7 @@ import "testing"
 // TestSelftest runs what the first person on another kind of computer is asked to run.
 func TestSelftest(t *testing.T) {
 	c := newComputer(t)
+	c.shareBase(t)
 	r := c.try(t, "limabean doctor --selftest")
 	t.Log(r.Stdout)
 	r.exits(0).omits("FAIL").says("locked VM: lock: mount options", "locked VM: sudo", "locked VM: setuid file", "gateway VM: other port, as root")

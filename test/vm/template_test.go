@@ -8,9 +8,13 @@ import (
 	"testing"
 )
 
-// noBoot is a limactl that does all but start a VM.
+// noBoot is a limactl that does all but start a VM. A builder says at once that it has finished.
 const noBoot = `#!/bin/sh
-[ "$1" != start ] || { echo "no boot" >&2; exit 1; }
+case "$*" in
+start*limabean-base-* | "stop limabean-base-"*) exit ;;
+shell*limabean-base-*) echo '{"state":"done"}'; exit ;;
+start*) echo "no boot" >&2; exit 1 ;;
+esac
 PATH=${PATH#*:} exec limactl "$@"
 `
 
