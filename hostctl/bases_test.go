@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -216,6 +217,16 @@ func TestAnImageForEveryVMIsRefused(t *testing.T) {
 	c.write(".lima/_config/override.yaml", "images: [{location: /image}]\n")
 	wantError(t, c.upError("a", spec.Flags{}), nil, "gives every VM an image", "--template")
 	wantError(t, c.upError("limabean-base-a", spec.Flags{}), ui.ErrUsage, "build base disks")
+}
+
+func TestAProjectsTemplateOpensNoProxy(t *testing.T) {
+	c := newComputer(t)
+	o := allowing("ruby")
+	for i, file := range []string{"t.yaml", ".config/limabean/projects/app/lima.yaml"} {
+		o.Template = c.write(file, "env: {https_proxy: 'http://10.0.0.5:2"+strconv.Itoa(i)+"'}\n")
+		name := c.up("vm"+strconv.Itoa(i), o).Name
+		wantEqual(t, "for "+file+", all of 10.0.0.0/8 is shut", strings.Contains(c.read(".lima/"+name+"/disk"), "deny 10.0.0.0/8\n"), i == 1)
+	}
 }
 
 type zone map[string]string

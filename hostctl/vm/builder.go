@@ -88,10 +88,15 @@ func (b *build) provision(ctx context.Context) (disk lima.Disk, err error) {
 	fromProject := hostpath.Within(b.vm.TemplateFile, b.m.Store.Root())
 	def := &store.Definition{Spec: spec.Spec{Gateway: b.vm.Gateway || fromProject && b.recipe.HasSteps()}}
 	want := setup.Setup{Provision: true, Packages: b.vm.Packages, Installers: b.vm.Installers}
+	var proxies []string
 	if !def.Gateway {
 		want.Proxy = proxyVariables()
+		proxies = []string{want.Proxy["http_proxy"], want.Proxy["https_proxy"]}
+		if !fromProject {
+			proxies = append(proxies, b.recipe.Proxies()...)
+		}
 	}
-	if def.Policy, err = m.builderPolicy(ctx, b.vm.Spec, b.recipe, want.Proxy); err != nil {
+	if def.Policy, err = m.builderPolicy(ctx, b.vm.Policy, b.vm.Template != "" || b.recipe.HasSteps(), proxies); err != nil {
 		return disk, err
 	}
 	file, err := m.policyFile(name, def.Policy)

@@ -15,8 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/limabean/limabean/hostctl/lima"
-	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/policy"
 	"github.com/limabean/limabean/policy/setup"
 )
@@ -57,14 +55,17 @@ func parseProxy(value string) *url.URL {
 	return u
 }
 
-// builderPolicy returns the policy of the builder of a VM's base. It reaches
-// public addresses, its proxy, and the private addresses that the VM itself may.
-// That is a learning policy, since no allowlist admits every name, and only a
-// learning one keeps the rules that open the computer behind a gateway.
-func (m *Manager) builderPolicy(ctx context.Context, vm spec.Spec, r *lima.Recipe, proxy map[string]string) (*policy.File, error) {
+// builderPolicy returns the policy of a builder, given that of the VM which needs
+// the base. It reaches public addresses, the proxies, and the private addresses
+// that the VM itself may. Only a custom build can have been sent to a private
+// mirror, so for any other the VM's names aren't looked up.
+//
+// The result is a learning policy. No allowlist admits every name, and an open
+// policy can't have the allow rules that open the computer behind a gateway.
+func (m *Manager) builderPolicy(ctx context.Context, vm *policy.File, custom bool, proxies []string) (*policy.File, error) {
 	var rules []policy.Rule
 	var allowed []policy.Target
-	for _, rule := range vm.Policy.Rules() {
+	for _, rule := range vm.Rules() {
 		if rule.Expired(time.Now()) {
 			continue
 		}
@@ -72,22 +73,24 @@ func (m *Manager) builderPolicy(ctx context.Context, vm spec.Spec, r *lima.Recip
 		if byAddress && !rule.Read {
 			rules = append(rules, rule.Forever())
 		}
-		// Only a template or Lima's files can send a build to a mirror, so other names aren't looked up.
-		if !rule.Deny && !rule.Public && (byAddress || vm.Template != "" || r.HasSteps()) {
+		if !rule.Deny && !rule.Public && (byAddress || custom) {
 			allowed = append(allowed, rule.Target)
 		}
 	}
-	for _, value := range append(r.Proxies(), proxy["http_proxy"], proxy["https_proxy"]) {
+	for _, value := range proxies {
 		if u := parseProxy(value); u != nil {
 			target, err := policy.ParseTarget(u.Hostname())
-			if port, _ := strconv.ParseUint(u.Port(), 10, 16); err == nil && !vm.Gateway {
+			if port, _ := strconv.ParseUint(u.Port(), 10, 16); err == nil {
 				target.Port = uint16(port)
 				allowed = append(allowed, target)
 			}
 		}
 	}
-	if vm.Policy.Mode() == policy.Allowlist {
-		rules = append(rules, denyAllBut(append(policy.PrivateRanges(), linkLocal), m.addressesOf(ctx, allowed))...)
+	if vm.Mode() == policy.Allowlist {
+		open := m.addressesOf(ctx, allowed)
+		for _, private := range append(policy.PrivateRanges(), linkLocal) {
+			rules = append(rules, denyWithin(private, slices.Collect(maps.Keys(open)), open)...)
+		}
 	}
 	f := policy.New()
 	err := f.Add(rules...)
@@ -130,16 +133,8 @@ func (m *Manager) addressesOf(ctx context.Context, targets []policy.Target) map[
 	return ports
 }
 
-// denyAllBut returns deny rules for all of the ranges but the open addresses and ports.
-func denyAllBut(ranges []netip.Prefix, open map[netip.Prefix][]policy.PortRange) (rules []policy.Rule) {
-	prefixes := slices.Collect(maps.Keys(open))
-	for _, r := range ranges {
-		rules = append(rules, denyWithin(r, prefixes, open)...)
-	}
-	return rules
-}
-
-// denyWithin halves p until each open prefix either holds all of it or none.
+// denyWithin returns deny rules for all of p but the open ports of the prefixes.
+// It halves p until each prefix holds either all of it or none.
 func denyWithin(p netip.Prefix, prefixes []netip.Prefix, open map[netip.Prefix][]policy.PortRange) (rules []policy.Rule) {
 	prefixes = slices.DeleteFunc(slices.Clone(prefixes), func(o netip.Prefix) bool { return !o.Overlaps(p) })
 	var ports []policy.PortRange

@@ -20,10 +20,9 @@ const (
 	agentConfined  = machine.Marker + "[Service]\nSystemCallFilter=~connect utimensat\nSystemCallErrorNumber=EPERM\n"
 )
 
-// ConfineAgent is the part of Engage that confines Lima's guest agent. Done
-// before the agent starts, it saves a restart, which interrupts the reporting
-// of new ports to the host for some seconds.
-func (l *Lock) ConfineAgent(ctx context.Context) error {
+// confineAgent confines Lima's guest agent. At boot that has yet to start. Later it
+// is restarted, which interrupts the reporting of new ports to the host for some seconds.
+func (l *Lock) confineAgent(ctx context.Context) error {
 	if err := l.setDropIn(ctx, agentUnit, agentConfined); err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func (l *Lock) Engage(ctx context.Context) error {
 		l.leaveGroups(ctx),
 		l.closeSockets(ctx),
 		l.restrictMounts(ctx),
-		l.ConfineAgent(ctx),
+		l.confineAgent(ctx),
 		l.confirmSudoDenied(ctx),
 	)
 }

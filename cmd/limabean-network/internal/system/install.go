@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/policy/setup"
@@ -81,8 +82,11 @@ func (g *guest) installUnits(ctx context.Context) (changed bool, err error) {
 		}
 		changed = changed || wrote
 	}
-	if err := g.Systemctl(ctx, "enable", "--no-reload", serviceUnit, fallbackUnit, auditPath, auditTimer); err != nil {
-		return false, err
+	enabled := []string{serviceUnit, fallbackUnit, auditPath, auditTimer}
+	if changed || slices.ContainsFunc(enabled, func(unit string) bool { return g.Glob(machine.UnitDir+"/*.wants/"+unit) == nil }) {
+		if err := g.Systemctl(ctx, append([]string{"enable", "--no-reload"}, enabled...)...); err != nil {
+			return false, err
+		}
 	}
 	if changed {
 		err = g.Systemctl(ctx, "daemon-reload")

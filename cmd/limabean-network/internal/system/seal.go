@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/limabean/limabean/cmd/limabean-network/internal/machine"
 	"github.com/limabean/limabean/policy/setup"
 )
 
@@ -38,13 +39,7 @@ func (p *provisioner) seal(ctx context.Context) error {
 	if _, err := p.installUnits(ctx); err != nil {
 		return err
 	}
-	stop := []string{"stop"}
-	for _, unit := range writers {
-		if p.HasUnit(unit) {
-			stop = append(stop, unit)
-		}
-	}
-	if err := p.Systemctl(ctx, stop...); err != nil {
+	if err := errors.Join(p.deferDocker(ctx), p.Systemctl(ctx, append([]string{"stop"}, p.present(writers...)...)...)); err != nil {
 		return err
 	}
 	var err error
@@ -60,6 +55,21 @@ func (p *provisioner) seal(ctx context.Context) error {
 		syscall.Sync()
 	}
 	return err
+}
+
+// deferDocker leaves Docker to be started by its socket, so that a boot doesn't
+// wait for it. A template's system scripts may have set it up otherwise.
+func (p *provisioner) deferDocker(ctx context.Context) error {
+	const unit = "docker-containers.service"
+	if !p.HasUnit("docker.socket") || len(p.scripts("system")) > 0 {
+		return nil
+	}
+	if _, err := p.Write(machine.UnitDir+"/"+unit, machine.Marker+embedded(unit), 0o644); err != nil {
+		return err
+	}
+	return errors.Join(
+		p.Systemctl(ctx, append([]string{"disable", "--no-reload"}, p.present("docker.service", "containerd.service")...)...),
+		p.Systemctl(ctx, "enable", "--no-reload", "docker.socket", unit))
 }
 
 // forgetMounts takes the builder's mount out of fstab, where it would fail at a VM's first boot.

@@ -19,6 +19,7 @@ import (
 	"io/fs"
 	"log"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -113,6 +114,11 @@ func (g *guest) user() (machine.User, error) {
 		return machine.User{}, errors.New("this machine was not set up by limabean up")
 	}
 	return g.User(s.User)
+}
+
+// present returns those of the units that are installed.
+func (g *guest) present(units ...string) []string {
+	return slices.DeleteFunc(slices.Clone(units), func(unit string) bool { return !g.HasUnit(unit) })
 }
 
 // makeDirs creates root's folders for this boot.

@@ -20,6 +20,8 @@ import (
 const (
 	// rootFiles is where update-ca-certificates finds the added roots, one to a file.
 	rootFiles = "/usr/local/share/ca-certificates/limabean"
+	// rootHooks are the programs with which other stores of roots follow the bundle.
+	rootHooks = "/etc/ca-certificates/update.d/*"
 	// trustDir has the trusted roots in the form that each kind of client takes.
 	trustDir = "/etc/limabean/trust"
 	// The files of trustDir.
@@ -40,12 +42,20 @@ func (g *guest) setTrust(ctx context.Context, u machine.User, env setup.Environm
 	unwanted := slices.DeleteFunc(g.Glob(rootFiles+"*.crt"), func(path string) bool { return roots[path] != "" })
 	// Looking at the bundle also finishes an update that was interrupted.
 	bundle, _ := g.Read(setup.GuestBundle)
-	changed := len(unwanted) > 0
+	var added []string
 	for path, root := range roots {
-		changed = changed || !g.Exists(path) || !strings.Contains(bundle, root)
+		if !g.Exists(path) || !strings.Contains(bundle, root) {
+			if _, err := g.Write(path, root, 0o644); err != nil {
+				return err
+			}
+			added = append(added, g.Path(path))
+		}
 	}
-	if changed {
-		if err := g.replaceRoots(ctx, u, roots, unwanted); err != nil {
+	if len(added)+len(unwanted) > 0 {
+		if err := g.updateBundle(ctx, added, unwanted); err != nil {
+			return err
+		}
+		if err := g.announceRoots(ctx, u); err != nil {
 			return err
 		}
 	}
@@ -62,32 +72,36 @@ func pemBlocks(text string) (blocks []*pem.Block) {
 	return blocks
 }
 
-// replaceRoots writes the roots, each at its path, and removes the unwanted files.
-func (g *guest) replaceRoots(ctx context.Context, u machine.User, roots map[string]string, unwanted []string) (err error) {
-	var update []string
+// updateBundle has the system trust the added files, and removes the unwanted ones.
+func (g *guest) updateBundle(ctx context.Context, added, unwanted []string) (err error) {
 	for _, path := range unwanted {
+		err = errors.Join(err, os.Remove(g.Path(path)))
+	}
+	switch {
+	case len(unwanted) > 0:
 		// Only a fresh start takes a root out of the bundle's links.
-		err, update = errors.Join(err, os.Remove(g.Path(path))), []string{"--fresh"}
+		return errors.Join(err, g.Run(ctx, "update-ca-certificates", "--fresh"))
+	case len(g.Glob(rootHooks)) == 0 && g.Run(ctx, "sh", append([]string{"-ec", embedded("add-roots.sh"), "sh", g.Path(setup.GuestBundle)}, added...)...) == nil:
+		return nil
 	}
+	return g.Run(ctx, "update-ca-certificates")
+}
+
+// announceRoots brings a change of roots to the clients that don't read the bundle each time.
+func (g *guest) announceRoots(ctx context.Context, u machine.User) error {
 	args := []string{g.Path(u.Home), setup.GuestBundle}
-	for path, root := range roots {
-		_, writeErr := g.Write(path, root, 0o644)
-		err, args = errors.Join(err, writeErr), append(args, g.Path(path))
-	}
-	if err := errors.Join(err, g.Run(ctx, "update-ca-certificates", update...)); err != nil {
-		return err
+	for _, path := range g.Glob(rootFiles + "*.crt") {
+		args = append(args, g.Path(path))
 	}
 	// The user can make this fail, and loses only their own clients' trust.
 	if err := g.asUser(ctx, u, embedded("trust-user.sh"), args...); err != nil {
 		g.log.Print(err)
 	}
 	// These read the bundle once. At boot they have yet to start, and are waiting for us.
-	for _, unit := range []string{"containerd.service", "docker.service"} {
-		if g.HasUnit(unit) {
-			err = errors.Join(err, g.Systemctl(ctx, "try-restart", "--no-block", unit))
-		}
+	if units := g.present("containerd.service", "docker.service"); len(units) > 0 {
+		return g.Systemctl(ctx, append([]string{"try-restart", "--no-block"}, units...)...)
 	}
-	return err
+	return nil
 }
 
 // writeTrustDir runs at every boot, since the bundle may have gained roots of the user's.

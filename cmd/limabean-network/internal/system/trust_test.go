@@ -5,6 +5,8 @@ package system
 import (
 	"encoding/json"
 	"encoding/pem"
+	"net/http/httptest"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +21,7 @@ func root(name string) string {
 func TestTheBundleIsUpdatedOnlyWhenTheRootsChange(t *testing.T) {
 	vm := newTestVM(t, adoptedVM, unlockedPolicy)
 	vm.Put("/lib/systemd/system/docker.service", "")
+	vm.Put("/etc/ca-certificates/update.d/jks-keystore", "")
 	vm.Put(rootFiles+".crt", root("an earlier release's"))
 	vm.Before = func(line string) error {
 		if strings.HasPrefix(line, "update-ca-certificates") {
@@ -47,6 +50,26 @@ func TestTheBundleIsUpdatedOnlyWhenTheRootsChange(t *testing.T) {
 		if vm.Exists(runcWrapper) != trusts || vm.Exists(trustDir+keyStoreName) != trusts || strings.Contains(vm.Text(variablesFile), "NODE_EXTRA_CA_CERTS") != trusts {
 			t.Errorf("for %q, containers or Java are set up wrongly", step.roots)
 		}
+	}
+}
+
+func TestANewRootIsAddedWithoutAFullUpdate(t *testing.T) {
+	vm := newTestVM(t, adoptedVM, unlockedPolicy)
+	vm.Put(setup.GuestBundle, root("usual"))
+	vm.Before = func(line string) error {
+		if script, args, found := strings.Cut(strings.TrimPrefix(line, "sh -ec "), "done\n sh "); found {
+			return exec.Command("sh", append([]string{"-ec", script + "done", "sh"}, strings.Fields(args)...)...).Run()
+		}
+		return nil
+	}
+	server := httptest.NewUnstartedServer(nil)
+	server.StartTLS()
+	server.Close()
+	authority := root(string(server.Certificate().Raw))
+	vm.bootWith(t, setup.Environment{Certificate: authority})
+	out, err := exec.Command("openssl", "verify", "-no-CAfile", "-CApath", vm.Path("/etc/ssl/certs"), vm.Path(vm.Glob(rootFiles + "*")[0])).CombinedOutput()
+	if err != nil || vm.Text(setup.GuestBundle) != root("usual")+authority || vm.Ran("update-ca-certificates") {
+		t.Errorf("openssl says %s (%v), after %q", out, err, vm.Calls)
 	}
 }
 
