@@ -136,6 +136,13 @@ func TestAFailedBuildLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestABuilderThatDoesNotStartSaysWhy(t *testing.T) {
+	c := newComputer(t)
+	c.write(".lima/_fake/builder-fail-start", "exiting")
+	c.write(".lima/_fake/builder-host-agent.log", `{"level":"fatal","msg":"usernet unable to resolve IP","time":"2027-01-02T14:25:08Z"}`)
+	wantError(t, c.upError("a", spec.Flags{}), nil, "exiting", "- usernet unable to resolve IP")
+}
+
 func TestAnInterruptedBuildLeavesNothing(t *testing.T) {
 	c := newComputer(t)
 	c.write(".lima/_fake/boot.json", `{"state":"running","step":"toolchain"}`)

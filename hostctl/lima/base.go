@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -214,6 +215,20 @@ func (d Disk) readMagic() ([]byte, error) {
 	}
 	defer f.Close()
 	return io.ReadAll(io.LimitReader(f, 4))
+}
+
+// Faults returns what the logs of the builder say went wrong, since they are deleted with it.
+func (d Disk) Faults() (faults []string) {
+	inst := Instance{Dir: d.dir}
+	for _, level := range []string{"error", "fatal"} {
+		for _, line := range inst.lastLines(`"level":"`+level+`"`, "ha.stderr.log") {
+			var record struct{ Msg string }
+			if json.Unmarshal([]byte("{"+line), &record) == nil {
+				faults = append(faults, record.Msg)
+			}
+		}
+	}
+	return append(faults, inst.ConsoleLines("limabean:")...)
 }
 
 // MoveTo moves the disk of a stopped builder into a base's folder.

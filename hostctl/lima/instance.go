@@ -135,9 +135,14 @@ func (inst *Instance) Source() (string, error) {
 // ConsoleLines returns the last few lines of the VM's serial consoles that
 // contain prefix, from there on. They are the guest's words.
 func (inst *Instance) ConsoleLines(prefix string) []string {
+	return inst.lastLines(prefix, "serial.log", "serialp.log", "serialv.log")
+}
+
+// lastLines returns the last few lines of the VM's logs that contain prefix, from there on.
+func (inst *Instance) lastLines(prefix string, logs ...string) []string {
 	const tailSize, maxLines = 256 << 10, 5
 	var found []string
-	for _, name := range []string{"serial.log", "serialp.log", "serialv.log"} {
+	for _, name := range logs {
 		f, err := os.Open(filepath.Join(inst.Dir, name))
 		if err != nil {
 			continue // each driver has only some of them

@@ -55,7 +55,9 @@ func (m *Manager) startLima(ctx context.Context, name string, def *store.Definit
 			return err
 		}
 	}
-	return lima.Start(ctx, name, def.Environ(), m.limaProgress)
+	// Lima gives a guest behind a gateway only two minutes to ask for its address, which a busy computer can miss.
+	environ := append([]string{"LIMA_USERNET_RESOLVE_IP_ADDRESS_TIMEOUT=15"}, def.Environ()...)
+	return lima.Start(ctx, name, environ, m.limaProgress)
 }
 
 // limaSteps has a step for the start of each line of Lima's log that begins a long wait.

@@ -11,6 +11,7 @@
 //
 //	version    replaces the version number
 //	fail-VERB  makes `limactl VERB` fail, with the file's text
+//	host-agent.log  is what Lima's log then holds
 //	boot.json  is a builder's report, if it has a state; while it exists, no VM has a socket
 //	packages.json  is the guest's report on installing packages
 //	lock       is the lock's failure
@@ -67,6 +68,9 @@ func run(args []string) error {
 		return err
 	}
 	if text, ok := knob("fail-" + verb); ok {
+		if said, given := knob("host-agent.log"); given {
+			_ = os.WriteFile(inHome(last, "ha.stderr.log"), []byte(said), 0o644) // The test misses it otherwise.
+		}
 		return errors.New(text)
 	}
 	calls, _ := knob("calls")
