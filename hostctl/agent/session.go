@@ -43,11 +43,11 @@ const (
 
 // taskName matches what is plain text to a shell, tmux and git alike. The name of
 // a run in the foreground has a plus, so that no person's task can have it.
-var taskName = regexp.MustCompile(`^[A-Za-z0-9][\w+-]{0,39}$`)
+var taskName = regexp.MustCompile(`^[A-Za-z0-9][\w+-]{0,31}$`)
 
 func checkTask(name string) error {
 	if !taskName.MatchString(name) {
-		return ui.Usage("%.60q is not a task's name", name).Hint("use up to 40 letters, digits, - and _, as in fix-login")
+		return ui.Usage("%.60q is not a task's name", name).Hint("use up to 32 letters, digits, - and _, as in fix-login")
 	}
 	return nil
 }

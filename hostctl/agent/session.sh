@@ -55,7 +55,7 @@ session() {
 	tm start-server \; set -g history-limit 50000 \; set -g mouse on \; set -s escape-time 10 \; \
 		set -sq extended-keys on \; set -sq 'terminal-features[50]' 'xterm*:extkeys:focus:hyperlinks' \; \
 		set -s focus-events on \; set -gq allow-passthrough on \; \
-		set -g status-left-length 44 \; set -g status-right 'Ctrl-B then D leaves it running' \; \
+		set -g status-left-length 36 \; set -g status-right 'Ctrl-B then D leaves it running' \; \
 		new-session -s "$task" -n "$(<"$records/$task/agent")" "$@"
 }
 
@@ -167,7 +167,6 @@ list() {
 		elif [[ $sessions = *$'\n'"$task "* ]]; then
 			state=running since=${sessions#*$'\n'"$task "} since=${since%%$'\n'*}
 		elif [[ $task = *+* ]]; then
-			rm -rf "$record"
 			continue
 		fi
 		echo "task $task $(<"$record/agent") $state $((now - since))"

@@ -94,7 +94,7 @@ func statusOf(ctx context.Context, m *vm.Manager, v *vm.VM) (status, error) {
 		wg.Go(func() { s.Tasks, errs[0], errs[1] = tasksWithWork(ctx, v) })
 		wg.Go(func() {
 			var all []network.Request
-			all, errs[2] = network.Requests(ctx, m, v.Name)
+			all, errs[2] = network.RequestsOf(ctx, m, v)
 			s.Requests = append(s.Requests, slices.DeleteFunc(all, func(r network.Request) bool { return r.State != api.RequestPending })...)
 		})
 	}
@@ -141,7 +141,7 @@ func (s status) print(a *cli.App) error {
 		return []string{t.Name, t.describe(), counted(t.Commits, "commit"), counted(t.Files, "file")}
 	}), len(s.Tasks))
 	table([]string{"REQUEST", "REASON"}, rowsOf(s.Requests, func(r network.Request) []string {
-		return []string{cell(r.Target, 36), cell(r.Reason, 42)}
+		return []string{cell(cmp.Or(r.Grant, r.Target), 36), cell(r.Reason, 42)}
 	}), maxRows)
 	table([]string{"BLOCKED", "LAST", "WHY"}, rowsOf(s.Blocked, func(e api.Entry) []string {
 		return []string{cell(e.Method+" "+e.Name+e.Path, 40), ago(e.Last), cell(string(e.Reason), 28)}
