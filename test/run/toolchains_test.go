@@ -10,7 +10,10 @@ import (
 	"testing"
 )
 
-// These clients are too large for every run of the tests. Each runs as root, whose toolchains may be in its home.
+// These clients are too large for every run of the tests. Each runs as root, whose toolchains may be in its home:
+//
+//	test/clients.sh javac mvn chromium certutil cargo
+//	go test ./test/run -tags agents -count=1 -run ^TestToolchain
 
 func TestToolchainJava(t *testing.T) {
 	c := newComputer(t, 0)
