@@ -99,11 +99,15 @@ test-vm:
 
 .PHONY: test-agents
 
-# Claude Code and Codex, each with a secret, against stand-in APIs in the lab. AGENTS picks their versions.
-AGENTS ?= @anthropic-ai/claude-code@latest @openai/codex@latest
+# Claude Code and Codex, each with a secret, and the clients that Debian lacks, against stand-ins in the lab.
+# AGENTS picks their versions. It needs cargo 1.68 or later, and uv, or micromamba to install that.
+AGENTS ?= @anthropic-ai/claude-code@latest @openai/codex@latest pnpm@latest
+test-agents: export PATH := $(CURDIR)/bin/agents/node_modules/.bin:$(CURDIR)/bin/agents/uv/bin:$(PATH)
 test-agents:
-	@test/clients.sh nsenter ip git node npm
+	@test/clients.sh nsenter ip git curl node npm cargo
 	npm install --prefix bin/agents --no-audit --no-fund $(AGENTS)
+	command -v uv || micromamba create -qy -p '$(CURDIR)/bin/agents/uv' -c conda-forge uv
+	go test ./test/gateway -tags agents -count=1 -v -run ^TestAgent
 	go test ./test/run -tags agents -count=1 -v -run ^TestAgent -agents '$(CURDIR)/bin/agents/node_modules/.bin'
 
 .PHONY: bench

@@ -9,6 +9,7 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/limabean/limabean/policy"
@@ -29,16 +30,18 @@ type authority struct {
 	key *ecdsa.PrivateKey // of every leaf
 
 	mu     sync.Mutex
-	leaves map[policy.Name]leaf
+	leaves map[policy.Name]*leaf
 }
 
 type leaf struct {
 	tls.Certificate
 	issued time.Time
+	// trusted is when a client last showed its trust in it by a request, in Unix nanoseconds.
+	trusted atomic.Int64
 }
 
 func newAuthority(certificate, key string) (a *authority, err error) {
-	a = &authority{leaves: map[policy.Name]leaf{}}
+	a = &authority{leaves: map[policy.Name]*leaf{}}
 	if a.ca, err = tls.X509KeyPair([]byte(certificate), []byte(key)); err != nil {
 		return nil, fmt.Errorf("the VM's certificate authority is damaged: %w", err)
 	}
@@ -46,12 +49,12 @@ func newAuthority(certificate, key string) (a *authority, err error) {
 	return a, err
 }
 
-func (a *authority) certificate(host policy.Name, now time.Time) (tls.Certificate, error) {
+func (a *authority) certificate(host policy.Name, now time.Time) (*leaf, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now = now.Round(0)
 	if l, ok := a.leaves[host]; ok && now.Sub(l.issued).Abs() < leafMargin/2 {
-		return l.Certificate, nil
+		return l, nil
 	}
 	// crypto/x509 adds the authority's key ID, which Python 3.13 demands.
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
@@ -64,11 +67,11 @@ func (a *authority) certificate(host policy.Name, now time.Time) (tls.Certificat
 		BasicConstraintsValid: true,
 	}, a.ca.Leaf, a.key.Public(), a.ca.PrivateKey)
 	if err != nil {
-		return tls.Certificate{}, err
+		return nil, err
 	}
 	if len(a.leaves) >= maxLeaves {
 		clear(a.leaves)
 	}
-	a.leaves[host] = leaf{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.key}, now}
-	return a.leaves[host].Certificate, nil
+	a.leaves[host] = &leaf{Certificate: tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.key}, issued: now}
+	return a.leaves[host], nil
 }

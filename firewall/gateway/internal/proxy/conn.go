@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log"
 	"net"
@@ -19,6 +20,10 @@ const (
 	headTimeout = 30 * time.Second // for a handshake, or a request's head
 	idleTimeout = 5 * time.Minute
 	maxHead     = 64 << 10
+
+	// A client that hangs up this soon after the handshake, with no more than an alert, has rejected the certificate.
+	verifyTime = 2 * time.Second
+	maxAlert   = 40
 
 	maxStreams = 100
 	// streamWindow is what an HTTP/2 upload may have in the proxy. The connection's
@@ -47,18 +52,19 @@ type handler struct {
 	conn     Conn
 	site     *site // nil unless the host is a secret's
 	upstream *upstream
+	leaf     *leaf // nil for plain HTTP
 
 	used     atomic.Bool // A request has come.
 	unserved atomic.Bool // An HTTP/1 request has begun, and has not reached ServeHTTP.
 }
 
-// Serve answers the connection's requests until it or ctx ends, and closes both sides.
-func (p *Proxy) Serve(ctx context.Context, c Conn) {
+// Serve answers the connection's requests until it or outer ends, and closes both sides.
+func (p *Proxy) Serve(outer context.Context, c Conn) {
 	defer c.Client.Close()
 	if c.Server != nil {
 		defer c.Server.Close()
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(outer)
 	defer cancel()
 	context.AfterFunc(ctx, func() { c.Client.Close() })
 
@@ -78,39 +84,43 @@ func (p *Proxy) Serve(ctx context.Context, c Conn) {
 		return
 	}
 
-	client, rejected := h.handshake(ctx, batched)
-	if client != nil {
-		began, before := time.Now(), counted.read.Load()
-		h.serve(ctx, client, client.ConnectionState().NegotiatedProtocol == "h2")
-		// Node verifies only after the handshake, and then hangs up without a word.
-		// A client that merely has no use for the connection says goodbye, or keeps it a while.
-		rejected = !h.used.Load() && counted.read.Load() == before && counted.ended.Load() && time.Since(began) < time.Second
+	began := time.Now()
+	client, err := h.handshake(ctx, batched)
+	if h.leaf == nil {
+		if ctx.Err() == nil {
+			h.config.Refused(h.refusal(nil, policy.MalformedTLS))
+		}
+		return
 	}
-	if rejected {
+	quiet := !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
+	if err == nil {
+		shaken, before := time.Now(), counted.read.Load()
+		h.serve(ctx, client, client.ConnectionState().NegotiatedProtocol == "h2")
+		quiet = outer.Err() == nil && counted.read.Load()-before <= maxAlert && time.Since(shaken) < verifyTime
+	}
+	// Most clients that reject the certificate send an alert. Node and git verify
+	// it after the handshake, and then just hang up. So does a client that opened
+	// more connections than it needed, but that one has used another meanwhile.
+	alerted := err != nil && !counted.ended.Load()
+	if quiet && !h.used.Load() && (alerted || h.leaf.trusted.Load() < began.UnixNano()) {
 		h.config.Refused(h.refusal(nil, policy.CertificateRejected))
 	}
 }
 
-// handshake returns nil if it fails, and reports whether the client gave up after it saw the certificate.
-func (h *handler) handshake(ctx context.Context, client net.Conn) (_ *tls.Conn, rejected bool) {
-	shown := false
+// handshake sets h.leaf once it has been shown to the client.
+func (h *handler) handshake(ctx context.Context, client net.Conn) (*tls.Conn, error) {
 	conn := tls.Server(client, &tls.Config{
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			cert, err := h.authority.certificate(h.conn.Host, time.Now())
-			shown = err == nil
-			return &cert, err
+		GetCertificate: func(*tls.ClientHelloInfo) (_ *tls.Certificate, err error) {
+			if h.leaf, err = h.authority.certificate(h.conn.Host, time.Now()); err != nil {
+				return nil, err
+			}
+			return &h.leaf.Certificate, nil
 		},
 		NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 	})
-	timed, cancel := context.WithTimeout(ctx, headTimeout)
+	ctx, cancel := context.WithTimeout(ctx, headTimeout)
 	defer cancel()
-	switch err := conn.HandshakeContext(timed); {
-	case err == nil:
-		return conn, false
-	case !shown && ctx.Err() == nil:
-		h.config.Refused(h.refusal(nil, policy.MalformedTLS))
-	}
-	return nil, shown && timed.Err() == nil
+	return conn, conn.HandshakeContext(ctx)
 }
 
 // serve runs an HTTP server for the one connection.

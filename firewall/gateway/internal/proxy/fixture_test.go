@@ -98,7 +98,7 @@ func newScene(t *testing.T, o options, serve http.HandlerFunc) *scene {
 		check(t, err)
 		cert, err := ca.certificate(s.host, time.Now())
 		check(t, err)
-		server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, NextProtos: map[bool][]string{true: {"h2", "http/1.1"}}[o.http2]}
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{cert.Certificate}, NextProtos: map[bool][]string{true: {"h2", "http/1.1"}}[o.http2]}
 		if server.StartTLS(); !o.untrusted {
 			roots.AddCert(ca.ca.Leaf)
 		}

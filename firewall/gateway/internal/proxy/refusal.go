@@ -97,8 +97,11 @@ func (x *exchange) fail(err error) {
 		x.w.Header().Set("Allow", "GET, HEAD, OPTIONS")
 	}
 	contentType := "text/plain; charset=utf-8"
-	if strings.Contains(x.r.Header.Get("Accept"), "json") {
-		contentType, text = "application/json", asJSON(text)
+	// The clients of JSON APIs mostly show one key of an error, and nothing else.
+	if x.r.Header["Npm-Command"] != nil {
+		contentType, text = "application/json", asJSON("error", text)
+	} else if strings.Contains(x.r.Header.Get("Accept"), "json") {
+		contentType, text = "application/json", asJSON("message", text)
 	}
 	x.w.Header().Set("Content-Type", contentType)
 	x.w.Header().Set("Cache-Control", "no-store")
@@ -107,14 +110,9 @@ func (x *exchange) fail(err error) {
 	fmt.Fprint(x.w, text)
 }
 
-// asJSON puts a refusal where the clients of JSON APIs look for one, since most
-// show nothing else: gh and git-lfs print message, npm error, and cargo errors.
-func asJSON(text string) string {
-	var out strings.Builder
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(map[string]any{"message": text, "error": text, "errors": []map[string]string{{"message": text, "detail": text}}}) // Strings always encode.
-	return out.String()
+func asJSON(key, text string) string {
+	object, _ := json.Marshal(map[string]string{key: text}) // Strings always encode.
+	return string(object) + "\n"
 }
 
 // discardBody reads the rest of a refused upload, for a short while. Many clients

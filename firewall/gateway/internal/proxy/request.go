@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -46,6 +47,9 @@ type exchange struct {
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.used.Store(true)
 	h.unserved.Store(false)
+	if h.leaf != nil {
+		h.leaf.trusted.Store(time.Now().UnixNano())
+	}
 	x := &exchange{handler: h, w: w, r: r, uri: r.RequestURI}
 	if !strings.HasPrefix(x.uri, "/") {
 		x.uri = r.URL.RequestURI()

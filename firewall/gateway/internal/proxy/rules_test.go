@@ -330,10 +330,11 @@ func TestRejectedCertificateIsLogged(t *testing.T) {
 
 	unused, err := tls.Dial("tcp", s.address, &tls.Config{ServerName: host, RootCAs: s.client.TLSClientConfig.RootCAs})
 	check(t, err)
+	s.get("/")
 	check(t, unused.CloseWrite())
 	_, _ = io.Copy(io.Discard, unused)
 	unused.Close()
-	equal(t, "what is logged for an unused connection", len(s.takeLog()), 0)
+	equal(t, "what is logged for a spare connection", len(s.takeLog()), 0)
 }
 
 func TestPlainRequestGoesThroughACompanysProxyByName(t *testing.T) {

@@ -182,7 +182,7 @@ func TestSplitAndPipelinedRequests(t *testing.T) {
 	equal(t, "the leaf has an authority key ID", len(leaf.AuthorityKeyId) > 0, true)
 	renewed, err := s.proxy.authority.certificate(host, leaf.NotAfter.Add(-time.Hour))
 	check(t, err)
-	equal(t, "an old leaf is kept", string(renewed.Certificate[0]) == string(leaf.Raw), false)
+	equal(t, "an old leaf is kept", string(renewed.Certificate.Certificate[0]) == string(leaf.Raw), false)
 }
 
 func TestSourceRotatesAndFails(t *testing.T) {
