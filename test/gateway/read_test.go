@@ -148,7 +148,7 @@ func TestOnlyHTTPReachesAReadHost(t *testing.T) {
 	w.Guest.Resolve("free.test")
 	for _, port := range []uint16{22, 2222} {
 		server, datagrams := w.Internet.TCP(at(allowedAddr, port), lab.Discard), w.Internet.UDP(at(allowedAddr, port))
-		for _, opening := range []string{"SSH-2.0-OpenSSH_9.2\r\n", "\x00\x01diary", "my diary\nand more\n"} {
+		for _, opening := range []string{"SSH-2.0-OpenSSH_9.2\r\n", "\x00\x01diary\n", "my diary\nand more\n"} {
 			conn := w.open("tcp", at(allowedAddr, port))
 			fmt.Fprint(conn, opening)
 			if _, err := conn.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) {
