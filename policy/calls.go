@@ -26,6 +26,7 @@ type call struct {
 	webSocket bool // Its body may also come as a message on a WebSocket at the same path.
 	push      bool // Push rules judge it.
 	tryGET    bool // It is refused, in the way that makes clients use a GET.
+	telemetry bool // It is refused, and is no reason to suggest a wider rule.
 }
 
 const (
@@ -79,6 +80,7 @@ var calls = []call{
 		hosts: []Name{"api.anthropic.com"}, path: wholePath(`/v1/messages(/count_tokens)?`), parameters: []string{"beta"},
 		contentType: jsonType, secret: true, check: anthropic.check, limit: 32 << 20, condition: inferenceCondition,
 	},
+	{hosts: []Name{"api.anthropic.com"}, path: wholePath(`/api/(event_logging|eval)/.*`), telemetry: true},
 	{
 		hosts: []Name{"api.openai.com", "chatgpt.com"}, path: wholePath(`(/v1|/backend-api/codex)/responses`), webSocket: true,
 		contentType: jsonType, secret: true, check: openAI.check, limit: 64 << 20, condition: inferenceCondition,

@@ -20,6 +20,7 @@ const (
 	PushNotAllowed  Reason = "push not allowed"
 	NotOwnSecret    Reason = "inference without this VM's secret"
 	ReachesOut      Reason = "asks the provider to contact another site"
+	Telemetry       Reason = "telemetry"
 	UnknownTool     Reason = "unknown tool type"
 )
 
@@ -115,7 +116,7 @@ func (p *Policy) Judge(r Request) Ruling {
 	if o == nil {
 		return ruling
 	}
-	if ruling.Needs == nil {
+	if ruling.Needs == nil && o.reason != Telemetry {
 		ruling.Needs = &Rule{Target: r.target(ruling.Rule)}
 	}
 	ruling.Allowed, ruling.Reason, ruling.Detail = false, o.reason, o.detail
@@ -178,6 +179,8 @@ func (p *Policy) judgeRead(r *Request, ruling *Ruling) *objection {
 		return object(NotARead, "only downloads pass to %s", r.Name)
 	case !plain:
 		return object(Ambiguous, "servers differ in how they read its path")
+	case c.telemetry:
+		return object(Telemetry, "the program works without it")
 	case c.tryGET:
 		ruling.TryGET, ruling.Routine = true, c.hosts != nil
 		return object(NotARead, "%s gives its tokens to a GET too", r.Name)

@@ -134,6 +134,9 @@ func TestRequests(t *testing.T) {
 			}
 		}
 	}
+	if got := p.Judge(requestOf("POST api.anthropic.com/api/event_logging/v2/batch", "{}")); got.Allowed || got.Needs != nil {
+		t.Errorf("telemetry: %+v", got)
+	}
 	if got := p.Judge(requestOf("POST auth.docker.io/token", "password=x")); got.Allowed || !got.TryGET || !got.Routine {
 		t.Errorf("a registry's token: %+v", got)
 	}

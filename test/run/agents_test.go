@@ -59,7 +59,6 @@ func (s *standIn) note(step string) {
 // wantSteps also checks that no request for inference was refused.
 func (s *standIn) wantSteps(r lab.Result, steps ...string) {
 	s.t.Helper()
-	s.t.Log(r.Stderr)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, step := range steps {
@@ -69,7 +68,7 @@ func (s *standIn) wantSteps(r lab.Result, steps ...string) {
 	}
 	for _, reason := range []policy.Reason{policy.Ambiguous, policy.ReachesOut, policy.UnknownTool, policy.NotOwnSecret, policy.CertificateRejected} {
 		if strings.Contains(r.Stderr, string(reason)) {
-			s.t.Errorf("something was blocked as %q", reason)
+			s.t.Errorf("something was blocked as %q:\n%s", reason, r.Stderr)
 		}
 	}
 }
@@ -123,6 +122,9 @@ func TestAgentClaudeCode(t *testing.T) {
 				claude -p 'Count the beans.' --allowedTools Bash; claude -cp /context >/dev/null; claude -cp /compact >&2`)
 			want(t, r, 0, answer+"\n", variable+"  POST api.anthropic.com/v1/messages")
 			s.wantSteps(r, "tool output", "count", "compaction")
+			if strings.Contains(r.Stderr, "--allow") {
+				t.Errorf("its telemetry ends in advice to widen the policy:\n%s", r.Stderr)
+			}
 		})
 	}
 }
@@ -153,7 +155,14 @@ func (s *standIn) responseTo(request string) []string {
 
 const compaction = `{"type":"compaction","encrypted_content":"AAAA"}`
 
+// Codex gives a model that it doesn't know other tools, a hosted search among them.
 func TestAgentCodex(t *testing.T) {
+	t.Run("default", func(t *testing.T) { testCodex(t, "") })
+	t.Run("other model", func(t *testing.T) { testCodex(t, "-m stand-in -c web_search=cached") })
+	t.Run("DEBUG", func(t *testing.T) { testCodex(t, "-m stand-in") })
+}
+
+func testCodex(t *testing.T, flags string) {
 	s := newStandIn(t, "openai", "api.openai.com")
 	s.mux.HandleFunc("GET /v1/responses", func(w http.ResponseWriter, r *http.Request) {
 		conn, _, _, err := ws.UpgradeHTTP(r, w)
@@ -176,7 +185,7 @@ func TestAgentCodex(t *testing.T) {
 	})
 	r := s.runWith("OPENAI_API_KEY", "--policy rules --secret OPENAI_API_KEY", `PATH='`+*agents+`':$PATH
 		printenv OPENAI_API_KEY | codex login --with-api-key && codex exec --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox \
-			-c model_auto_compact_token_limit=40000 'Count the beans.'`)
+			-c model_auto_compact_token_limit=40000 `+flags+` 'Count the beans.'`)
 	want(t, r, 0, answer+"\n", "OPENAI_API_KEY  GET api.openai.com/v1/responses")
 	s.wantSteps(r, "WebSocket", "tool output", "compaction")
 	want(t, s.sh(`grep -rl "$1" .`, token), 1, "")

@@ -116,11 +116,14 @@ func newScene(t *testing.T, o options, serve http.HandlerFunc) *scene {
 			{Name: "TOKEN", Source: "file:" + s.tokenFile, Placeholder: placeholder, Hosts: []policy.Name{s.host}},
 			{Name: "OTHER", Source: "cmd:echo another-made-up-value", Placeholder: elsewhere, Hosts: []policy.Name{"other.example.com"}},
 		},
-		OtherCredentials: o.otherCredentials, Inactive: func() bool { return o.anonymous },
-		Used: func(u Use) { note(func() { s.uses = append(s.uses, u) }) },
+		OtherCredentials: o.otherCredentials,
+		Used:             func(u Use) { note(func() { s.uses = append(s.uses, u) }) },
 	})
 	check(t, err)
 	t.Cleanup(secrets.Close)
+	if o.anonymous {
+		secrets = nil
+	}
 	certificate, key := makeAuthority(t)
 	log := func(r policy.Refusal) { note(func() { s.logged = append(s.logged, r) }) }
 	s.proxy, err = New(Config{

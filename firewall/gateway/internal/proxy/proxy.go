@@ -63,5 +63,5 @@ func New(c Config) (*Proxy, error) {
 	return &Proxy{config: c, authority: ca, sessions: tls.NewLRUClientSessionCache(0)}, nil
 }
 
-// HasSecret reports whether name is a secret's host, and the secrets are active.
+// HasSecret reports whether name is a secret's host.
 func (p *Proxy) HasSecret(name policy.Name) bool { return p.config.Secrets.site(name) != nil }

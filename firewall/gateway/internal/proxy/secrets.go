@@ -19,9 +19,6 @@ type SecretsConfig struct {
 	OtherCredentials bool
 	// Used is called before a value is sent.
 	Used func(Use)
-	// Inactive, if set, is asked for each new connection to a secret's host.
-	// While it reports true, that host is like any other.
-	Inactive func() bool
 }
 
 // A Secret is one token. Its Source is env:VAR, file:PATH or cmd:COMMAND.
@@ -112,9 +109,9 @@ func (all *Secrets) Faults() map[string]string {
 	return faults
 }
 
-// site returns nil unless name is a secret's host, and the secrets are active.
+// site returns nil unless name is a secret's host.
 func (all *Secrets) site(name policy.Name) *site {
-	if all == nil || all.sites[name] == nil || all.config.Inactive != nil && all.config.Inactive() {
+	if all == nil {
 		return nil
 	}
 	return all.sites[name]
