@@ -155,11 +155,11 @@ func (s *standIn) responseTo(request string) []string {
 
 const compaction = `{"type":"compaction","encrypted_content":"AAAA"}`
 
-// Codex gives a model that it doesn't know other tools, a hosted search among them.
+// Codex gives a model that it doesn't know other tools. One is a hosted search,
+// which without its own sandbox it lets open pages, even if it is set to cached.
 func TestAgentCodex(t *testing.T) {
 	t.Run("default", func(t *testing.T) { testCodex(t, "") })
-	t.Run("other model", func(t *testing.T) { testCodex(t, "-m stand-in -c web_search=cached") })
-	t.Run("DEBUG", func(t *testing.T) { testCodex(t, "-m stand-in") })
+	t.Run("other model", func(t *testing.T) { testCodex(t, "-m stand-in -c web_search=disabled") })
 }
 
 func testCodex(t *testing.T, flags string) {

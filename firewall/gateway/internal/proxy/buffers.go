@@ -9,11 +9,11 @@ import (
 )
 
 // Large buffers save system calls, and a few transfers get them. When many run
-// at once, the rest make do with small ones, so that memory stays bounded.
+// at once, the rest do without, so that memory stays bounded.
 const (
-	smallBuffer = 20 << 10 // A TLS record fits.
+	smallBuffer = 16 << 10 // the data of one TLS record
 	largeBuffer = 256 << 10
-	maxLarge    = 32
+	maxLarge    = 16
 )
 
 // closeTimeout is how long the guest has to take the last bytes.
@@ -25,23 +25,18 @@ var (
 	largeInUse   atomic.Int32
 )
 
-func getBuffer(large bool) []byte {
-	if large {
-		if largeInUse.Add(1) <= maxLarge {
-			return largeBuffers.Get().(*[largeBuffer]byte)[:]
-		}
-		largeInUse.Add(-1)
+// getLarge returns nil if none is free.
+func getLarge() []byte {
+	if largeInUse.Add(1) <= maxLarge {
+		return largeBuffers.Get().(*[largeBuffer]byte)[:]
 	}
-	return smallBuffers.Get().(*[smallBuffer]byte)[:]
+	largeInUse.Add(-1)
+	return nil
 }
 
-func putBuffer(b []byte) {
-	if cap(b) == largeBuffer {
-		largeInUse.Add(-1)
-		largeBuffers.Put((*[largeBuffer]byte)(b[:largeBuffer]))
-	} else {
-		smallBuffers.Put((*[smallBuffer]byte)(b[:smallBuffer]))
-	}
+func putLarge(b []byte) {
+	largeInUse.Add(-1)
+	largeBuffers.Put((*[largeBuffer]byte)(b[:largeBuffer]))
 }
 
 // A batchConn joins the writes that come while an earlier one is under way.
@@ -52,6 +47,7 @@ type batchConn struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	pending []byte // nil if nothing is waiting
+	writing bool   // The connection is being written to.
 	err     error  // Once it is set, Write takes nothing more.
 }
 
@@ -68,9 +64,10 @@ func (c *batchConn) Write(p []byte) (written int, _ error) {
 		switch {
 		case c.err != nil:
 			return written, c.err
-		case c.pending == nil:
-			c.pending = getBuffer(true)[:0]
-			c.changed.Broadcast()
+		case c.pending == nil && c.beginBatch():
+		case c.pending == nil && !c.writing:
+			n, err := c.writeUnlocked(p[written:])
+			return written + n, err
 		case len(c.pending) == cap(c.pending):
 			c.changed.Wait()
 		default:
@@ -82,36 +79,51 @@ func (c *batchConn) Write(p []byte) (written int, _ error) {
 	return written, nil
 }
 
-// run does the writing. It closes the connection after Close, or a failure.
-func (c *batchConn) run() {
-	defer c.Conn.Close()
-	var err error
-	for batch := c.take(); batch != nil; batch = c.take() {
-		if err == nil {
-			if _, err = c.Conn.Write(batch); err != nil {
-				c.Close()
-			}
-		}
-		putBuffer(batch)
+func (c *batchConn) beginBatch() bool {
+	if c.pending = getLarge()[:0]; c.pending != nil {
+		c.changed.Broadcast()
 	}
+	return c.pending != nil
 }
 
-func (c *batchConn) take() (batch []byte) {
+// writeUnlocked lets go of c.mu while it writes.
+func (c *batchConn) writeUnlocked(p []byte) (int, error) {
+	c.writing = true
+	c.mu.Unlock()
+	n, err := c.Conn.Write(p)
+	c.mu.Lock()
+	if c.writing = false; err != nil {
+		c.err = err
+	}
+	c.changed.Broadcast()
+	return n, err
+}
+
+// run writes the batches. It closes the connection after Close, or a failure.
+func (c *batchConn) run() {
+	defer c.Conn.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.pending == nil && c.err == nil {
-		c.changed.Wait()
+	for {
+		for c.writing || c.pending == nil && c.err == nil {
+			c.changed.Wait()
+		}
+		if c.pending == nil {
+			return
+		}
+		// Writers that are ready to run may add to the batch first.
+		for size := 0; size < len(c.pending); {
+			size = len(c.pending)
+			c.mu.Unlock()
+			runtime.Gosched()
+			c.mu.Lock()
+		}
+		batch := c.pending
+		c.pending = nil
+		c.changed.Broadcast()
+		_, _ = c.writeUnlocked(batch) // The next Write has the error.
+		putLarge(batch)
 	}
-	// Writers that are ready to run may add to the batch first.
-	for size := 0; size < len(c.pending); {
-		size = len(c.pending)
-		c.mu.Unlock()
-		runtime.Gosched()
-		c.mu.Lock()
-	}
-	batch, c.pending = c.pending, nil
-	c.changed.Broadcast()
-	return batch
 }
 
 // SetWriteDeadline does nothing, because crypto/tls ends the deadline as soon as
@@ -139,15 +151,17 @@ type bufferedConn struct {
 func (c *bufferedConn) Read(p []byte) (n int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.buf == nil && (!c.bulk || largeInUse.Load() >= maxLarge) {
-		n, err = c.Conn.Read(p)
-		c.bulk = n >= smallBuffer/2
-		return n, err
-	}
 	if c.buf == nil {
-		c.buf = getBuffer(true)
+		if c.bulk {
+			c.buf = getLarge()
+		}
+		if c.buf == nil {
+			n, err = c.Conn.Read(p)
+			c.bulk = n >= smallBuffer
+			return n, err
+		}
 		n, err = c.Conn.Read(c.buf) // A socket gives data or an error, never both.
-		c.rest, c.bulk = c.buf[:n], n >= smallBuffer
+		c.rest, c.bulk = c.buf[:n], n > smallBuffer
 	}
 	n = copy(p, c.rest)
 	if c.rest = c.rest[n:]; len(c.rest) == 0 {
@@ -166,7 +180,7 @@ func (c *bufferedConn) Close() error {
 
 func (c *bufferedConn) release() {
 	if c.buf != nil {
-		putBuffer(c.buf)
+		putLarge(c.buf)
 	}
 	c.buf, c.rest = nil, nil
 }

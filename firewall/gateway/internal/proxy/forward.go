@@ -132,8 +132,9 @@ func (x *exchange) copyBody(body io.Reader, knownLength bool) error {
 	if body == http.NoBody {
 		return nil
 	}
-	buf := getBuffer(!x.conn.TLS) // TLS gives one record at a time.
-	defer putBuffer(buf)
+	pooled := smallBuffers.Get().(*[smallBuffer]byte)
+	defer smallBuffers.Put(pooled)
+	buf := pooled[:]
 	flusher, flushed := x.w.(http.Flusher), make(chan struct{})
 	timer := time.AfterFunc(headDelay, func() {
 		flusher.Flush()
