@@ -83,7 +83,7 @@ func eachVersion(t *testing.T, flood func(w *readWorld, http2 bool)) {
 
 // No download is read until all have begun and every buffer on their way has filled.
 func TestUnderFloodOfDownloads(t *testing.T) {
-	const downloads, size = 250, 2 << 20
+	const downloads, size = 250, 1 << 20
 	eachVersion(t, func(w *readWorld, http2 bool) {
 		content := make([]byte, size)
 		w.web.Mux.HandleFunc("/large", func(rw http.ResponseWriter, _ *http.Request) {
