@@ -9,7 +9,7 @@ import (
 )
 
 type (
-	// ProxyConfig is for the HTTP proxy. The gateway fills in its Via, Policy, Refused, Failed and Advice.
+	// ProxyConfig is for the HTTP proxy. The gateway fills in its Via, DialVia, Policy, Refused, Failed and Advice.
 	ProxyConfig = proxy.Config
 	// Secrets holds the tokens that a guest uses and never has.
 	Secrets = proxy.Secrets
@@ -28,6 +28,7 @@ func (g *Gateway) newProxy() (*proxy.Proxy, error) {
 	c := g.cfg.Proxy
 	c.Policy, c.Refused, c.Failed, c.Advice = g.Policy, g.cfg.Refused, g.cfg.Failed, g.cfg.Advice
 	c.Via = g.cfg.Proxies.For
+	c.DialVia = func(ctx context.Context, address string) (net.Conn, error) { return g.dialSocket(ctx, address) }
 	return proxy.New(c)
 }
 

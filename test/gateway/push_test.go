@@ -52,7 +52,7 @@ func TestGitReadsAndPushesItsBranches(t *testing.T) {
 	w.wantBlock(policy.PushNotAllowed, "github.com POST /acme/other.git/git-receive-pack")
 }
 
-// The stand-in follows git-lfs's docs/api/batch.md and locking.md.
+// The stand-in follows git-lfs's specifications of its batch and locking APIs.
 func TestGitLFSDownloadsAndDoesNotUpload(t *testing.T) {
 	w := startReading(t, "read github\npush github.com/acme/app\n", "github.com objects.githubusercontent.com")
 	const content, lfs = "a large file\n", "/acme/app.git/info/lfs"

@@ -145,3 +145,11 @@ func TestUnderFloodOfSlowRequests(t *testing.T) {
 		w.succeeds(`curl -fsS -u "me:$TOKEN" https://allowed.test`, "hello")
 	})
 }
+
+func TestUnderFloodOfIdleConnectionsToAReadHost(t *testing.T) {
+	underRequests(t, func(w *readWorld) {
+		for n := range 1000 {
+			w.call(w.client(n%2 == 0), http.MethodGet, "/", "", func() {})
+		}
+	})
+}

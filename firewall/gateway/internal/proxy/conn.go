@@ -61,6 +61,8 @@ type handler struct {
 // Serve answers the connection's requests until it or outer ends, and closes both sides.
 func (p *Proxy) Serve(outer context.Context, c Conn) {
 	defer c.Client.Close()
+	p.clients.Add(1)
+	defer p.clients.Add(-1)
 	if c.Server != nil {
 		defer c.Server.Close()
 	}

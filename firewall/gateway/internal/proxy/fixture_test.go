@@ -128,7 +128,8 @@ func newScene(t *testing.T, o options, serve http.HandlerFunc) *scene {
 	log := func(r policy.Refusal) { note(func() { s.logged = append(s.logged, r) }) }
 	s.proxy, err = New(Config{
 		Certificate: certificate, Key: key, Secrets: secrets, Roots: func() *x509.CertPool { return roots }, Via: o.via,
-		Policy: s.policy.Load, Refused: log, Failed: log,
+		DialVia: func(_ context.Context, address string) (net.Conn, error) { return net.Dial("tcp", address) },
+		Policy:  s.policy.Load, Refused: log, Failed: log,
 		Advice: func(r policy.Refusal) string { return fmt.Sprintf("Ask for %v.\n", r.Needs) },
 		Sent:   func(_ policy.Name, n uint64) { note(func() { s.sent += n }) },
 	})

@@ -119,8 +119,8 @@ func (x *exchange) respond(res *http.Response, body io.Reader) {
 }
 
 func (x *exchange) writeHead(status int) {
-	if x.r.ProtoMajor == 1 && x.upload != nil && !x.upload.done.Load() {
-		// The rest of the upload may never be read, and no request can follow it.
+	// The rest of an upload may never be read, and then no HTTP/1 request can follow it.
+	if x.r.ProtoMajor == 1 && x.upload != nil && !x.upload.done.Load() || x.clients.Load() > manyClients {
 		x.w.Header().Set("Connection", "close")
 	}
 	x.w.WriteHeader(status)

@@ -20,6 +20,9 @@ const (
 	maxWaiting = 256
 )
 
+// Past manyClients connections, each is closed after its response, so that idle ones take little memory.
+const manyClients = 400
+
 // The memory for the bodies that are being judged or sent on. A large body
 // counts as at most largeBodies, so that the rest is always there for small ones.
 const (

@@ -10,8 +10,10 @@
 package proxy
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"net"
 	"net/url"
 	"sync/atomic"
 
@@ -30,6 +32,8 @@ type Config struct {
 	// Via, if set, returns the company's proxy for a server, or nil for none.
 	// The URL that it is given has only a scheme, a name and a port.
 	Via func(*url.URL) *url.URL
+	// DialVia connects to such a proxy.
+	DialVia func(ctx context.Context, address string) (net.Conn, error)
 
 	// Policy returns the policy in force.
 	Policy func() *policy.Policy
@@ -51,6 +55,7 @@ type Proxy struct {
 
 	requests slots
 	memory   budget
+	clients  atomic.Int32 // the connections that are being served
 	servers  atomic.Int32 // the open connections to servers
 }
 

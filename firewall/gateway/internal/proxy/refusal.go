@@ -105,7 +105,9 @@ func (x *exchange) fail(err error) {
 	}
 	x.w.Header().Set("Content-Type", contentType)
 	x.w.Header().Set("Cache-Control", "no-store")
-	x.discardBody()
+	if r.reason != policy.TooManyRequests {
+		x.discardBody()
+	}
 	x.writeHead(r.status)
 	fmt.Fprint(x.w, text)
 }

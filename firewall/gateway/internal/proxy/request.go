@@ -33,9 +33,10 @@ type exchange struct {
 	sending     bool // The transport has been given the body.
 
 	// These belong to the rules step.
-	judged policy.Request
-	ruling policy.Ruling
-	held   *held
+	judged   policy.Request
+	ruling   policy.Ruling
+	held     *held
+	reserved int // of the budget, for a push's commands
 
 	// These belong to the secrets step.
 	credentials []credential
@@ -67,7 +68,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer h.requests.release(h.conn.Host)
 	defer h.upstream.trim()
-	defer func() { x.held.free() }()
+	defer func() {
+		x.held.free()
+		h.memory.release(x.reserved)
+	}()
 
 	for _, step := range []func() error{x.checkHead, x.findCredentials, x.applyRules, x.checkBody, x.swapCredentials, x.forward} {
 		if err := step(); err != nil {

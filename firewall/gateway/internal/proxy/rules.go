@@ -97,8 +97,16 @@ type judgedBody struct {
 	decoding bool // It holds the budget's lock for a decoded copy.
 }
 
-func (b *judgedBody) Read(p []byte) (int, error) {
-	n, err := b.x.body.Read(p)
+// pushMemory holds the most commands that the policy reads of a push, both as they came and parsed.
+const pushMemory = 4 << 20
+
+func (b *judgedBody) Read(p []byte) (n int, err error) {
+	if x := b.x; x.reserved == 0 && len(b.start)+len(p) > smallBody {
+		if x.reserved, err = x.memory.acquire(x.r.Context(), pushMemory); err != nil {
+			return 0, err
+		}
+	}
+	n, err = b.x.body.Read(p)
 	b.start = append(b.start, p[:n]...)
 	return n, err
 }

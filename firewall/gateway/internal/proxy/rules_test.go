@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -240,6 +241,11 @@ func TestPush(t *testing.T) {
 		push := pushOf(report, "refs/heads/agent/x")
 		equal(s, "the push", s.do(s.request(http.MethodPost, pushPath, unsized(push), pushBody)).text, push)
 		s.received()
+
+		many := pushOf(report, slices.Repeat([]string{"refs/heads/agent/x"}, 1000)...)
+		equal(s, "a push of many refs", s.post(pushPath, many, pushBody).text, many)
+		s.received()
+		s.wantNoMemoryInUse()
 
 		s.wantRefused(s.post(pushPath, pushOf(report, "refs/heads/agent/x", "refs/heads/main"), pushBody), http.StatusOK, packet("unpack ok\n")+
 			packet("ng refs/heads/agent/x limabean: the whole push was refused\n")+

@@ -141,7 +141,7 @@ func (u *upstream) slept() bool {
 var errNoRoom = block(policy.TooManyConnections, http.StatusServiceUnavailable, "the gateway has no room for another connection to a server")
 
 // dial connects to the judged address, unless it is asked for the company's proxy.
-func (u *upstream) dial(_ context.Context, network, address string) (conn net.Conn, err error) {
+func (u *upstream) dial(_ context.Context, _, address string) (conn net.Conn, err error) {
 	u.mu.Lock()
 	conn, u.first = u.first, nil
 	u.mu.Unlock()
@@ -154,7 +154,9 @@ func (u *upstream) dial(_ context.Context, network, address string) (conn net.Co
 	case n > maxServers:
 		err = errNoRoom
 	case u.via != nil:
-		conn, err = (&net.Dialer{Timeout: headTimeout}).DialContext(u.ctx, network, address)
+		ctx, cancel := context.WithTimeout(u.ctx, headTimeout)
+		defer cancel()
+		conn, err = u.proxy.config.DialVia(ctx, address)
 	default:
 		conn, err = u.conn.Dial(u.ctx)
 	}

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/limabean/limabean/policy/regular"
 )
 
 const (
@@ -44,23 +47,22 @@ func readVariable(name string) ([]byte, error) {
 }
 
 func readFile(path string) ([]byte, error) {
-	// Opening a FIFO would otherwise wait for a writer.
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	// The length is left to token, whose error says what a value may be.
+	f, err := regular.Open(path, math.MaxInt64)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, pathErr.Err
+	} else if err != nil {
+		return nil, regular.ErrNotRegular
 	}
 	defer f.Close()
-	data, readErr := []byte(nil), errors.New("it is not a regular file")
-	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
-		data, readErr = io.ReadAll(io.LimitReader(f, maxValue+1))
-	}
-	if _, invalid := token(data); readErr == nil && invalid != nil {
+	data, err := io.ReadAll(io.LimitReader(f, maxValue+1))
+	if _, invalid := token(data); err == nil && invalid != nil {
 		// A shell empties the file before the command that fills it has run.
 		if info, err := f.Stat(); err == nil && time.Since(info.ModTime()).Abs() < commandTimeout {
 			return nil, rewriting{invalid}
 		}
 	}
-	return data, readErr
+	return data, err
 }
 
 // rewriting is the error of a file that has no value, and has only just been changed.
