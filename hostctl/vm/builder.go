@@ -120,7 +120,7 @@ func (b *build) provision(ctx context.Context) (disk lima.Disk, err error) {
 		return disk, err
 	}
 	if err := m.startLima(ctx, name, def); err != nil {
-		return disk, errors.New(strings.TrimSpace(err.Error() + "\n" + ui.Bullets(disk.Faults())))
+		return disk, errors.New(strings.Join(append([]string{err.Error()}, disk.Faults()...), "\n  - "))
 	}
 	if err := b.awaitSteps(ctx, m, name); err != nil {
 		return disk, err
