@@ -90,7 +90,7 @@ func (g *guest) tryBoot(ctx context.Context, userName string) error {
 // not one of them, because Lima gives those only ten minutes.
 func (g *guest) scheduleProvision(ctx context.Context, user machine.User, want setup.Setup) error {
 	if err := g.configureEnvironment(ctx, user, want.Environment); err != nil {
-		return err
+		g.log.Print(err) // An image may lack what the toolchain is about to bring.
 	}
 	if err := g.report(setup.Boot{State: setup.BootRunning, Step: "Lima's boot scripts"}); err != nil {
 		return err

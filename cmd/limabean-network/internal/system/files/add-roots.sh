@@ -4,6 +4,8 @@
 bundle=$1
 shift
 cd "${bundle%/*}"
+# Fedora and its relatives may have their bundle only under another name.
+[ -e "$bundle" ] || cp /etc/pki/tls/certs/ca-bundle.crt "$bundle"
 for file; do
 	link=$(basename "$file" .crt).pem
 	hash=$(openssl x509 -hash -noout -in "$file") n=0
