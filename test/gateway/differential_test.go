@@ -105,7 +105,9 @@ func directRoute(t *testing.T) route {
 
 func serviceRoute(t *testing.T) route {
 	l := lab.New(t, lab.Recursive)
-	l.Serve("locked\n" + allowOne)
+	s := l.NewService("locked\n" + allowOne)
+	s.Program = lab.PlainNetwork
+	s.Start()
 	return route{Lab: l, t: t, tls: lab.ClientTLS(t, "allowed.test")}
 }
 

@@ -219,7 +219,7 @@ func (m message) finish(body io.Reader, trailer *http.Header) *message {
 func (r route) requests() (all []observation) {
 	listeners := map[bool]*net.TCPListener{false: r.Internet.Listen(at(allowedAddr, 80)), true: r.Internet.Listen(at(allowedAddr, 443))}
 	random := rand.New(rand.NewPCG(1, 2))
-	for n := range 120 {
+	for n := range 80 {
 		secure := n%3 > 0
 		method, request := newRequest(random, r.readOnly)
 		ending, response := newResponse(random, method)

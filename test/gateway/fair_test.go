@@ -19,14 +19,19 @@ import (
 
 var otherAddr = ip("198.51.100.11")
 
+const allowTwo = allowOne + "allow allowed.test:7\nallow other.test\nallow other.test:7\n"
+
 // startCrowded allows two hosts, with TCP and UDP, and a limit on open files unless that is 0.
 func startCrowded(t *testing.T, files uint64) *world {
-	w := start(t, lab.Stream, allowOne+"allow allowed.test:7\nallow other.test\nallow other.test:7\n")
+	return start(t, lab.Stream, allowTwo).prepareCrowd(files)
+}
+
+func (w *world) prepareCrowd(files uint64) *world {
 	w.Zone.Set("other.test", otherAddr)
 	w.Guest.Resolve("allowed.test")
 	w.Guest.Resolve("other.test")
 	if files > 0 {
-		must(t, unix.Prlimit(w.gateway.Keeper().Worker, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: files, Max: files}, nil))
+		must(w.t, unix.Prlimit(w.gateway.Keeper().Worker, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: files, Max: files}, nil))
 	}
 	return w
 }
@@ -69,7 +74,7 @@ func (w *world) crowd(count int, to netip.AddrPort, within time.Duration) (conns
 }
 
 func TestIdleConnectionsLeaveRoom(t *testing.T) {
-	w := startCrowded(t, 0)
+	w := startPlain(t, allowTwo).prepareCrowd(0)
 	stream := w.open("tcp", at(allowedAddr, echoPort))
 	must(t, echo(stream))
 	for range maxStreams - 1 {
@@ -103,7 +108,7 @@ func TestNewConnectionWaitsForRoom(t *testing.T) {
 }
 
 func TestClosedUDPSocketsLeaveRoom(t *testing.T) {
-	w := startCrowded(t, 1024)
+	w := startPlain(t, allowTwo).prepareCrowd(1024)
 	w.Internet.UDP(at(allowedAddr, echoPort))
 	w.Internet.UDP(at(otherAddr, echoPort))
 	for range 1500 {

@@ -61,6 +61,16 @@ func start(t *testing.T, link lab.Link, policy string) *world {
 	return w
 }
 
+// startPlain is start on QEMU's link without the race detector, for tests that make very many connections.
+func startPlain(t *testing.T, policy string) *world {
+	t.Helper()
+	t.Parallel()
+	w := newWorld(t, lab.Stream, policy)
+	w.gateway.Program = lab.PlainNetwork
+	w.gateway.Start()
+	return w
+}
+
 // eachLink runs a subtest for each of Lima's links.
 func eachLink(t *testing.T, policy string, test func(*testing.T, *world)) {
 	t.Parallel()

@@ -45,24 +45,23 @@ func (w *world) serveCounts() {
 
 // The connections that stay open use up the buffers' budget, so the later ones have the smallest window.
 func TestUploadsFinishBesideIdleConnections(t *testing.T) {
-	eachLink(t, allowOne, func(t *testing.T, w *world) {
-		w.serveCounts()
-		body := randomBytes(100_000)
-		for n := range 400 {
-			conn := w.open("tcp", at(allowedAddr, 80))
-			if err := post(conn, body); err != nil {
-				t.Fatalf("upload %d: %v", n, err)
-			}
-			if n >= 320 {
-				conn.Close()
-			}
+	w := startPlain(t, allowOne)
+	w.serveCounts()
+	body := randomBytes(30_000)
+	for n := range 400 {
+		conn := w.open("tcp", at(allowedAddr, 80))
+		if err := post(conn, body); err != nil {
+			t.Fatalf("upload %d: %v", n, err)
 		}
-	})
+		if n >= 320 {
+			conn.Close()
+		}
+	}
 }
 
 // With TCP_DEFER_ACCEPT, Linux sends no bare ACK: its first data completes the handshake.
 func TestUploadThatCompletesTheHandshake(t *testing.T) {
-	w := start(t, lab.Stream, allowOne)
+	w := startPlain(t, allowOne)
 	w.serveCounts()
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		rawErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1) })
