@@ -57,7 +57,7 @@ func (p Proposal) Rules() []policy.Rule {
 // Propose works out the rules that a learning policy needs for what was used,
 // and judges every use by them. It doesn't change f. Every rule is valid and
 // names a domain, whatever the guest sent. The error says that the rules don't
-// fit in the file. docs/reference/policy.md describes the choice of domains.
+// fit in the file. docs/reference/learning.md describes the choice of domains.
 func Propose(learned []api.Learned, f *policy.File, o Options) (Proposal, error) {
 	if o.Read && !o.Gateway {
 		return Proposal{}, errors.New("read rules need a VM behind the gateway")

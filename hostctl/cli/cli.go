@@ -81,10 +81,11 @@ func (a *App) Root(leaves ...Leaf) *cobra.Command {
 	root := group(&cobra.Command{
 		Use:   "limabean",
 		Short: "Lima VMs for coding agents, which reach only the domains you allow",
-		Example: `  limabean up agent --allow github --allow python --locked
-  limabean ssh agent
-  limabean network log agent --blocked
-  limabean network allow agent example.org`,
+		Example: `  limabean agent claude
+  limabean up dev --allow github --allow python --locked
+  limabean ssh dev
+  limabean network log dev --blocked
+  limabean network allow dev example.org`,
 		Version:       a.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -14,10 +14,12 @@ func (a *App) rebuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rebuild NAME",
 		Short: "Re-create a VM, keeping its policy",
-		Long: `Erase a VM's disk and create it again from its stored definition. Its policy stays.
+		Long: `Erase a VM's disk, and give it a new copy of its base disk. Its policy and settings
+stay. Work in its clone that you haven't fetched is listed first.
 
 With --keep-disk, fit limabean into the VM as it is instead. That adopts a plain
-Lima VM, and upgrades one made by the dnsmasq-based limabean.`,
+Lima VM, upgrades one made by the dnsmasq-based limabean, and with --gateway puts
+a VM behind the gateway.`,
 		Example:           "  limabean rebuild agent\n  limabean rebuild agent --template lima.yaml\n  limabean rebuild my-lima-vm --keep-disk\n  limabean rebuild agent --keep-disk --gateway",
 		Args:              Takes(1, ArgVM),
 		ValidArgsFunction: a.CompleteVM,

@@ -11,9 +11,11 @@ import (
 func (a *App) rmCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
-		Use:               "rm NAME",
-		Aliases:           []string{"delete"},
-		Short:             "Delete a VM, with its disk and policy",
+		Use:     "rm NAME",
+		Aliases: []string{"delete"},
+		Short:   "Delete a VM, with its disk and policy",
+		Long: `Delete a VM, with its disk, policy and log. Work in its clone that you haven't
+fetched is listed first. Files that git ignores, or outside the clone, are not.`,
 		Example:           "  limabean rm agent\n  limabean rm agent --yes",
 		SuggestFor:        []string{"remove", "destroy"},
 		Args:              Takes(1, ArgVM),

@@ -14,7 +14,7 @@ func (a *App) setCommand() *cobra.Command {
 	var drop spec.Drops
 	var yes bool
 	cmd := &cobra.Command{
-		Use:   "set NAME FLAGS",
+		Use:   "set NAME",
 		Short: "Change a VM's settings or add packages, and keep its disk",
 		Long: `Change a VM's settings, and keep its disk. What no flag names stays as it is.
 

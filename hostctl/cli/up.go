@@ -24,8 +24,10 @@ func (a *App) upCommand() *cobra.Command {
 project's .limabean.yaml describes, and changes to that file are shown first.
 
 A new VM is a copy of a base disk, which is built once with the toolchain, so
-its policy applies from the start of every boot. Without --allow, --offline,
---learn or --policy, the network is open.` + PresetHelp(),
+its policy applies from the start of every boot.
+
+A named VM's network is open unless --allow, --read, --push, --offline or --policy
+limits it. The limit holds against the VM's user only with --locked or --gateway.` + PresetHelp(),
 		Example: `  limabean up
   limabean up agent --allow github --allow python --locked
   limabean up agent --allow github,docker --gateway --port 3000
