@@ -14,6 +14,7 @@ func inNewHome(t testing.TB, script string) string {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_CONFIG_HOME", filepath.Join(home, ".config"))
+	t.Setenv("LIMA_HOME", filepath.Join(home, ".lima"))
 	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")
 	shell(t, "cd; git config --global user.name A; git config --global user.email a@example.com; git config --global gc.auto 0\n"+script)
 	return home

@@ -7,8 +7,11 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/limabean/limabean/hostctl/lima"
 )
 
 const (
@@ -106,16 +109,16 @@ func (c checkout) sendHistory(ctx context.Context, s *Session, dir, revs string,
 	if len(theirCut)+len(ourCut) == 0 {
 		return c.sendObjects(ctx, s, dir, revs, nil)
 	}
-	cut, err := os.CreateTemp("", "limabean-shallow")
+	temp, err := lima.TempDir()
 	if err != nil {
 		return err
 	}
-	defer os.Remove(cut.Name())
-	_, err = cut.WriteString(revisions(slices.Concat(ourCut, theirCut), nil))
-	if err := errors.Join(err, cut.Close()); err != nil {
+	defer os.RemoveAll(temp)
+	cut := filepath.Join(temp, "shallow")
+	if err := os.WriteFile(cut, []byte(revisions(slices.Concat(ourCut, theirCut), nil)), 0o600); err != nil {
 		return err
 	}
-	c = c.with("GIT_SHALLOW_FILE", cut.Name())
+	c = c.with("GIT_SHALLOW_FILE", cut)
 	commits, err := c.git(ctx, revs, "rev-list", "--ignore-missing", "--stdin")
 	if err != nil {
 		return err
@@ -154,11 +157,15 @@ type spooled struct {
 
 // spool runs git, for output that may be too large for memory.
 func (c checkout) spool(ctx context.Context, in io.Reader, args ...string) (spooled, error) {
-	f, err := os.CreateTemp("", "limabean-pack")
+	temp, err := lima.TempDir()
 	if err != nil {
 		return spooled{}, err
 	}
-	err = errors.Join(os.Remove(f.Name()), c.stream(ctx, in, f, args...))
+	f, err := os.CreateTemp(temp, "")
+	if removeErr := os.RemoveAll(temp); err != nil || removeErr != nil {
+		return spooled{}, errors.Join(err, removeErr, f.Close())
+	}
+	err = c.stream(ctx, in, f, args...)
 	size, seekErr := f.Seek(0, io.SeekEnd)
 	if err := errors.Join(err, seekErr); err != nil {
 		f.Close()
