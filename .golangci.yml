@@ -42,6 +42,7 @@ linters:
             - github.com/limabean/limabean/learn
             - github.com/limabean/limabean/policy$
             - github.com/limabean/limabean/policy/regular
+            - github.com/limabean/limabean/policy/setup
         nftables:
           list-mode: lax
           files: ["${base-path}/firewall/*.go"]

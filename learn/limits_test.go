@@ -152,7 +152,7 @@ func TestFloodOfPathsIsCountedUnderItsHost(t *testing.T) {
 	flush(r)
 	got := counts(open(t, c))
 	first, last := got[0], got[len(got)-1]
-	if first.Method != "POST" || !strings.HasPrefix(first.Path, `/0??"`) || len(first.Path) != 256 || first.Reason != rec.Reason || first.Needs != rec.Needs {
+	if first.Method != rec.Method || !strings.HasPrefix(first.Path, `/0??"`) || len(first.Path) != 256 || first.Reason != rec.Reason || first.Needs != rec.Needs {
 		t.Errorf("the first row is %+v", first)
 	}
 	if len(got) != maxRequests+1 || last.Name != "a.com" || last.Path != "" || last.Blocked != 2 || readLog(t, c)[0].Path != first.Path {

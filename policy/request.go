@@ -309,7 +309,7 @@ func (c *call) checkHead(r *Request, query string) *objection {
 func (p *Policy) judgePush(r *Request, repo string, ruling *Ruling) *objection {
 	var rules []*Rule
 	for _, rule := range p.pushes {
-		if rule.Push.Repo == repo && rule.Name == r.Name && contains([]PortRange{rule.PortRange()}, r.Port) && !(rule.Public && IsPrivate(r.Addr)) {
+		if rule.Push.Repo == repo && rule.Name == r.Name && contains([]PortRange{rule.PortRange()}, r.Port) && (!rule.Public || !IsPrivate(r.Addr)) {
 			rules = append(rules, rule)
 		}
 	}
