@@ -216,3 +216,17 @@ func TestClientsThatRejectTheCertificateAreLogged(t *testing.T) {
 		w.wantBlock(policy.CertificateRejected, host)
 	}
 }
+
+func TestChangeOfNetworkCostsAtMostOneRequest(t *testing.T) {
+	w := startReading(t, "read claude\n", modelHost, "ANTHROPIC_API_KEY")
+	w.Guest.Resolve(modelHost)
+	client := w.client(true)
+	w.call(client, http.MethodGet, "/", "", func() {})
+	w.Computer.MustRun("sh", "-ec", `ip -4 address flush dev eth0; ip address add 192.0.2.16/24 dev eth0; ip route add default via 192.0.2.2`)
+	if res, err := client.Get("https://" + modelHost); err == nil {
+		res.Body.Close()
+	} else if os.IsTimeout(err) {
+		t.Fatal(err)
+	}
+	w.call(client, http.MethodGet, "/", "", func() {})
+}
