@@ -152,5 +152,6 @@ func TestAgent(t *testing.T) {
 		prints("Work\ndraft\nAgent\n14")
 	person("echo 'exit 7' | limabean agent claude -- -p hi").exits(7).says("-p hi", "hello from api.anthropic.com")
 	tasks.reviewTasks()
+	g.user(t, "echo more >>notes").exits(0)
 	person("limabean rm . --yes").exits(0).says("uncommitted file")
 }
