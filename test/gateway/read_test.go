@@ -137,7 +137,7 @@ func TestReadPassesDownloadsAndNoUpload(t *testing.T) {
 	}
 
 	w.gateway.SetPolicy("read allowed.test\nallow allowed.test\n")
-	w.succeeds(`curl -fsS --cacert ` + lab.CAFile(t) + ` -d diary https://allowed.test/upload`)
+	w.succeeds(`curl -fsS --http1.1 --cacert ` + lab.CAFile(t) + ` -d diary https://allowed.test/upload`)
 	w.wantWrites("POST /upload")
 }
 
