@@ -107,12 +107,12 @@ func (g Gateway) Start(ctx context.Context, ports []control.Forward) error {
 		return err
 	}
 	defer log.Close()
-	cmd := lima.HostCommand(context.WithoutCancel(ctx), program, "serve", "--name="+g.vm, "--network="+g.network.Dir,
+	environ := append(os.Environ(), control.AbsoluteRootVariables()...)
+	cmd := lima.HostCommandIn(context.WithoutCancel(ctx), environ, program, "serve", "--name="+g.vm, "--network="+g.network.Dir,
 		"--policy="+g.store.PolicyFile(g.vm), "--run-dir="+g.runDir(), "--state-dir="+g.StateDir)
 	for _, port := range ports {
 		cmd.Args = append(cmd.Args, "--port="+port.String())
 	}
-	cmd.Env = append(os.Environ(), control.AbsoluteRootVariables()...)
 	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = "/", log, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return err
