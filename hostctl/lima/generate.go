@@ -139,6 +139,21 @@ func setMounts(t *Template, sharedDir string, mounts []spec.Mount) {
 	t.SetEntries("mounts", entries)
 }
 
+// WithoutMounts returns a template's text without the mounts. A text that has none of them stays as it is.
+func WithoutMounts(template string, mounts []spec.Mount) (string, error) {
+	t, err := Parse(template)
+	if err != nil {
+		return "", err
+	}
+	kept := otherMounts(t, mounts)
+	if len(kept) == len(t.Entries("mounts")) {
+		return template, nil
+	}
+	t.SetEntries("mounts", kept)
+	text, err := t.Bytes()
+	return string(text), err
+}
+
 // otherMounts returns the template's mounts but for those at the mount points of ours.
 func otherMounts(t *Template, ours []spec.Mount) []Entry {
 	return slices.DeleteFunc(t.Entries("mounts"), func(e Entry) bool {

@@ -170,12 +170,17 @@ func (e *Edit) Patch(ctx context.Context, p spec.Patch) (err error) {
 	if err != nil {
 		return err
 	}
+	dropped := spec.Except(e.Want.Mounts, want.Mounts)
 	e.Want = want
 	e.def.Spec, _ = e.def.With(spec.Patch{Drop: p.Drop, Add: p.Add}) // Only a policy can fail.
 	e.def.Policy = want.Policy
 	// Naming the clone again restores one that was deleted in the guest.
 	e.def.Cloned = e.def.Cloned && p.Add.Clone == ""
-	return nil
+	if len(dropped) > 0 {
+		// A new disk would get the template's own mounts again.
+		e.def.Template, err = lima.WithoutMounts(e.def.Template, dropped)
+	}
+	return err
 }
 
 // resolve reads the template and finds the repository that a patch names by their paths.
