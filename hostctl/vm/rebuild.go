@@ -53,7 +53,10 @@ func (m *Manager) Rebuild(ctx context.Context, name string, o RebuildOptions) (*
 	if err := e.Patch(ctx, p); err != nil {
 		return nil, err
 	}
-	if e.erase && e.VM.Instance != nil {
+	if (e.erase || e.Unused()) && e.VM.Instance != nil {
+		if !e.erase {
+			m.Note("%s was never finished, so its disk can't be kept", name)
+		}
 		if err := m.confirmLoss(ctx, e.VM, o.Confirm); err != nil {
 			return nil, err
 		}
