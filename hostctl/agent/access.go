@@ -141,17 +141,8 @@ func allowPush(ctx context.Context, e *project.Edit, keys keyring) error {
 				return err
 			}
 		}
-	} else if !hasSecretFor(e.Want.Environment, rule.Name) {
+	} else if !e.Want.HasSecretFor(rule.Name) {
 		keys.app.Note("a push to %s needs a token of yours; to give it: limabean set %s --secret GIT_TOKEN@%[1]s=file:PATH", rule.Name, e.Name)
 	}
 	return e.Patch(ctx, patch)
-}
-
-func hasSecretFor(env spec.Environment, host policy.Name) bool {
-	for _, s := range env.Secrets {
-		if slices.Contains(s.Hosts, host) {
-			return true
-		}
-	}
-	return false
 }

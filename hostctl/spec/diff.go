@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/policy"
 )
 
 // Diff returns the changes from have to want. For a new VM, have is the zero Spec.
@@ -18,6 +19,7 @@ func Diff(have, want Spec) Changes {
 	d.addIf(want.Template != have.Template, Change{Key: "template", Value: want.TemplateFile, Needs: NewDisk})
 	d.git(have, want)
 	d.lists(have, want)
+	d.droppedSecrets(have, want)
 	d.environment(have.Environment, want.Environment)
 	return append(d.Changes, DiffPolicy(have.Policy, want.Policy)...)
 }
@@ -98,12 +100,26 @@ func (d *differ) lists(have, want Spec) {
 	}
 }
 
-func (d *differ) environment(have, want Environment) {
+// droppedSecrets counts the loss of a secret as a widening where its host takes
+// uploads, because only a secret's host refuses other credentials.
+func (d *differ) droppedSecrets(have, want Spec) {
 	for _, s := range have.Secrets {
-		if _, kept := want.Secret(s.Name); !kept {
-			d.removed("secret", s.Name, s.Name, Restart)
+		if _, kept := want.Secret(s.Name); kept {
+			continue
+		}
+		p := Compile(want.Policy)
+		opened := slices.IndexFunc(s.Hosts, func(host policy.Name) bool {
+			v := p.Connect(host, 443)
+			return v.Allowed && !v.ReadOnly() && !want.HasSecretFor(host)
+		})
+		d.removed("secret", s.Name, s.Name, Restart)
+		if c := &d.Changes[len(d.Changes)-1]; opened >= 0 && !have.OtherCredentials {
+			c.Narrows, c.Warnings = false, []string{fmt.Sprintf("the VM can then upload to %s with any account's token", s.Hosts[opened])}
 		}
 	}
+}
+
+func (d *differ) environment(have, want Environment) {
 	for _, s := range want.Secrets {
 		if old, _ := have.Secret(s.Name); old.Argument() != s.Argument() {
 			d.added("secret", s.Name+", from "+s.Source, s.Argument(), Restart, "the VM can act with this secret at "+s.HostList())

@@ -61,6 +61,11 @@ func (s Environment) Secret(name string) (control.Secret, bool) {
 	return control.Secret{}, false
 }
 
+// HasSecretFor reports whether host is one of any secret's hosts.
+func (s Environment) HasSecretFor(host policy.Name) bool {
+	return slices.ContainsFunc(s.Secrets, func(secret control.Secret) bool { return slices.Contains(secret.Hosts, host) })
+}
+
 // with returns s with what given adds or changes, by name.
 func (s Environment) with(given Environment) Environment {
 	s.OtherCredentials = s.OtherCredentials || given.OtherCredentials
