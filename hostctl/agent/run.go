@@ -72,7 +72,7 @@ func (l launch) prepare(ctx context.Context, v *vm.VM, t task) (state string, er
 		return "", err
 	}
 	var commit string
-	if repo, cloned := v.Workspace(); cloned && (l.task != "" || !slices.ContainsFunc(v.Mounts, func(m vm.Mount) bool { return m.Location == repo.Dir })) {
+	if repo, cloned := v.Workspace(); cloned {
 		dir = repo.GuestDir()
 	}
 	if l.task != "" {
