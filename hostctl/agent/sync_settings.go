@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/limabean/limabean/hostctl/internal/hostpath"
+	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/project"
 	"github.com/limabean/limabean/hostctl/spec"
 )
@@ -88,6 +89,8 @@ func (p *parcel) addSetting(s setting) {
 	case errors.Is(err, fs.ErrNotExist):
 		return
 	case err != nil:
+	case s.leavesMount(real):
+		err = errors.New("a VM can change the link that leads to it")
 	case s.skill != "" && info.IsDir() && !hostpath.Within(real, s.skill):
 		err = errLink
 	case info.IsDir():
@@ -129,6 +132,17 @@ func (p *parcel) addSettingsFolder(s setting, real string) error {
 		}
 	}
 	return err
+}
+
+// leavesMount reports whether the way to real goes through a folder that a guest can
+// write, and out again. The guest would then choose what is sent.
+func (s setting) leavesMount(real string) bool {
+	given := filepath.Join(s.dir, s.name)
+	// The folders above have been judged already, so only a link can add anything.
+	if _, err := os.Readlink(given); err != nil && len(s.above) > 0 {
+		return false
+	}
+	return lima.GuestsCanWrite(given) && !lima.GuestsCanWrite(real)
 }
 
 // isSetting judges a file by its real path. People link their settings to a repository
