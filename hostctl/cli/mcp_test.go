@@ -224,9 +224,11 @@ func TestMCPUsesOnlyItsOwnVMsAndThoseNamed(t *testing.T) {
 	a := newAgent(t, "--allow-destructive", "--max-allow", "github", "--vm", "shared")
 	a.call("create_vm", object{"name": "own"})
 	a.call("create_vm", object{"name": "given"})
+	a.call("create_vm", object{"name": "remade"})
 	a.person(`mkdir $HOME/src && limabean up mine --allow github --locked --mount $HOME/src:w && limabean up shared --allow github --locked &&
-		limabean set given --mount $HOME/src:w --yes && limabean rebuild own --keep-disk`)
-	for _, name := range []string{"mine", "given"} {
+		limabean set given --mount $HOME/src:w --yes && limabean rebuild own --keep-disk &&
+		echo 'mounts: [{location: ~/src}]' >$HOME/t.yaml && limabean rebuild remade --template $HOME/t.yaml --yes`)
+	for _, name := range []string{"mine", "given", "remade"} {
 		for _, tool := range []string{"start_vm", "stop_vm", "delete_vm", "network_log", "list_requests"} {
 			a.refused(tool, object{"name": name}, "--vm NAME")
 		}

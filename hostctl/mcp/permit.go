@@ -31,7 +31,7 @@ func (c *call) sees(v *vm.VM) bool {
 		return true
 	}
 	def, err := v.Definition()
-	return err == nil && def.MCP && len(def.Mounts)+len(def.Secrets)+len(def.Env) == 0 && def.Clone == "" &&
+	return err == nil && def.MCP && len(def.Mounts)+len(def.Secrets)+len(def.Env)+len(def.Installers) == 0 && def.Clone == "" && def.Template == "" &&
 		!slices.ContainsFunc(v.Mounts, func(m vm.Mount) bool { return m.Writable })
 }
 
