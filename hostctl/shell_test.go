@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/limabean/limabean/hostctl/mcp"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
@@ -52,13 +53,13 @@ func TestExecEndsWithItsContext(t *testing.T) {
 		_, _ = r.Read(make([]byte, 64))
 		cancel()
 	}()
-	if _, err := c.Exec(ctx, "a", "", "echo started; sleep 600", vm.Streams{Out: w, Err: io.Discard}); !errors.Is(err, context.Canceled) {
+	if _, err := mcp.Exec(ctx, c.Manager, "a", "", "echo started; sleep 600", vm.Streams{Out: w, Err: io.Discard}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want a cancellation", err)
 	}
 
 	ctx, cancel = context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
-	_, err := c.Exec(ctx, "a", "", "true", vm.Streams{Out: io.Discard, Err: io.Discard})
+	_, err := mcp.Exec(ctx, c.Manager, "a", "", "true", vm.Streams{Out: io.Discard, Err: io.Discard})
 	must(t, err)
 	wantText(t, c.read(".lima/_fake/calls"), "shell --workdir . a timeout --kill-after=2 3")
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/limabean/limabean/hostctl/mcp"
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/hostctl/vm"
@@ -125,7 +126,7 @@ func wantUnfinished(t *testing.T, c *computer, name string) {
 	wantEqual(t, "running", v.Running, false)
 	_, err := c.Shell(t.Context(), name, []string{"true"}, vm.Streams{})
 	wantError(t, err, ui.ErrConflict, "limabean up "+name)
-	_, err = c.Exec(t.Context(), name, "", "true", vm.Streams{Out: io.Discard, Err: io.Discard})
+	_, err = mcp.Exec(t.Context(), c.Manager, name, "", "true", vm.Streams{Out: io.Discard, Err: io.Discard})
 	wantError(t, err, ui.ErrConflict, "limabean up "+name)
 }
 

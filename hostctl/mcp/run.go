@@ -105,7 +105,7 @@ func (c *call) execute(ctx context.Context, in runInput) (runResult, error) {
 	limited, cancel := context.WithTimeout(ctx, time.Duration(cmp.Or(in.Timeout, defaultSeconds))*time.Second)
 	defer cancel()
 	var stdout, stderr clip
-	code, err := c.Exec(limited, in.Name, in.Folder, in.Command, vm.Streams{In: strings.NewReader(in.Stdin), Out: &stdout, Err: &stderr})
+	code, err := Exec(limited, c.Manager, in.Name, in.Folder, in.Command, vm.Streams{In: strings.NewReader(in.Stdin), Out: &stdout, Err: &stderr})
 	result := runResult{
 		ExitCode: code, Stdout: stdout.String(), Stderr: stderr.String(),
 		Truncated: stdout.dropped+stderr.dropped > 0,

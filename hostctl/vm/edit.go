@@ -144,6 +144,9 @@ func ifGiven[T int | int64](stored, actual T) T {
 // Such a VM has nothing to lose, so it takes any change by being made afresh.
 func (e *Edit) Unused() bool { return e.VM == nil || e.VM.Instance == nil || !e.def.Provisioned }
 
+// MarkMCP records, together with the edit, that an MCP client made the VM.
+func (e *Edit) MarkMCP() { e.def.MCP = true }
+
 // Changes returns the difference that Apply would make.
 func (e *Edit) Changes() spec.Changes { return spec.Diff(e.Have, e.Want) }
 

@@ -1,4 +1,4 @@
-package vm
+package mcp
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/hostctl/lima"
+	"github.com/limabean/limabean/hostctl/ui"
+	"github.com/limabean/limabean/hostctl/vm"
 )
 
 // untilOutputEnds runs its argument, and lasts until every process has closed
@@ -26,7 +28,7 @@ const killWait = 5 * time.Second
 // which an empty one means, and s.In may be nil. When ctx ends it returns ctx's
 // error. ctx's deadline also ends the command in the guest, with the background
 // jobs that hold its output open.
-func (m *Manager) Exec(ctx context.Context, name, dir, command string, s Streams) (exit int, err error) {
+func Exec(ctx context.Context, m *vm.Manager, name, dir, command string, s vm.Streams) (exit int, err error) {
 	if _, err := m.FindUsable(ctx, name); err != nil {
 		return 0, err
 	}
@@ -36,7 +38,7 @@ func (m *Manager) Exec(ctx context.Context, name, dir, command string, s Streams
 		} else if !path.IsAbs(dir) {
 			dir = "./" + dir
 		}
-		command = "cd '" + strings.ReplaceAll(dir, "'", `'\''`) + "' || exit; " + command
+		command = "cd " + ui.Quote(dir) + " || exit; " + command
 	}
 	deadline, ok := ctx.Deadline()
 	if !ok {
