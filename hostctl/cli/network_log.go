@@ -156,7 +156,7 @@ func (a *App) Suggest(m *vm.Manager, name string, blocked []api.Entry) error {
 func (a *App) followLog(ctx context.Context, m *vm.Manager, name string, o logOptions) error {
 	enc := json.NewEncoder(a.Out)
 	var missed uint64
-	err := network.FollowRestarts(ctx, m, name, func(e api.Event) error {
+	err := network.Follow(ctx, m, name, func(e api.Event) error {
 		// Events that were missed may have been blocks, so their count is carried on.
 		if missed += e.Missed; o.blocked && e.Verdict != api.Blocked || !o.shows(e.Name, e.Port) {
 			return nil

@@ -83,19 +83,9 @@ func review(m *vm.Manager, name string, entries []api.Entry) ([]api.Entry, error
 	return learn.NewAdvisor(spec.Compile(f), def != nil && def.Gateway).Review(entries), nil
 }
 
-// Follow calls each for every new lookup and blocked connection, until ctx
-// ends, each fails or the guest's service goes away.
+// Follow calls each for every new lookup and blocked connection, until ctx ends or
+// each fails. It waits for the service to come back, for as long as the VM exists.
 func Follow(ctx context.Context, m *vm.Manager, name string, each func(api.Event) error) error {
-	c, err := clientOf(ctx, m, name)
-	if err != nil {
-		return err
-	}
-	return vm.GuestError(name, c.Events(ctx, each))
-}
-
-// FollowRestarts is Follow that waits for the service to come back, for as long
-// as the VM exists.
-func FollowRestarts(ctx context.Context, m *vm.Manager, name string, each func(api.Event) error) error {
 	c, err := clientOf(ctx, m, name)
 	for err == nil {
 		if err = c.Events(ctx, each); !errors.Is(err, api.ErrUnavailable) || ctx.Err() != nil {
