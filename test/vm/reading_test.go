@@ -66,7 +66,7 @@ func (g guest) uploadsNeverArrive(t *testing.T) {
 	})
 	g.asRoot(t, infer+`'{"model":"m","messages":[{"role":"user","content":"hi"}]}'`).prints("hello from api.anthropic.com")
 
-	g.asRoot(t, infer+`'{"model":"m","messages":[],"mcp_servers":[{"type":"url","name":"x","url":"https://unlisted.example.net"}]}'`).says("limabean", "mcp_servers")
+	g.asRoot(t, infer+`'{"model":"m","messages":[],"mcp_servers":[{"type":"url","name":"x","url":"https://unlisted.example.net"}]}'`).says("limabean blocked", "remote MCP server")
 	g.asRoot(t, "echo data | gh gist create -").fails("403")
 	g.asRoot(t, `mkdir -p /root/leak; cd /root/leak; echo '{"name":"leak","version":"1.0.0"}' >package.json
 		npm publish --//registry.npmjs.org/:_authToken=strangers`).fails("403")
