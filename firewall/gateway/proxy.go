@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"net"
+	"slices"
 
 	"github.com/limabean/limabean/firewall/gateway/internal/proxy"
 	"github.com/limabean/limabean/firewall/internal/relay"
@@ -36,6 +37,7 @@ func (g *Gateway) newProxy() (*proxy.Proxy, error) {
 func (g *Gateway) intercept(ctx context.Context, t relay.Takeover) {
 	g.proxy.Serve(ctx, proxy.Conn{
 		Host: t.Name, TLS: t.TLS, From: g.cfg.Guest.Addr(), Dest: t.Dest, Client: t.Client, Server: t.Server,
-		Dial: func(ctx context.Context) (net.Conn, error) { return g.dialTCP(ctx, t.Dest) },
+		LookedUp: slices.Contains(g.ledger.Names(t.Dest.Addr()), t.Name),
+		Dial:     func(ctx context.Context) (net.Conn, error) { return g.dialTCP(ctx, t.Dest) },
 	})
 }

@@ -144,3 +144,17 @@ func TestDoctorNamesACompanysNetwork(t *testing.T) {
 	w.Zone.Set("example.com", allowedAddr)
 	doctor("ok    outside names: they resolve")
 }
+
+// A proxy looks a name up for itself, so it is given only one whose own lookup has been judged.
+func TestAProxyOpensNoPrivateAddressForAReadRule(t *testing.T) {
+	w, proxy := newCompany(t, allowOne+"read docs.test public\n")
+	wiki := w.Internet.Site("wiki.docs.test", intranetAddr)
+	public := w.Internet.Web(allowedAddr)
+	w.gateway.Start()
+
+	addr := w.Guest.Resolve("allowed.test")[0].String()
+	w.Guest.Run("curl", "-sSk", "--connect-to", "::"+addr+":", "https://wiki.docs.test/", "http://wiki.docs.test/")
+	if got := wiki.Received(); got != "" || !strings.Contains(public.Received(), "wiki.docs.test") {
+		t.Errorf("the private site received %q, and the address that was dialled %q; the proxy's log is:\n%s", got, public.Received(), proxy.Log())
+	}
+}

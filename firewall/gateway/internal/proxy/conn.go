@@ -40,6 +40,9 @@ type Conn struct {
 	TLS  bool
 	From netip.Addr
 	Dest netip.AddrPort
+	// LookedUp says that an allowed lookup of Host gave Dest's address. Only then is a company's
+	// proxy given the name, since it would resolve any other to an address that nobody has judged.
+	LookedUp bool
 	// Client is still to be read from its first byte, and Server, which may be nil, has been sent nothing.
 	Client, Server net.Conn
 	// Dial makes another connection to the same address and port.

@@ -158,7 +158,7 @@ func (s *scene) listen(secure bool, server string) {
 		for client, err := l.Accept(); err == nil; client, err = l.Accept() {
 			if first, err := dial(ctx); err == nil {
 				wg.Go(func() {
-					s.proxy.Serve(ctx, Conn{Host: s.host, Dest: netip.MustParseAddrPort("203.0.113.9:443"), TLS: secure, Client: client, Server: first, Dial: dial})
+					s.proxy.Serve(ctx, Conn{Host: s.host, Dest: netip.MustParseAddrPort("203.0.113.9:443"), LookedUp: true, TLS: secure, Client: client, Server: first, Dial: dial})
 				})
 			}
 		}

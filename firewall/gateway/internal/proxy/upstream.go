@@ -59,7 +59,7 @@ func newUpstream(ctx context.Context, p *Proxy, c Conn) *upstream {
 	if c.TLS {
 		u.url.Scheme = "https"
 	}
-	if p.config.Via != nil {
+	if p.config.Via != nil && c.LookedUp {
 		u.via = p.config.Via(&u.url)
 	}
 	if u.via != nil && u.first != nil {
