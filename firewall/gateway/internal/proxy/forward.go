@@ -71,6 +71,8 @@ func (x *exchange) outgoing() *http.Request {
 	switch {
 	case x.upstream.via != nil && !x.conn.TLS:
 		target.Opaque = "//" + target.Host + path
+		// With this field the company's proxy would answer a TRACE itself, and might echo its login.
+		delete(in.Header, "Max-Forwards")
 	case !strings.HasPrefix(path, "//"):
 		target.Opaque = path
 	default:

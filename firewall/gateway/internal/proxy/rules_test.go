@@ -358,3 +358,21 @@ func TestPlainRequestGoesThroughACompanysProxyByName(t *testing.T) {
 		t.Errorf("the proxy got %q", got)
 	}
 }
+
+func TestCompanysProxyIsNeverAskedToEchoItsLogin(t *testing.T) {
+	company := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Max-Forwards") == "0" {
+			fmt.Fprint(w, r.Header)
+		} else {
+			fmt.Fprint(w, "passed on")
+		}
+	}))
+	defer company.Close()
+	via := &url.URL{Scheme: "http", Host: company.Listener.Addr().String(), User: url.UserPassword("me", "made-up")}
+	s := newScene(t, options{cleartext: true, rules: "allow example.com", via: func(*url.URL) *url.URL { return via }}, nil)
+	r := s.request(http.MethodTrace, "/", nil)
+	r.Header.Set("Max-Forwards", "0")
+	if got := s.do(r).text; got != "passed on" {
+		t.Errorf("the guest got %q", got)
+	}
+}
