@@ -214,6 +214,13 @@ func (l *Ledger) Flow(protocol policy.Protocol, dest netip.AddrPort) (*policy.Po
 	p, f := l.Policy(), policy.Flow{Addr: dest.Addr(), Port: dest.Port(), Protocol: protocol, Admission: l.admission(dest)}
 	if p != nil && p.Reads() {
 		f.Lookups = l.names(dest.Addr())
+		// An address keeps the ports of a name that has given way to others. They must
+		// not count here, because without that name nothing limits them to reading.
+		named := policy.AdmittedElsewhere
+		for i := 0; i < len(f.Lookups) && named < f.Admission; i++ {
+			named = max(named, p.AnswerPorts(f.Lookups[i], dest.Addr()).Admission(dest.Port()))
+		}
+		f.Admission = min(f.Admission, named)
 	}
 	return p, f
 }

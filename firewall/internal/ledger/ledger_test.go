@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -112,6 +113,32 @@ func TestAFIFOOrAHugeFileCountsAsDamaged(t *testing.T) {
 		admit(t, l, "a.test", shared)
 		if saved := open(t, dir, now, "allow a.test").Len(); loaded != 0 || saved != 1 || l.Unsaved() != nil {
 			t.Errorf("%s: %d addresses loaded, then %d saved; %v", name, loaded, saved, l.Unsaved())
+		}
+	}
+}
+
+func TestADisplacedReadHostLeavesNoPortOpen(t *testing.T) {
+	now := new(time.Duration)
+	l := open(t, t.TempDir(), now, "offline")
+	f, err := policy.Parse([]byte("read forge.test\nallow cdn.test:443\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	l.Review(f.BehindGateway().At(time.Now()))
+	admit(t, l, "forge.test", shared)
+	for i := range maxLeases - 1 {
+		*now++
+		admit(t, l, policy.Name(fmt.Sprint(i, ".cdn.test")), shared)
+	}
+	admit(t, l, "cdn.test", shared)
+	if slices.Contains(l.Names(shared), "forge.test") {
+		t.Fatal("the read host is still among the address's names")
+	}
+	for port, want := range map[uint16]bool{22: false, 443: true} {
+		p, flow := l.Flow(policy.TCP, netip.AddrPortFrom(shared, port))
+		flow.Gateway, flow.CheckNames, flow.Nameless = true, true, true
+		if d := p.Decide(flow); d.Allowed != want {
+			t.Errorf("ssh to port %d: %+v", port, d)
 		}
 	}
 }
