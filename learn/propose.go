@@ -62,7 +62,7 @@ func Propose(learned []api.Learned, f *policy.File, o Options) (Proposal, error)
 	if o.Read && !o.Gateway {
 		return Proposal{}, errors.New("read rules need a VM behind the gateway")
 	}
-	p := Proposal{File: new(*f), Added: additions(learned, o.compile(f).AsAllowlist(), o), Gaps: gaps(learned)}
+	p := Proposal{File: new(*f), Added: additions(learned, f, o), Gaps: gaps(learned)}
 	if err := p.File.Add(p.Rules()...); err != nil {
 		return Proposal{}, err
 	}
@@ -116,12 +116,18 @@ func usages(learned []api.Learned) map[policy.Name]usage {
 	return all
 }
 
-// additions returns the rules for the names that p neither allows nor denies.
-func additions(learned []api.Learned, p *policy.Policy, o Options) []Addition {
+// additions returns the rules for the names that f's rules neither allow nor deny.
+func additions(learned []api.Learned, f *policy.File, o Options) []Addition {
+	p, readSites := o.compile(f).AsAllowlist(), map[policy.Name]bool{}
+	for r := range f.All() {
+		if r.Read && o.Gateway && !o.Read {
+			readSites[r.Name.Site()] = true
+		}
+	}
 	used, domains := usages(learned), map[policy.Name]policy.Name{}
 	chosen := map[policy.Name]bool{}
 	for n, u := range used {
-		if domain := o.domainFor(n, u); needsRule(p, n, u.private) && nameTarget(domain, 0).Name != "" {
+		if domain := o.domainFor(n, u, readSites); needsRule(p, n, u.private) && nameTarget(domain, 0).Name != "" {
 			domains[n], chosen[domain] = domain, true
 		}
 	}
@@ -147,11 +153,13 @@ func additions(learned []api.Learned, p *policy.Policy, o Options) []Addition {
 	return slices.SortedFunc(maps.Values(added), func(a, b Addition) int { return compareTargets(a.Rule.Target, b.Rule.Target) })
 }
 
-// domainFor returns the domain to allow for n, or "" if none is to be added.
-func (o Options) domainFor(n policy.Name, u usage) policy.Name {
+// domainFor returns the domain to allow for n, or "" if none is to be added. readSites
+// holds the domains whose allow rule would lift the limits of a read or push rule.
+func (o Options) domainFor(n policy.Name, u usage, readSites map[policy.Name]bool) policy.Name {
 	site := n.Site()
 	// A search domain may answer for any name, and so says nothing of who was meant.
-	whole := o.Exact || !u.public || u.private || u.searched || slices.ContainsFunc(o.Except, func(e policy.Name) bool { return e.Under(site) })
+	whole := o.Exact || !u.public || u.private || u.searched || readSites[site] ||
+		slices.ContainsFunc(o.Except, func(e policy.Name) bool { return e.Under(site) })
 	switch {
 	case n.SpellsAddress(), slices.ContainsFunc(o.Except, n.Under), u.folded && (whole || !standsForSubdomains(n)):
 		return ""

@@ -289,3 +289,14 @@ b.com:443    connection        1        1  Jan  4 09:00:00  blocked: denied
 		t.Errorf("got %v and\n%s", err, out.String())
 	}
 }
+
+func TestALearnedDomainMakesNoReadOrPushRuleIdle(t *testing.T) {
+	learned := []api.Learned{{Name: "docs.a.com", Lookups: 1}, {Name: "docs.b.com", Lookups: 1}, {Name: "docs.c.com", Lookups: 1}}
+	const rules = "learn\npush git.a.com/acme/app\nread files.b.com"
+	for read, want := range map[bool]string{false: "[allow c.com allow docs.a.com allow docs.b.com]", true: "[read a.com read b.com read c.com]"} {
+		p := propose(t, learned, rules, Options{Gateway: true, Read: read})
+		if idle := p.File.BehindGateway().Idle(); fmt.Sprint(p.Rules()) != want || idle != nil {
+			t.Errorf("got %v, which leaves idle %v", p.Rules(), idle)
+		}
+	}
+}
