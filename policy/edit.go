@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -141,6 +142,23 @@ func (f *File) SetLearning(on bool) {
 	}
 }
 
+// BegunComment starts the comment of a learn line that says when a person began learning.
+const BegunComment = " # begun "
+
+var begunLine = regexp.MustCompile(`(?m)^learn` + BegunComment + `([^\s,]+)`)
+
+// LearningBegun returns the time in the learn line's comment as it is written, or "".
+// It is all that tells one spell of learning from the next, if the VM was stopped between them.
+func (f *File) LearningBegun() string {
+	if f.Mode() != Learning {
+		return ""
+	}
+	if m := begunLine.FindStringSubmatch(f.text); m != nil {
+		return m[1]
+	}
+	return ""
+}
+
 // SetOpen drops the allowlist and ends learning. The lock and deny rules stay.
 func (f *File) SetOpen() { f.dropAllowlist("open") }
 
@@ -175,7 +193,7 @@ func (f *File) rewrite(off switches, edit func(Rule) (Rule, bool)) []byte {
 		}
 		if switchWords[keyword]&off == 0 && slices.Equal(before, after) {
 			text = append(append(text, line...), '\n')
-		} else {
+		} else if !begunLine.MatchString(line) { // That comment ends with the learning.
 			text = appendInstead(text, line, after)
 		}
 	}

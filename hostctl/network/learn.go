@@ -15,29 +15,29 @@ import (
 	"github.com/limabean/limabean/policy"
 )
 
-// wasOpen is the comment on the `learn` line of a VM that was open before. Nothing else in the file would tell.
-const wasOpen = " # the network was open before"
+// wasOpen ends the comment on the `learn` line of a VM that was open before. Nothing else in the file would tell.
+const wasOpen = ", when the network was open"
 
-var learnLine = regexp.MustCompile(`(?m)^learn(` + wasOpen + `)?$`)
+var learnLine = regexp.MustCompile(`(?m)^learn(` + policy.BegunComment + `.*)?$`)
 
 // Learn opens a VM's network and records what it uses. Its allow rules wait,
 // and its lock and deny rules stay.
 func Learn(ctx context.Context, m *vm.Manager, name string) (Change, error) {
 	return change(ctx, m, name, func(f *policy.File) error {
-		open := f.Mode() == policy.Open && !spec.LeftOpen(f)
-		if f.SetLearning(true); open {
-			return setLearnLine(f, "learn"+wasOpen)
+		if f.Mode() == policy.Learning {
+			return nil
 		}
-		return nil
+		line := "learn" + policy.BegunComment + time.Now().UTC().Format(time.RFC3339)
+		if f.Mode() == policy.Open && !spec.LeftOpen(f) {
+			line += wasOpen
+		}
+		f.SetLearning(true)
+		edited, err := policy.Parse(learnLine.ReplaceAllLiteral(f.Bytes(), []byte(line)))
+		if err == nil {
+			*f = *edited
+		}
+		return err
 	})
-}
-
-func setLearnLine(f *policy.File, line string) error {
-	edited, err := policy.Parse(learnLine.ReplaceAllLiteral(f.Bytes(), []byte(line)))
-	if err == nil {
-		*f = *edited
-	}
-	return err
 }
 
 // CancelLearning ends learning and adds nothing, so that the VM is as it was before.
@@ -48,11 +48,10 @@ func CancelLearning(ctx context.Context, m *vm.Manager, name string) (Change, er
 			return errNotLearning(name)
 		}
 		open := bytes.HasSuffix(learnLine.Find(f.Bytes()), []byte(wasOpen))
-		err := setLearnLine(f, "learn")
 		if f.SetLearning(false); open && f.Offline() {
 			f.SetOpen()
 		}
-		return err
+		return nil
 	})
 }
 
@@ -75,9 +74,6 @@ func FinishLearning(ctx context.Context, m *vm.Manager, name string, o learn.Opt
 	finish := func(f *policy.File) (err error) {
 		if f.Mode() != policy.Learning {
 			return errNotLearning(name)
-		}
-		if err := setLearnLine(f, "learn"); err != nil {
-			return err
 		}
 		if proposal, err = learn.Propose(learned, f, o); err != nil {
 			return err

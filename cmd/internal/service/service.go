@@ -98,6 +98,8 @@ type Service struct {
 	unsaved  bool  // The state folder lacks the latest file or time.
 	emptyErr error // Why an earlier policy may still be there.
 	expiry   expiry
+	// learnsAgain says that learning has ended and begun again unseen, so the record is the earlier one's.
+	learnsAgain bool
 
 	// Status reads these without mu.
 	faults          faults
@@ -175,6 +177,10 @@ func (s *Service) Refresh() error {
 // enforce compiles the policy for this moment and hands it to the enforcer, from
 // which the resolver takes it too. The caller holds s.mu.
 func (s *Service) enforce() error {
+	if s.learnsAgain { // Once the policy is saved, nothing shows that the record is old.
+		s.learnsAgain = false
+		s.recorder.SetLearning(false)
+	}
 	ended, added := s.expiry.review(s.file, s.cfg.Clock, s.trustsWallClock())
 	s.unsaved = s.unsaved || added
 	// The policy is saved before it is enforced, so that no crash brings back an older and wider one.

@@ -148,3 +148,21 @@ func TestLatestRowsOfEachSort(t *testing.T) {
 		t.Errorf("got %q, %v", names, err)
 	}
 }
+
+func TestLearningThatBeginsAgainHasANewRecord(t *testing.T) {
+	t.Parallel()
+	const first, second = "learn # begun 2127-01-05T10:00:00Z\n", "learn # begun 2127-01-05T11:00:00Z\n"
+	f := start(t, first)
+	for _, step := range []struct {
+		text string
+		want int
+	}{{first, 1}, {second, 0}, {second, 1}, {second + "deny b.test\n", 1}, {"learn\n", 1}} {
+		f.service.RecordConnection(policy.Connection{Dest: netip.MustParseAddrPort("203.0.113.9:22")})
+		f.stop()
+		f.write(step.text)
+		f.restart()
+		if rows, err := f.client.Learned(t.Context()); err != nil || len(rows) != step.want {
+			t.Errorf("after a boot with %q the record is %+v, %v", step.text, rows, err)
+		}
+	}
+}

@@ -122,7 +122,10 @@ func (s *Service) reload(ctx context.Context, withPolicy bool) error {
 
 // setFile makes file the policy, and reports whether it means anything new. The caller holds s.mu.
 func (s *Service) setFile(file *policy.File, at stamp) bool {
-	isNew := s.file == nil || file.Digest() != s.file.Digest()
+	if begun := file.LearningBegun(); begun != "" && s.file != nil && s.file.Mode() == policy.Learning && begun != s.file.LearningBegun() {
+		s.learnsAgain = true
+	}
+	isNew := s.file == nil || file.Digest() != s.file.Digest() || s.learnsAgain
 	if isNew || !at.changed.Equal(s.expiry.Changed) {
 		s.expiry.fileChanged(s.cfg.Clock, at)
 		s.unsaved = true
