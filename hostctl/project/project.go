@@ -6,8 +6,6 @@ package project
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,6 +18,7 @@ import (
 	"github.com/limabean/limabean/hostctl/store"
 	"github.com/limabean/limabean/hostctl/ui"
 	"github.com/limabean/limabean/policy"
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // FileName is the name of a project file.
@@ -135,23 +134,11 @@ func readInside(dir, name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer root.Close()
-	// Without O_NONBLOCK, opening a FIFO waits for a writer.
-	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if failure := new(fs.PathError); errors.As(err, &failure) {
-		if errors.As(err, new(syscall.Errno)) {
-			return nil, failure.Err
-		}
+	data, err := regular.ReadIn(root, name, limit)
+	if errors.As(err, new(*fs.PathError)) && !errors.As(err, new(syscall.Errno)) {
 		return nil, errOutside
 	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, cmp.Or(err, errors.New("not a regular file"))
-	}
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("larger than %d KiB", limit>>10)
-	}
-	return data, err
+	return data, errors.Unwrap(err) // The caller names the file.
 }
 
 var errOutside = errors.New("it leads outside the project's folder, or through a link with an absolute path")

@@ -17,8 +17,13 @@ var ErrNotRegular = errors.New("not a regular file")
 
 // Open opens a regular file for reading. It refuses anything else without
 // waiting, as it would for a FIFO's writer, and a file of more than limit bytes.
-func Open(path string, limit int64) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+func Open(path string, limit int64) (*os.File, error) { return open(os.OpenFile, path, limit) }
+
+// An opener is os.OpenFile, or a Root's method of that name.
+type opener func(string, int, fs.FileMode) (*os.File, error)
+
+func open(openFile opener, path string, limit int64) (*os.File, error) {
+	file, err := openFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -37,8 +42,15 @@ func Open(path string, limit int64) (*os.File, error) {
 }
 
 // Read returns the contents of a file that Open accepts.
-func Read(path string, limit int64) ([]byte, error) {
-	file, err := Open(path, limit)
+func Read(path string, limit int64) ([]byte, error) { return read(os.OpenFile, path, limit) }
+
+// ReadIn is Read for a file that must be inside root.
+func ReadIn(root *os.Root, name string, limit int64) ([]byte, error) {
+	return read(root.OpenFile, name, limit)
+}
+
+func read(openFile opener, path string, limit int64) ([]byte, error) {
+	file, err := open(openFile, path, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +64,11 @@ func Read(path string, limit int64) ([]byte, error) {
 }
 
 func tooLarge(path string, limit int64) error {
-	return fmt.Errorf("%s: larger than the limit of %d MiB", path, limit>>20)
+	cause := fmt.Errorf("larger than the limit of %d MiB", limit>>20)
+	if limit < 1<<20 {
+		cause = fmt.Errorf("larger than %d KiB", limit>>10)
+	}
+	return fmt.Errorf("%s: %w", path, cause)
 }
 
 // OpenOwn is os.OpenFile for a file that the caller alone writes. Anything but a

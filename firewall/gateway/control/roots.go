@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/limabean/limabean/policy/regular"
 )
 
 // rootVariables are those with which people give their tools a company's authority.
@@ -136,10 +138,8 @@ func readCertificates(paths ...string) (ders [][]byte) {
 			files = append(files, filepath.Join(path, entry.Name()))
 		}
 		for _, file := range files {
-			if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Size() <= maxRootFile {
-				text, _ := os.ReadFile(file) // The person's own tools can't read it either.
-				ders = append(ders, decodeCertificates(text)...)
-			}
+			text, _ := regular.Read(file, maxRootFile) // What isn't a readable file has no certificates.
+			ders = append(ders, decodeCertificates(text)...)
 		}
 	}
 	return ders
