@@ -122,11 +122,6 @@ type Decision struct {
 	ReadOnly bool `json:"read_only,omitempty"`
 }
 
-// Ask is Request for a target alone.
-func (c *Client) Ask(ctx context.Context, target, reason string) (Request, error) {
-	return c.Request(ctx, Ask{Target: target, Reason: reason})
-}
-
 // Request makes a request, or repeats one, and returns it as it stands.
 func (c *Client) Request(ctx context.Context, ask Ask) (r Request, err error) {
 	err = c.object(ctx, http.MethodPost, "/v1/requests", ask, &r)

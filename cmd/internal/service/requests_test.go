@@ -26,7 +26,7 @@ import (
 
 func (f *fixture) ask(target string, want api.RequestState) api.Request {
 	f.Helper()
-	r, err := f.client.Ask(f.Context(), target, "because")
+	r, err := f.client.Request(f.Context(), api.Ask{Target: target, Reason: "because"})
 	if err != nil || r.State != want {
 		f.Fatalf("asking for %s gave %+v, %v; want %s", target, r, err, want)
 	}
@@ -138,7 +138,7 @@ func TestAFloodPushesOutNoPendingRequest(t *testing.T) {
 	for n := range api.MaxPending {
 		f.ask(fmt.Sprintf("n%d.test", n), api.RequestPending)
 	}
-	if _, err := f.client.Ask(t.Context(), "more.test", ""); err == nil || !strings.Contains(err.Error(), "429: 100 requests") {
+	if _, err := f.client.Request(t.Context(), api.Ask{Target: "more.test"}); err == nil || !strings.Contains(err.Error(), "429: 100 requests") {
 		t.Errorf("one more gave %v", err)
 	}
 	for n := range maxRequests {
@@ -163,7 +163,7 @@ func TestABadRequestIsRefusedWithItsCause(t *testing.T) {
 		{"a.test\nallow b.test", "", "400"},
 		{"", "", "400"},
 	} {
-		if _, err := f.client.Ask(t.Context(), bad.target, bad.reason); err == nil || !strings.Contains(err.Error(), bad.cause) {
+		if _, err := f.client.Request(t.Context(), api.Ask{Target: bad.target, Reason: bad.reason}); err == nil || !strings.Contains(err.Error(), bad.cause) {
 			t.Errorf("%q gave %v", bad.target, err)
 		}
 	}
