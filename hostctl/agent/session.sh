@@ -15,7 +15,7 @@ running() { tm has-session -t "=$1" 2>/dev/null; }
 # screen TASK prints a running task's output as tmux has drawn it, which is plain text.
 screen() {
 	local text
-	text=$(tm capture-pane -pJ -S -10000 -t "=$1:^" 2>/dev/null) && printf '%s\n' "$text" | tail -c 2000000
+	text=$(tm capture-pane -pJ -S -10000 -t "=$1:^" 2>/dev/null) && printf '%s\n' "$text" | sed 's/ *$//' | tail -c 2000000
 }
 
 save() { screen "$1" >"$records/$1/log.$2" && mv "$records/$1/log.$2" "$records/$1/log"; }
