@@ -1,7 +1,8 @@
 # Runs the agent $1 with the arguments after $2, in its last conversation here if $2
 # is set. The VM is its sandbox, so it gets no permission prompts, and the questions
 # of its first run are answered for it. Update checks and telemetry are off, since
-# each would be reported as a block that nobody asked for.
+# each would be reported as a block that nobody asked for. So is the alternate screen,
+# which has no history, and would leave only its last page in the task's log.
 
 # edit FILE STATEMENTS... changes the object c, which is a JSON file's content, for
 # each pair. If that fails, the agent asks its questions. Other tasks read the
@@ -28,6 +29,7 @@ export GH_TELEMETRY=0 GH_NO_UPDATE_NOTIFIER=1 DO_NOT_TRACK=1 npm_config_update_n
 case $agent in
 claude)
 	export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1
+	export CLAUDE_CODE_DISABLE_ALTERNATE_SCREEN=1
 	# Without a key, the onboarding is what logs in.
 	project=$project edit ~/.claude.json '
 		if (env.ANTHROPIC_API_KEY || env.CLAUDE_CODE_OAUTH_TOKEN) c.hasCompletedOnboarding = true;
@@ -49,7 +51,7 @@ codex)
 	# The provider's search opens pages, so the gateway refuses any request that offers it. A login isn't read.
 	[ -z "$OPENAI_API_KEY" ] || set -- -c web_search=disabled "$@"
 	exec codex --dangerously-bypass-approvals-and-sandbox -c "projects={$trusted}" \
-		-c check_for_update_on_startup=false -c analytics.enabled=false -c features.plugins=false -c features.apps=false "$@"
+		-c check_for_update_on_startup=false -c analytics.enabled=false -c features.plugins=false -c features.apps=false -c tui.alternate_screen=never "$@"
 	;;
 gemini)
 	edit ~/.gemini/settings.json '
