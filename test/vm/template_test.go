@@ -25,6 +25,12 @@ func (c *computer) unbooted(t *testing.T, line string) result {
 	return c.try(t, `chmod +x noboot/limactl; PATH=$HOME/noboot:$PATH; `+line)
 }
 
+// pretendFinished marks a VM that never booted as one in use, which up doesn't make afresh.
+func (c *computer) pretendFinished(t *testing.T, vm string) {
+	t.Helper()
+	c.run(t, `sed -Ei 's/"(provisioned|ready)": false/"\1": true/' ".config/limabean/vms/$1.json"`, vm)
+}
+
 // setting prints a value of the VM's configuration, as Lima reads it.
 func (c *computer) setting(t *testing.T, vm, expression string) result {
 	t.Helper()
@@ -73,7 +79,7 @@ PATH=${PATH#*:} exec limactl "$@"
 	t.Run("the suggested edit makes the change", func(t *testing.T) {
 		c.write(t, "my app/file", "")
 		c.unbooted(t, "limabean up sized --cpus 1").fails("no boot")
-		c.run(t, `sed -i 's/"provisioned": false/"provisioned": true/' .config/limabean/vms/sized.json`)
+		c.pretendFinished(t, "sized")
 		const up = "limabean up sized --cpus 2 --memory 0.75 --mount 'my app:w'"
 		lines := strings.Split(strings.TrimSpace(c.unbooted(t, up).exits(5).Stderr), "\n")
 		c.unbooted(t, lines[len(lines)-1]).exits(0)
@@ -93,6 +99,7 @@ PATH=${PATH#*:} exec limactl "$@"
 				c.run(t, `rm ".lima/_config/$1.yaml"`, file)
 			}
 		}
+		c.pretendFinished(t, "walled")
 		c.run(t, "limactl edit --tty=false walled --set 'del(.networks)'")
 		c.unbooted(t, "limabean up walled").fails("no longer keep walled behind its gateway")
 		c.Listen(netip.MustParseAddrPort("127.0.0.1:3000"))
