@@ -2,6 +2,7 @@ package hostctl
 
 import (
 	"errors"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -127,4 +128,21 @@ func TestAdoptingAPlainVM(t *testing.T) {
 	wantEqual(t, "CPUs", v.CPUs, 3)
 	wantText(t, c.said(), c.home+" is mounted read-only", "holds Lima's home")
 	wantError(t, c.rebuildError("none", true), ui.ErrNotFound)
+}
+
+func TestRebuildNamesWorkThatCameAfterTheQuestion(t *testing.T) {
+	c := newComputer(t)
+	must(t, exec.Command("git", "init", "-q", c.mkdir("app")).Run())
+	c.up("a", spec.Flags{Clone: c.path("app")})
+	asked := 0
+	_, err := c.Rebuild(t.Context(), "a", vm.RebuildOptions{Confirm: func() error {
+		if asked++; asked > 1 {
+			return ui.ErrDeclined
+		}
+		c.write(".lima/a/home/app/late.txt", "work")
+		return nil
+	}})
+	wantError(t, err, nil, "nothing was changed")
+	wantText(t, c.said(), "late.txt")
+	wantEqual(t, "work", c.read(".lima/a/home/app/late.txt"), "work")
 }

@@ -31,6 +31,8 @@ type task struct {
 	Files   int    `json:"uncommitted_files"`
 	// loss is the work that only the VM has, in words, or "".
 	loss string
+	// counted says that its worktree was found, so that loss is complete.
+	counted bool
 }
 
 // The values of task.State.
@@ -124,6 +126,7 @@ func tasksWithWork(ctx context.Context, v *vm.VM) (tasks []task, workErr, err er
 		for n, w := range account.Worktrees {
 			if t.hasWorktree() && strings.HasSuffix(w.Dir, "/"+repo.GuestDir()+".tasks/"+t.Name) || !t.hasWorktree() && n == 0 {
 				t.Branch, t.Commits, t.Files, t.loss = ui.OneLine(w.Branch), w.Commits, w.Files, w.Loss()
+				t.counted = !w.Absent
 			}
 		}
 	}

@@ -123,6 +123,9 @@ func removeTask(ctx context.Context, a *cli.App, v *vm.VM, name string, yes bool
 		case workErr != nil:
 			risky = true
 			a.Note("can't tell what work %s has: %v", name, workErr)
+		case !t.counted:
+			risky = true
+			a.Note("can't tell what work %s has: git no longer knows its folder as a worktree", name)
 		case t.loss != "":
 			risky = true
 			a.Note("%s has %s that would go; to keep that: limabean fetch %s", name, t.loss, v.Name)

@@ -44,8 +44,13 @@ func (s *Store) definitionFile(name string) string { return filepath.Join(s.root
 // repository a VM's commits belong to, so one damaged file must not lose that.
 func (s *Store) backupFile(name string) string { return filepath.Join(s.root, "vms", name+".backup") }
 
-// Load returns the VM's definition, or nil if it has none.
-func (s *Store) Load(name string) (*Definition, error) { return loadDefinition(s.definitionFile(name)) }
+// Load returns the VM's definition, or nil if it has none. The second copy stands in for a deleted one.
+func (s *Store) Load(name string) (*Definition, error) {
+	if d, err := loadDefinition(s.definitionFile(name)); d != nil || err != nil {
+		return d, err
+	}
+	return loadDefinition(s.backupFile(name))
+}
 
 // LoadBackup returns the second copy of the VM's definition, or nil if that can't be read either.
 func (s *Store) LoadBackup(name string) *Definition {

@@ -146,6 +146,11 @@ func (e *Edit) makeWay(ctx context.Context, p plan) error {
 		if e.Unused() && !e.erase {
 			e.m.Note("%s was never finished; making it afresh", e.Name)
 		}
+		if e.beforeErase != nil {
+			if err := e.beforeErase(); err != nil {
+				return err
+			}
+		}
 		e.m.SyncHistory(ctx, v)
 		// Marked so, the VM is made again by an up that follows an interruption.
 		old := e.def

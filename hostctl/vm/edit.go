@@ -43,6 +43,9 @@ type Edit struct {
 	was spec.Spec
 	// erase asks for a new disk, and refit for a restart with limabean's settings written afresh.
 	erase, refit bool
+	// beforeErase, if not nil, is the last check before the old disk goes. An agent
+	// may have gone on working while a base was built.
+	beforeErase func() error
 	// interrupted says that the VM's last change was cut short.
 	interrupted bool
 	// onUnreadSecret, if not nil, is told of a secret that can't be read, and the VM then starts all the same.

@@ -57,7 +57,8 @@ func (m *Manager) Rebuild(ctx context.Context, name string, o RebuildOptions) (*
 		if !e.erase {
 			m.Note("%s was never finished, so its disk can't be kept", name)
 		}
-		if err := m.confirmLoss(ctx, e.VM, o.Confirm); err != nil {
+		e.beforeErase = m.lossGuard(ctx, e.VM, o.Confirm)
+		if err := e.beforeErase(); err != nil {
 			return nil, err
 		}
 	}

@@ -38,7 +38,7 @@ func (m *Manager) Remove(ctx context.Context, name string, confirm func() error)
 	if leftover := errors.Is(err, ui.ErrNotFound) && m.stored(name); err != nil && !leftover {
 		return err
 	}
-	if err := m.confirmLoss(ctx, vm, confirm); err != nil {
+	if err := m.lossGuard(ctx, vm, confirm)(); err != nil {
 		return err
 	}
 	if vm != nil && vm.Instance != nil {

@@ -19,7 +19,8 @@ func (e *Edit) Match(ctx context.Context, flags spec.Flags, p spec.Patch) error 
 		return ui.Conflict("a VM behind the gateway can't be locked").Hint(spec.NoLockHint)
 	}
 	before := e.Want
-	if e.Unused() {
+	// In a project, flags add to the file's lists.
+	if e.Unused() && e.Approval == nil {
 		p.Drop = listsReplacedBy(p.Add, e.was)
 	}
 	if err := e.Patch(ctx, p); err != nil || e.VM == nil {

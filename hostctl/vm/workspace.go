@@ -72,49 +72,62 @@ func (m *Manager) Visit(ctx context.Context, v *VM, work func() error) error {
 	return errors.Join(err, stopErr)
 }
 
-// confirmLoss says what work would go with the VM's disk, and then calls confirm
-// unless that is nil. vm may be nil.
-func (m *Manager) confirmLoss(ctx context.Context, vm *VM, confirm func() error) error {
-	if vm != nil && vm.Instance != nil {
-		m.noteLosses(ctx, *vm)
+// lossGuard returns a function to call before the VM's disk goes. It names the work
+// that would be lost, and then calls confirm unless that is nil. Called again, it
+// does so only if there is other work by then. vm may be nil.
+func (m *Manager) lossGuard(ctx context.Context, vm *VM, confirm func() error) func() error {
+	var named *string
+	return func() error {
+		losses := m.losses(ctx, vm)
+		if ctx.Err() != nil || named != nil && (losses == "" || losses == *named) {
+			return ctx.Err()
+		}
+		if named = &losses; losses != "" {
+			m.Notes(losses)
+		}
+		if confirm == nil {
+			return nil
+		}
+		return confirm()
 	}
-	if ctx.Err() != nil || confirm == nil {
-		return ctx.Err()
-	}
-	return confirm()
 }
 
 // maxLosses is how many pieces of work are named, so that the question stays on the screen.
 const maxLosses = 40
 
-func (m *Manager) noteLosses(ctx context.Context, vm VM) {
-	const unknown = "%s may have work that was never fetched, and limabean can't look: %v\nto get it: limabean fetch %[1]s"
+// losses says what work only the VM has, or that limabean can't look. It returns "" if there is none.
+func (m *Manager) losses(ctx context.Context, v *VM) string {
+	const unknown = "%s may have work that was never fetched, and limabean can't look: %v"
+	const howToGet = "\nto get it: limabean fetch %[1]s"
+	if v == nil || v.Instance == nil {
+		return ""
+	}
+	vm := *v
 	if vm.defErr != nil {
 		if vm.def = m.Store.LoadBackup(vm.Name); vm.def == nil {
-			m.Note("%s may have work that was never fetched, and limabean can't look: %v", vm.Name, vm.defErr)
+			return fmt.Sprintf(unknown, vm.Name, vm.defErr)
 		}
 	}
 	repo, ok := vm.Workspace()
 	if !ok {
-		return
+		return ""
 	}
 	if !vm.Running {
-		m.Note(unknown, vm.Name, "it is stopped")
-		return
+		return fmt.Sprintf(unknown+howToGet, vm.Name, "it is stopped")
 	}
 	ctx, cancel := context.WithTimeout(ctx, unsavedWait)
 	defer cancel()
 	m.Progress("Looking for work that only %s has", vm.Name)
 	account, err := repo.Account(ctx, vm.Name)
 	if err != nil {
-		m.Note(unknown, vm.Name, err)
-		return
+		return fmt.Sprintf(unknown+howToGet, vm.Name, err)
 	}
 	lost := account.Losses()
 	if n := len(lost) - maxLosses; n > 0 {
 		lost = append(lost[:maxLosses], fmt.Sprintf("and %d more", n))
 	}
-	if len(lost) > 0 {
-		m.Note("%s has work that would be lost:\n%s\nto get it: limabean fetch %[1]s", vm.Name, ui.Bullets(lost))
+	if len(lost) == 0 {
+		return ""
 	}
+	return fmt.Sprintf("%s has work that would be lost:\n%s"+howToGet, vm.Name, ui.Bullets(lost))
 }

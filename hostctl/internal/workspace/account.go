@@ -29,6 +29,8 @@ type Worktree struct {
 	// Files are uncommitted. FilesFetched says that a fetch has brought them as they are now.
 	Files        int
 	FilesFetched bool
+	// Absent says that git finds no worktree in Dir any longer, so no files there were counted.
+	Absent bool
 
 	// examples are some of the files that weren't fetched, and unseen says that there may be more work.
 	examples []string
@@ -78,7 +80,7 @@ func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
 	}
 	clone := sv.repos[0]
 	for _, t := range clone.trees {
-		w := Worktree{Dir: t.dir, Branch: t.branch, Commits: clone.unfetched(t.head, map[string]bool{})}
+		w := Worktree{Dir: t.dir, Branch: t.branch, Absent: t.absent, Commits: clone.unfetched(t.head, map[string]bool{})}
 		w.addFiles(t, ".")
 		for _, g := range sv.repos {
 			w.addRepo(g, t)
@@ -87,6 +89,9 @@ func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
 		a.Worktrees = append(a.Worktrees, w)
 	}
 	a.Other = clone.otherWork()
+	if top.dir == "" {
+		a.Other = append(a.Other, "the whole history, of which this may be the only copy: "+ui.OneLine(r.Dir)+" is no longer a repository")
+	}
 	for _, g := range sv.repos {
 		if g.owner != nil && !slices.Contains(clone.trees, g.owner) {
 			var w Worktree
