@@ -29,6 +29,8 @@ $(LINT):
 # They spend most of their time waiting, so more of them run than there are cores.
 GOTEST = go test -race -count=1 -parallel 6 -timeout 30m
 FLOODS = go test -count=1 -p 1 ./test/e2e ./test/gateway -run ^TestUnderFlood
+# This test starts thousands of processes, which the race detector makes several times slower.
+KILLS = TestAChangeHappensWholeOrNotAtAll
 
 .PHONY: demo test soak
 
@@ -40,7 +42,8 @@ test:
 ifeq ($(GOOS),linux)
 	@test/clients.sh
 	@test/sudo-rs.sh
-	$(GOTEST) -skip ^TestUnderFlood ./...
+	$(GOTEST) -skip '^TestUnderFlood|$(KILLS)' ./...
+	go test -count=1 ./hostctl -run $(KILLS)
 	$(FLOODS)
 else
 	$(GOTEST) ./...
