@@ -115,6 +115,7 @@ func TestSleepIsNoHang(t *testing.T) {
 	w := start(t, lab.Stream, allowOne)
 	w.Guest.Resolve("allowed.test")
 	conn, k := w.open("tcp", at(allowedAddr, echoPort)), w.gateway.Keeper()
+	must(t, echo(conn)) // A handshake that is under way may time out in a sleep.
 	must(t, errors.Join(unix.Kill(k.PID, unix.SIGSTOP), unix.Kill(k.Worker, unix.SIGSTOP)))
 	time.Sleep(13 * time.Second)
 	must(t, unix.Kill(k.PID, unix.SIGCONT))

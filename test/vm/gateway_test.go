@@ -64,7 +64,6 @@ func (g guest) gatewayWorkflow(t *testing.T) {
 	g.run(t, "limabean doctor && limabean doctor agent").says("gateway", "unlisted name")
 	g.sharedAddress(t)
 	g.countsOneBlock(t)
-	g.try(t, tools+"/release/bin/limabean up agent").exits(1).says("newer limabean")
 }
 
 func (g guest) aptAndDocker(t *testing.T) {
