@@ -60,7 +60,7 @@ func startReading(t *testing.T, rules, names string, secrets ...string) *readWor
 // sh runs a script in the guest, whose clients trust the VM's authority and no other.
 func (w *readWorld) sh(script string) lab.Result {
 	w.t.Helper()
-	var args []string
+	args := []string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=" + control.GitOverHTTP1.Key, "GIT_CONFIG_VALUE_0=" + control.GitOverHTTP1.Value}
 	for _, name := range []string{"ROOTS", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO"} {
 		args = append(args, name+"="+w.roots)
 	}

@@ -17,7 +17,7 @@ import (
 func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) setup.Environment {
 	env := setup.Environment{Variables: map[string]string{}}
 	if f != nil {
-		env.Git = f.gitSettings()
+		env.Git = append(f.gitSettings(), GitOverHTTP1)
 		env.Trust(f.Certificate, bundle)
 		for _, s := range f.Secrets {
 			env.Variables[s.Name] = f.Placeholders[s.Name]
@@ -28,6 +28,10 @@ func NewEnvironment(plain map[string]string, f *SecretsFile, bundle string) setu
 	}
 	return env
 }
+
+// GitOverHTTP1 keeps git from HTTP/2. With curl 7.88, which Debian 12 has, about one large
+// push in twenty hangs there: git waits for more to send, and never reads the server's answer.
+var GitOverHTTP1 = setup.GitSetting{Key: "http.version", Value: "HTTP/1.1"}
 
 // gitSettings makes git answer each host with its first secret's placeholder.
 func (f *SecretsFile) gitSettings() []setup.GitSetting {
