@@ -9,6 +9,7 @@ import (
 
 	"github.com/limabean/limabean/hostctl/network"
 	"github.com/limabean/limabean/hostctl/spec"
+	"github.com/limabean/limabean/learn/api"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -60,7 +61,8 @@ func TestAPolicyThatWasNotSavedIsInForceWithAWarning(t *testing.T) {
 	c := newComputer(t)
 	f, err := c.Policy(c.up("a", allowing("example.com")).Name)
 	must(t, err)
-	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"off","rules":1,"digest":"`+f.Digest()+`","error":"no space","faults":[{"part":"save","message":"no space"}]}`)
+	_, noneEnded := api.DescribeEnded(nil)
+	c.write(".lima/a/guest/status", `{"mode":"allowlist","lock":"off","ended_digest":"`+noneEnded+`","digest":"`+f.Digest()+`","error":"no space","faults":[{"part":"save","message":"no space"}]}`)
 	change, err := network.Add(t.Context(), c.Manager, "a", spec.PolicyFlags{Allow: []string{"example.com"}}, 0)
 	must(t, err)
 	wantEqual(t, "applied", change.Applied, true)

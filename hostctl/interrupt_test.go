@@ -274,4 +274,11 @@ func TestAGuestOfAnOlderReleaseIsLeftRunning(t *testing.T) {
 	c.write(".lima/a/guest/status", `{"version":"old","mode":"allowlist","lock":"off","digest":"00","error":"line 1: no","faults":[{"part":"file","message":"line 1: no"}]}`)
 	wantError(t, c.upError("a", spec.Flags{}), ui.ErrConflict, "older limabean", "limabean stop a && limabean up a")
 	wantEqual(t, "status", c.find("a").Status, vm.Running)
+
+	// The first release can't say which rules have ended.
+	f, err := c.Policy("a")
+	must(t, err)
+	c.write(".lima/a/guest/status", `{"version":"old","mode":"allowlist","lock":"off","digest":"`+f.Digest()+`"}`)
+	wantError(t, c.upError("a", spec.Flags{}), ui.ErrConflict, "older limabean")
+	wantEqual(t, "status", c.find("a").Status, vm.Running)
 }

@@ -96,11 +96,12 @@ func Enforced(f *policy.File, s api.Status) *policy.File {
 
 // Fault returns an error unless the status says that f and its lock are in force.
 func (m *Manager) Fault(vm *VM, f *policy.File, status api.Status) error {
-	// The host has read the file, so a guest that refuses it doesn't know its syntax.
-	if status.Version != m.Version && status.Digest != f.Digest() && faultOf(status, api.PartFile) != "" {
-		return olderGuest(vm.Name, PolicyFault(f, status))
-	}
 	err := errors.Join(PolicyFault(f, status), TableFault(status), LockFault(vm.Under(f).Locked(), status))
+	// The host has read the file, so a guest that refuses it doesn't know its syntax.
+	refused := status.Digest != f.Digest() && faultOf(status, api.PartFile) != ""
+	if status.Version != m.Version && (refused || status.Digest == f.Digest() && status.EndedDigest == "") {
+		return olderGuest(vm.Name, err)
+	}
 	if err != nil && !strings.Contains(err.Error(), status.Error) {
 		err = fmt.Errorf("%w\nthe guest reports: %s", err, status.Error)
 	}
