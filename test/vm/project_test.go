@@ -28,7 +28,7 @@ provision:
 - mode: system
   script: |
     curl -fsS http://example.org/provisioned >>/etc/provisioned
-    curl -sS -m 5 http://host.lima.internal:8080 http://10.77.0.5 >/etc/tried 2>&1 || true
+    curl -sS -m 5 http://host.lima.internal:8080 http://10.99.0.5 >/etc/tried 2>&1 || true
     { findmnt -nt 9p,virtiofs -o TARGET; ls -R ` + home + `; env; cat /mnt/host/limabean/*.json; } >/etc/seen 2>&1 || true
 - mode: user
   script: |
@@ -49,7 +49,7 @@ var projectDomains = slices.Concat(githubDomains,
 // folder, which is then rebuilt, and another. All three disks come from one base.
 func TestProject(t *testing.T) {
 	c := newComputer(t)
-	closed := []*lab.Web{c.Web(netip.MustParseAddr("127.0.0.1")), c.Site("lan.example.net", netip.MustParseAddr("10.77.0.5"))}
+	closed := []*lab.Web{c.Web(netip.MustParseAddr("127.0.0.1")), c.Site("lan.example.net", netip.MustParseAddr("10.99.0.5"))}
 	c.write(t, "my app/dotnet-sandbox.yaml", strings.Replace(projectTemplate, "- mode: system", needsLicence+"- mode: system", 1))
 	c.write(t, "my app/licence", "")
 	c.write(t, "notes/plan", "read me\n")
@@ -88,7 +88,7 @@ func (g guest) provisioned(t *testing.T, closed []*lab.Web) {
 	g.user(t, "cat /etc/provisioned ~/provisioned ~/.config/tool/settings; touch ~/.config/tool/more").
 		prints("hello from example.org\ntester was root\nfrom the template")
 	g.user(t, "cat /etc/seen").says("/mnt/host/limabean\n", "No such file").omits("my app", "notes", "everywhere", "AI Agent")
-	g.user(t, "cat /etc/tried /run/early").says("connect to host.lima.internal", "connect to 10.77.0.5", "connect to 198.51.100.15")
+	g.user(t, "cat /etc/tried /run/early").says("connect to host.lima.internal", "connect to 10.99.0.5", "connect to 198.51.100.15")
 	for _, web := range closed {
 		if n := web.Connections(); n > 0 {
 			t.Errorf("the builder made %d connections to the computer or its network", n)
@@ -110,8 +110,15 @@ func (c *computer) anotherVM(t *testing.T) (identity []string) {
 	g.isUnlocked(t)
 	g.reaches(t, "github.com")
 	identity = g.identity(t)
+	c.stopAndStart(t, "other")
 	c.run(t, "limabean rm other --yes")
 	return identity
+}
+
+// stopAndStart puts the time of a plain start in the log, beside that of a new disk's first one.
+func (c *computer) stopAndStart(t *testing.T, name string) {
+	c.run(t, "limabean stop "+name)
+	c.run(t, "limabean up "+name)
 }
 
 func (g guest) projectFolder(t *testing.T) {
@@ -143,6 +150,7 @@ func (g guest) rebuild(t *testing.T) (identity []string) {
 	g.try(t, "limabean rebuild app").fails("--yes")
 	g.user(t, "ls ~").says("on-the-old-disk")
 
+	g.stopAndStart(t, "app")
 	g.run(t, "limabean rebuild app --yes").omits("base disk")
 	g.run(t, "limabean prune").says("deleted 1 base disk")
 	g = g.guest(t, "app")
