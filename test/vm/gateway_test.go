@@ -194,7 +194,10 @@ func (g guest) besideReleasedVM(t *testing.T) {
 	g.run(t, tools+"/release/bin/limabean up old --allow github.com --locked --memory 2")
 	old := g.guest(t, "old")
 	old.user(t, "echo my work >~/work").exits(0)
-	g.run(t, "limabean network allow old example.org").says("in force") // The guest still runs the release.
+	// The guest still runs the release, which takes the rule but can't confirm all of it.
+	g.try(t, "limabean network allow old example.org").fails("a restart upgrades it")
+	old.reaches(t, "example.org")
+	old.cannotReach(t, "unlisted.example.net")
 	g.run(t, "limabean stop old && limabean up old")
 	old.hasPolicy(t, api.LockHeld, "example.org", "github.com")
 	g.reaches(t, "github.com")
