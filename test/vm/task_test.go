@@ -25,7 +25,7 @@ func (d day) startTasks() {
 	d.person(`limabean agent claude --task commits -d -- --run 'echo fixed >login; git add login; git commit -qm Fix; echo committed'`).exits(0)
 	d.person(`limabean agent claude --task drafts -d -- --run 'echo "half done" >idea; echo drafted'`).exits(0)
 	d.person(`echo new >news; git add news; git commit -qm News
-		limabean agent claude --task ends -d -- --run 'git log -1 --format="from %s"; until [ -e ~/go ]; do sleep 1; done; exit 3'`).exits(0)
+		limabean agent claude --task ends -d -- --run 'git --no-pager log -1 --format="from %s"; until [ -e ~/go ]; do sleep 1; done; exit 3'`).exits(0)
 	d.awaitStatus("commits .*1 commit")
 	if r := d.awaitStatus("drafts .*1 file"); strings.Count(r.Stdout, "running, quiet") != 4 {
 		d.t.Errorf("the main session and three tasks should be running:\n%s", r.Stdout)
