@@ -61,7 +61,7 @@ func TestProject(t *testing.T) {
 	c.run(t, "limactl list -q; LIMA_HOME=~/.lima/_build limactl list -q; find .lima -name disk").prints("")
 
 	c.write(t, "my app/dotnet-sandbox.yaml", projectTemplate)
-	c.run(t, projectUp).says("Building a base disk, once: user script 1")
+	c.run(t, projectUp).says("Building a base disk, once: toolchain", "Built the base disk in")
 	g := c.guest(t, "app")
 	identities := [][]string{g.identity(t)}
 
