@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -69,10 +71,14 @@ func (p *Policy) decideAtReadHost(f Flow) Decision {
 }
 
 // An IdleRule is a read or push rule that limits nothing, because an allow rule
-// lets every request through to its target.
+// lets every request through to its target. If Allow is for addresses, that is so
+// only where a lookup gives one of them, and Rule stands for all that it may lift.
 type IdleRule struct{ Rule, Allow Rule }
 
 func (i IdleRule) String() string {
+	if i.Allow.Prefix.IsValid() {
+		return fmt.Sprintf("%q lets every upload through to any read or push host that has an address there: keep the rule to the addresses and ports that need it", i.Allow)
+	}
 	return fmt.Sprintf("%q limits nothing, since %q lets every upload through: remove the allow rule to make it hold", i.Rule, i.Allow)
 }
 
@@ -84,6 +90,7 @@ func (f *File) Idle() (idle []IdleRule) {
 	}
 	now := time.Now()
 	p := f.At(now).AsAllowlist()
+	readAt := map[uint16]Rule{}
 	for _, r := range f.rules {
 		if !r.Read || r.Expired(now) {
 			continue
@@ -91,10 +98,27 @@ func (f *File) Idle() (idle []IdleRule) {
 		// A rule for any port is there for the web's.
 		port := r.Port
 		if port == 0 {
-			port = httpsPort
+			port, readAt[httpPort] = httpsPort, cmp.Or(readAt[httpPort], r)
 		}
+		readAt[port] = cmp.Or(readAt[port], r)
 		if v := p.Connect(r.Name, port); v.Allowed && v.Rule != nil && !v.Rule.Read {
 			idle = append(idle, IdleRule{r, *v.Rule})
+		}
+	}
+	return append(idle, liftedByAddress(p, readAt)...)
+}
+
+// liftedByAddress returns an IdleRule for each of p's address rules that allows one
+// of readAt's ports. Nothing is looked up, since an answer can change at any time.
+func liftedByAddress(p *Policy, readAt map[uint16]Rule) (idle []IdleRule) {
+	ports := slices.Sorted(maps.Keys(readAt))
+	for _, r := range p.addressRules {
+		if r.Deny || r.Name == Host || r.CheckRemote() != nil {
+			continue
+		}
+		allowed := r.PortRange()
+		if i, _ := slices.BinarySearch(ports, allowed.First); i < len(ports) && ports[i] <= allowed.Last {
+			idle = append(idle, IdleRule{readAt[ports[i]], *r})
 		}
 	}
 	return idle

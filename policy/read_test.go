@@ -187,6 +187,24 @@ func TestIdleRules(t *testing.T) {
 	}
 }
 
+func TestAnAddressRuleThatMayLiftAReadRuleIsNamed(t *testing.T) {
+	for rules, want := range map[string]int{
+		"read a.com\nread b.com\nallow 203.0.113.0/24":                   1,
+		"push a.com/b\nallow 203.0.113.9:443\nallow [2001:db8::1]:80":    2,
+		"read a.com:8443\nallow 203.0.113.9:8000-9000":                   1,
+		"read a.com:8443\nallow 203.0.113.9:443":                         0,
+		"read a.com\nallow 203.0.113.9:5432\ndeny 198.51.100.0/24":       0,
+		"read a.com\nallow host.lima.internal\nallow 127.0.0.1":          0,
+		"read a.com\nallow 203.0.113.9 until 2001-01-01T00:00:00Z":       0,
+		"read a.com until 2001-01-01T00:00:00Z\nallow 203.0.113.0/24:80": 0,
+	} {
+		idle := parse(t, rules).BehindGateway().Idle()
+		if len(idle) != want || want > 0 && !strings.Contains(idle[0].String(), "any read or push host that has an address there") {
+			t.Errorf("%q: got %v, want %d warnings", rules, idle, want)
+		}
+	}
+}
+
 func TestEditsOfReadPushAndPublic(t *testing.T) {
 	const until = " until 2099-01-01T00:00:00Z"
 	for _, c := range []struct{ before, add, want string }{

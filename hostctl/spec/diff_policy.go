@@ -48,7 +48,7 @@ func DiffPolicy(have, want *policy.File) (cs Changes) {
 	// A read or push rule that limits nothing is called out beside whichever of the two rules is new.
 	idle := map[policy.Rule]string{}
 	for _, i := range want.Idle() {
-		if had.holds(i.Rule, false) {
+		if had.holds(i.Rule, false) || i.Allow.Prefix.IsValid() && !had.holds(i.Allow, false) {
 			idle[i.Allow] = i.String()
 		} else {
 			idle[i.Rule] = i.String()

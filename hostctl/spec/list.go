@@ -170,7 +170,7 @@ func NewlyIdle(before, after *policy.File) (notes []string) {
 		notes = append(notes, i.String())
 	}
 	if len(idle) > maxIdleNotes {
-		notes = append(notes, fmt.Sprintf("in all, %d read and push rules limit nothing", len(idle)))
+		notes = append(notes, fmt.Sprintf("in all, there are %d such warnings about read and push rules", len(idle)))
 	}
 	return notes
 }
