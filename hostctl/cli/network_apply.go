@@ -81,5 +81,5 @@ func (a *App) applyProjectRules(ctx context.Context, m *vm.Manager, name string,
 	if err != nil {
 		return err
 	}
-	return p.RulesApplied(m.Store, name)
+	return p.RulesApplied(ctx, m.Store, name)
 }

@@ -75,9 +75,18 @@ func opened(rules []policy.Rule, f *policy.File) (private []policy.Rule) {
 }
 
 // RulesApplied records that the named VM was given the project's policy, if it is the project's VM.
-func (p *Project) RulesApplied(s *store.Store, name string) error {
+func (p *Project) RulesApplied(ctx context.Context, s *store.Store, name string) error {
+	if name != p.Name {
+		return nil
+	}
+	// Without the lock, an approval that up stores meanwhile would be replaced by the older one.
+	unlock, err := s.LockPolicy(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	a, _ := p.approval(s)
-	if name != p.Name || a == nil {
+	if a == nil {
 		return nil
 	}
 	a.Policy, a.Open = string(p.Policy.Bytes()), p.Open
