@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/limabean/limabean/firewall/gateway/control"
@@ -138,7 +139,12 @@ func TestOneVMsMountMayNotHoldWhatAnotherReliesOn(t *testing.T) {
 			// In the other order, the owner is there first.
 			definition := c.Store.DefinitionFiles("owner", store.Definition{Spec: owner.Spec})[0]
 			must(t, os.WriteFile(definition.Path, definition.Data, 0o600))
-			wantError(t, c.upError("b", mounting(c.path(tc.mount))), ui.ErrUsage, "in b, the mount", tc.want)
+			err := c.upError("b", mounting(c.path(tc.mount)))
+			wantError(t, err, ui.ErrUsage, "in b, the mount", tc.want)
+			// Lima has no such VM, as after limactl delete.
+			if hint := ui.HintOf(err); !strings.Contains(hint, "a narrower mount") || !strings.Contains(hint, "limabean rm owner") {
+				t.Errorf("the hint is %q", hint)
+			}
 			c.up("c", mounting(c.mkdir("other")+":w"))
 		})
 	}

@@ -83,7 +83,7 @@ func (s Sandbox) checkNeighbours(c *Config) error {
 			other.Spec = def.Spec
 		}
 		if err := checkReach(s.Name, c.Mounts, other.reliesOn()); err != nil {
-			return err
+			return orForget(name, err)
 		}
 		if m, g, found := firstExposed(c.Mounts, searchedBy(name)); found {
 			return ui.Conflict("%s can't be mounted writable while %s runs: that VM was started with %s on its PATH", m.Location, name, g.path).
@@ -91,6 +91,17 @@ func (s Sandbox) checkNeighbours(c *Config) error {
 		}
 	}
 	return nil
+}
+
+// orForget adds a way out to a refusal on behalf of a VM that Lima no longer has.
+// Its files stay guarded, since up makes it again from them with no question.
+func orForget(name string, refusal error) error {
+	home, _ := Home()
+	if isFolder(filepath.Join(home, name)) {
+		return refusal
+	}
+	return ui.Usage("%w", refusal).
+		Hint("%s\nLima has no VM %s, but up would make it again; if you are done with it: limabean rm %[2]s", ui.HintOf(refusal), name)
 }
 
 // searchedBy returns the folders in which a running VM's processes on this computer look for programs.
