@@ -59,15 +59,6 @@ func For(lifetime time.Duration, rules ...policy.Rule) []policy.Rule {
 	return rules
 }
 
-// OnlyPublic returns the rules so that none of their names opens a private address.
-func OnlyPublic(rules []policy.Rule) []policy.Rule {
-	public := make([]policy.Rule, len(rules))
-	for i, r := range rules {
-		public[i] = r.OnlyPublic()
-	}
-	return public
-}
-
 // AddRules adds rules to f. A lasting read rule replaces an allow rule that f
 // has for the same target, though not one that is among the new rules.
 func AddRules(f *policy.File, rules ...policy.Rule) error {
