@@ -125,14 +125,16 @@ func additions(learned []api.Learned, f *policy.File, o Options) []Addition {
 		}
 	}
 	used, domains := usages(learned), map[policy.Name]policy.Name{}
-	chosen := map[policy.Name]bool{}
+	// Only a domain that itself led to a private address is added without `public`.
+	chosen, private := map[policy.Name]bool{}, map[policy.Name]bool{}
 	for n, u := range used {
 		if domain := o.domainFor(n, u, readSites); needsRule(p, n, u.private) && nameTarget(domain, 0).Name != "" {
-			domains[n], chosen[domain] = domain, true
+			domains[n], chosen[domain], private[n] = domain, true, u.private
 		}
 	}
 	added := map[policy.Rule]Addition{}
 	add := func(r policy.Rule, n policy.Name, count uint64) {
+		r.Public = !private[r.Name]
 		added[r] = Addition{r, append(added[r].Names, n), added[r].Count + count}
 	}
 	for _, n := range slices.Sorted(maps.Keys(domains)) {

@@ -3,6 +3,7 @@ package learn
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -197,7 +198,7 @@ func TestReadIsProposedAndAllowOnlyForOtherPorts(t *testing.T) {
 		}
 	}
 	p := propose(t, learned, "learn\nread old.com", Options{Gateway: true, Read: true})
-	if fmt.Sprint(p.Rules()) != "[read a.com allow git.a.com:22]" || len(p.Refused) != 1 || p.Refused[0].Rule.String() != "allow old.com:22" {
+	if fmt.Sprint(p.Rules()) != "[read a.com public allow git.a.com:22 public]" || len(p.Refused) != 1 || p.Refused[0].Rule.String() != "allow old.com:22" {
 		t.Errorf("got %v and %v", p.Rules(), p.Refused)
 	}
 }
@@ -237,6 +238,12 @@ func TestProposalAllowsAllThatWasUsed(t *testing.T) {
 			}
 			if !p.AnswerPorts(policy.Name(l.Name), a).All {
 				t.Fatalf("%+v is blocked by\n%s", l, f.Bytes())
+			}
+		}
+		for r := range f.All() {
+			wasPrivate := slices.ContainsFunc(learned, func(l api.Learned) bool { return l.Private && l.Name == string(r.Name) })
+			if !wasPrivate && p.Answer(r.Name, somePrivate).Allowed {
+				t.Fatalf("%s led to no private address, and may have one under\n%s", r.Name, f.Bytes())
 			}
 		}
 		if again := propose(t, learned, string(f.Bytes()), Options{Exact: exact}); len(again.Added)+len(again.Refused) != 0 || p.Lookup("c.github.io").Allowed || p.Lookup("c.amazonaws.com").Allowed {
@@ -293,7 +300,10 @@ b.com:443    connection        1        1  Jan  4 09:00:00  blocked: denied
 func TestALearnedDomainMakesNoReadOrPushRuleIdle(t *testing.T) {
 	learned := []api.Learned{{Name: "docs.a.com", Lookups: 1}, {Name: "docs.b.com", Lookups: 1}, {Name: "docs.c.com", Lookups: 1}}
 	const rules = "learn\npush git.a.com/acme/app\nread files.b.com"
-	for read, want := range map[bool]string{false: "[allow c.com allow docs.a.com allow docs.b.com]", true: "[read a.com read b.com read c.com]"} {
+	for read, want := range map[bool]string{
+		false: "[allow c.com public allow docs.a.com public allow docs.b.com public]",
+		true:  "[read a.com public read b.com public read c.com public]",
+	} {
 		p := propose(t, learned, rules, Options{Gateway: true, Read: read})
 		if idle := p.File.BehindGateway().Idle(); fmt.Sprint(p.Rules()) != want || idle != nil {
 			t.Errorf("got %v, which leaves idle %v", p.Rules(), idle)

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Add appends the rules that the file lacks. A rule that is there with a time
@@ -142,10 +143,25 @@ func (f *File) SetLearning(on bool) {
 	}
 }
 
-// BegunComment starts the comment of a learn line that says when a person began learning.
-const BegunComment = " # begun "
+// begunLine is a learn line whose comment says when a person began learning, and may end in a remark.
+var begunLine = regexp.MustCompile(`(?m)^learn # begun ([^\s,]+)(?:, (.*))?`)
 
-var begunLine = regexp.MustCompile(`(?m)^learn` + BegunComment + `([^\s,]+)`)
+// BeginLearning starts learning, and writes now and any remark in the learn line's comment.
+func (f *File) BeginLearning(now time.Time, remark string) {
+	text := append(f.rewrite(learn|open|offline, keepRule), "learn # begun "+now.UTC().Format(time.RFC3339)...)
+	if remark != "" {
+		text = append(text, ", "+remark...)
+	}
+	f.replace(append(text, '\n'))
+}
+
+// LearningRemark returns the remark that BeginLearning was given, or "".
+func (f *File) LearningRemark() string {
+	if m := begunLine.FindStringSubmatch(f.text); m != nil {
+		return m[2]
+	}
+	return ""
+}
 
 // LearningBegun returns the time in the learn line's comment as it is written, or "".
 // It is all that tells one spell of learning from the next, if the VM was stopped between them.

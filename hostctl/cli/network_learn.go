@@ -146,6 +146,7 @@ type proposal struct {
 type use struct {
 	Action string        `json:"action"`
 	Target string        `json:"target"`
+	Public bool          `json:"public,omitempty"`
 	Count  uint64        `json:"count"`
 	Names  []policy.Name `json:"names,omitempty"`
 }
@@ -165,7 +166,7 @@ type refusal struct {
 func proposalJSON(p learn.Proposal) proposal {
 	out := proposal{Rules: []use{}, Addresses: []use{}, Refused: []refusal{}, Gaps: p.Gaps}
 	for _, a := range p.Added {
-		out.Rules = append(out.Rules, use{a.Rule.Verb(), a.Rule.Subject(), a.Count, a.Names})
+		out.Rules = append(out.Rules, use{a.Rule.Verb(), a.Rule.Subject(), a.Rule.Public, a.Count, a.Names})
 	}
 	for _, r := range p.Refused {
 		row := refusal{Name: r.Name, Kind: r.Kind, Port: r.Port, Count: r.Count, Reason: r.Reason, OnlyLocked: r.OnlyLocked}

@@ -1,10 +1,8 @@
 package network
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/limabean/limabean/hostctl/spec"
@@ -16,9 +14,7 @@ import (
 )
 
 // wasOpen ends the comment on the `learn` line of a VM that was open before. Nothing else in the file would tell.
-const wasOpen = ", when the network was open"
-
-var learnLine = regexp.MustCompile(`(?m)^learn(` + policy.BegunComment + `.*)?$`)
+const wasOpen = "when the network was open"
 
 // Learn opens a VM's network and records what it uses. Its allow rules wait,
 // and its lock and deny rules stay.
@@ -27,16 +23,12 @@ func Learn(ctx context.Context, m *vm.Manager, name string) (Change, error) {
 		if f.Mode() == policy.Learning {
 			return nil
 		}
-		line := "learn" + policy.BegunComment + time.Now().UTC().Format(time.RFC3339)
+		var remark string
 		if f.Mode() == policy.Open && !spec.LeftOpen(f) {
-			line += wasOpen
+			remark = wasOpen
 		}
-		f.SetLearning(true)
-		edited, err := policy.Parse(learnLine.ReplaceAllLiteral(f.Bytes(), []byte(line)))
-		if err == nil {
-			*f = *edited
-		}
-		return err
+		f.BeginLearning(time.Now(), remark)
+		return nil
 	})
 }
 
@@ -47,7 +39,7 @@ func CancelLearning(ctx context.Context, m *vm.Manager, name string) (Change, er
 		if f.Mode() != policy.Learning {
 			return errNotLearning(name)
 		}
-		open := bytes.HasSuffix(learnLine.Find(f.Bytes()), []byte(wasOpen))
+		open := f.LearningRemark() == wasOpen
 		if f.SetLearning(false); open && f.Offline() {
 			f.SetOpen()
 		}

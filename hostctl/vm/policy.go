@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/limabean/limabean/hostctl/spec"
 	"github.com/limabean/limabean/hostctl/store"
@@ -71,7 +72,15 @@ func (m *Manager) ReplacePolicy(ctx context.Context, vm *VM, next func(have *pol
 
 // policyFile returns the file that stores f. It never makes one that the guest would refuse.
 func (m *Manager) policyFile(name string, f *policy.File) (store.File, error) {
-	path, data := m.Store.PolicyFile(name), f.Bytes()
+	path := m.Store.PolicyFile(name)
+	if f.Mode() == policy.Learning && f.LearningBegun() == "" {
+		// A service that was stopped when learning last ended still has that record, and drops it for a new time.
+		if old, err := readPolicy(path); err == nil && old.Mode() != policy.Learning {
+			f = new(*f)
+			f.BeginLearning(time.Now(), "")
+		}
+	}
+	data := f.Bytes()
 	if len(data) > policy.MaxSize {
 		return store.File{}, fmt.Errorf("the changed policy would be larger than the limit of %d MiB", policy.MaxSize>>20)
 	}

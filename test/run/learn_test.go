@@ -14,7 +14,7 @@ func TestLearnThenEnforce(t *testing.T) {
 		r := c.run("--learn --allow pypi.org --deny ads.example.org --save 'my policy'", `curl -s https://good.example.com https://missing.example.edu http://198.51.100.20`)
 		want(t, r, 0, "hello from good.example.com\nhello from 198.51.100.20\n",
 			"replace --learn with:\n  --allow example.com\n", "example.com: good.example.com\n", "--allow 198.51.100.20:80\n", "--policy 'my policy'")
-		if got := c.read("my policy"); got != heading+"allow pypi.org\ndeny ads.example.org\nallow example.com\n" {
+		if got := c.read("my policy"); got != heading+"allow pypi.org\ndeny ads.example.org\nallow example.com public\n" {
 			t.Errorf("saved:\n%s", got)
 		}
 		before := c.other.Connections()
@@ -31,7 +31,7 @@ func TestLearningAddsToASavedPolicy(t *testing.T) {
 	want(t, c.sh(`ln -s real.conf network.conf`), 0, "")
 	want(t, c.run("--policy network.conf --learn --save network.conf", `curl -s http://other.example.net; exit 3`), 3,
 		"hello from other.example.net\n", "--allow example.net\n", "the command failed")
-	if got := c.read("real.conf"); !strings.Contains(got, "# ours") || !strings.HasSuffix(got, "allow Example.com\nallow example.net\n") {
+	if got := c.read("real.conf"); !strings.Contains(got, "# ours") || !strings.HasSuffix(got, "allow Example.com\nallow example.net public\n") {
 		t.Errorf("saved:\n%s", got)
 	}
 }
