@@ -21,6 +21,22 @@ func Commands(a *cli.App) []*cobra.Command {
 	return []*cobra.Command{agentCommand(a), taskCommand(a), statusCommand(a), initCommand(a), syncCommand(a), fetchCommand(a)}
 }
 
+// onVM has a command take a VM's name, or else use the project's VM.
+func onVM(a *cli.App, cmd *cobra.Command, run func(context.Context, *vm.Manager, *vm.VM) error) {
+	cmd.Args, cmd.ValidArgsFunction = cli.Takes(1), a.CompleteVM
+	cmd.RunE = a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
+		name, err := cli.NameOrProject(cmd, m, args)
+		if err != nil {
+			return err
+		}
+		v, err := m.Find(ctx, name)
+		if err != nil {
+			return err
+		}
+		return run(ctx, m, v)
+	})
+}
+
 // A launch is what the agent command was asked for.
 type launch struct {
 	agent agent
@@ -65,12 +81,6 @@ command attaches again. Without a terminal it runs once, in the foreground.`,
 			v, err := l.upProject(ctx, a, m)
 			if err != nil {
 				return err
-			}
-			// A task must start from the person's commit. The main session can do without.
-			if err := syncVM(ctx, m, v); err != nil && (l.task != "" || ctx.Err() != nil) {
-				return err
-			} else if err != nil {
-				m.Note("%s is not up to date: %v", v.Name, err)
 			}
 			return l.run(ctx, a, m, v)
 		}),

@@ -29,20 +29,11 @@ brought is never lost: it moves to refs/limabean/NAME+earlier/ if need be.
 
 Nothing of the VM's is run or checked out, and none of your branches or tags moves.
 A stopped VM is started. Without NAME, it is this project's VM.`,
-		Example:           "  limabean fetch\n  git diff ...limabean/app/main\n  git diff ...limabean/app+uncommitted/main",
-		SuggestFor:        []string{"pull"},
-		Args:              cli.Takes(1),
-		ValidArgsFunction: a.CompleteVM,
+		Example:    "  limabean fetch\n  git diff ...limabean/app/main\n  git diff ...limabean/app+uncommitted/main",
+		SuggestFor: []string{"pull"},
 	}
-	cmd.RunE = a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-		name, err := cli.NameOrProject(cmd, m, args)
-		if err != nil {
-			return err
-		}
-		v, err := m.Find(ctx, name)
-		if err != nil {
-			return err
-		}
+	onVM(a, cmd, func(ctx context.Context, m *vm.Manager, v *vm.VM) error {
+		name := v.Name
 		if _, err := v.Definition(); err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ func (l launch) run(ctx context.Context, a *cli.App, m *vm.Manager, v *vm.VM) er
 		// Scripts may run several at once, and beside the main session.
 		t.Name += "+" + strings.ToLower(rand.Text()[:4])
 	}
-	state, err := l.prepare(ctx, v, t)
+	state, err := l.prepare(ctx, m, v, t)
 	a.EndProgress()
 	switch {
 	case err != nil:
@@ -50,7 +50,7 @@ func (l launch) run(ctx context.Context, a *cli.App, m *vm.Manager, v *vm.VM) er
 	}
 	reportBlocks(ctx, a, m, v.Name, t, began)
 	if !foreground {
-		if tasks, _ := listTasks(ctx, v.Name); slices.ContainsFunc(tasks, func(o task) bool { return o.Name == t.Name && o.State == running }) {
+		if out, _ := session(ctx, v.Name, "list"); slices.ContainsFunc(parseTasks(out), func(o task) bool { return o.Name == t.Name && o.State == running }) {
 			a.Say("%s is still running in %s; to attach again: %s", t.Name, v.Name, t.attachCommand())
 		}
 	}
@@ -63,9 +63,30 @@ func (l launch) run(ctx context.Context, a *cli.App, m *vm.Manager, v *vm.VM) er
 	return nil
 }
 
+// syncAndCall brings the VM up to date, and then calls a function of session.sh.
+func (l launch) syncAndCall(ctx context.Context, m *vm.Manager, v *vm.VM, args []string) (string, error) {
+	s, err := connect(ctx, v.Name)
+	if err != nil {
+		return "", err
+	}
+	defer s.Close()
+	sent, err := send(ctx, m, v, s, false)
+	if sent.news { // The notes are repeated only when a file has changed.
+		m.Notes(sent.leftOut...)
+	}
+	switch {
+	case err == nil:
+		return s.Script(sessionScript, args...)
+	case l.task != "" || ctx.Err() != nil:
+		return "", err // A task must start from the person's commit. The main session can do without.
+	}
+	m.Note("%s is not up to date: %v", v.Name, err)
+	return session(ctx, v.Name, args...) // The first shell may have ended.
+}
+
 // prepare readies the task in the guest, and with --detach starts it. It returns
 // "new", "resumed", or "running" if the task was at this very work already.
-func (l launch) prepare(ctx context.Context, v *vm.VM, t task) (state string, err error) {
+func (l launch) prepare(ctx context.Context, m *vm.Manager, v *vm.VM, t task) (state string, err error) {
 	// A mount has the same path in the guest.
 	dir, err := project.CurrentDir()
 	if err != nil {
@@ -78,7 +99,7 @@ func (l launch) prepare(ctx context.Context, v *vm.VM, t task) (state string, er
 	if l.task != "" {
 		commit = workspace.HostHead
 	}
-	out, err := session(ctx, v.Name, append([]string{"prepare", t.Name, t.Agent, dir, commit, strconv.FormatBool(l.detach), startScript}, l.args...)...)
+	out, err := l.syncAndCall(ctx, m, v, append([]string{"prepare", t.Name, t.Agent, dir, commit, strconv.FormatBool(l.detach), startScript}, l.args...))
 	if err != nil {
 		return "", ui.Failure("starting %s in %s: %w", t.Name, v.Name, err)
 	}

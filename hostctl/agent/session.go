@@ -6,12 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/limabean/limabean/hostctl/internal/workspace"
-	"github.com/limabean/limabean/hostctl/lima"
 	"github.com/limabean/limabean/hostctl/ui"
-	"github.com/limabean/limabean/hostctl/vm"
 )
 
 // A task is one of a VM's agent sessions. A main session has its agent's name.
@@ -71,9 +68,19 @@ func (t task) attachCommand() string {
 	return "limabean agent " + t.Agent
 }
 
-// session calls a function of session.sh in the VM, and returns the start of its output.
+// session calls a function of session.sh in the VM, over a shell of its own, and returns its output.
 func session(ctx context.Context, name string, args ...string) (string, error) {
-	return lima.Script(ctx, name, `exec bash -c "$@"`, append([]string{sessionScript, "limabean"}, args...)...)
+	s, err := connect(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	defer s.Close()
+	return s.Script(sessionScript, args...)
+}
+
+// connect starts the one shell over which a command syncs, looks at the clone and calls session.sh.
+func connect(ctx context.Context, name string) (*workspace.Session, error) {
+	return workspace.Connect(ctx, name, syncFunctions)
 }
 
 // sessionCommand is the same call as a command for [vm.Manager.Shell].
@@ -84,7 +91,7 @@ func sessionCommand(args ...string) (words []string) {
 	return words
 }
 
-// lastLine leaves out what a login shell printed before a script's answer.
+// lastLine leaves out what git's hooks printed before a script's answer.
 func lastLine(out string) string {
 	out = strings.TrimSpace(out)
 	return out[strings.LastIndexByte(out, '\n')+1:]
@@ -92,9 +99,8 @@ func lastLine(out string) string {
 
 var taskLine = regexp.MustCompile(`(?m)^task (\S+) (\S+) (running|stopped|interrupted|\d{1,3}) (-?\d{1,9})$`)
 
-// listTasks returns a running VM's tasks, by name.
-func listTasks(ctx context.Context, name string) ([]task, error) {
-	out, err := session(ctx, name, "list")
+// parseTasks returns the tasks in the output of session.sh's list, by name.
+func parseTasks(out string) []task {
 	tasks := []task{}
 	for _, m := range taskLine.FindAllStringSubmatch(out, -1) {
 		idle, _ := strconv.Atoi(m[4])
@@ -107,28 +113,18 @@ func listTasks(ctx context.Context, name string) ([]task, error) {
 		}
 	}
 	slices.SortFunc(tasks, func(a, b task) int { return strings.Compare(a.Name, b.Name) })
-	return tasks, err
+	return tasks
 }
 
-// tasksWithWork is listTasks with the unsaved work of each task's worktree. If only
-// that can't be found, the tasks come without it, and workErr says why.
-func tasksWithWork(ctx context.Context, v *vm.VM) (tasks []task, workErr, err error) {
-	var account workspace.Account
-	var wg sync.WaitGroup
-	repo, cloned := v.Workspace()
-	if cloned {
-		wg.Go(func() { account, workErr = repo.Account(ctx, v.Name) })
-	}
-	tasks, err = listTasks(ctx, v.Name)
-	wg.Wait()
+// addWork gives each task the unsaved work of its worktree in the clone of repo.
+func addWork(tasks []task, repo workspace.Repo, worktrees []workspace.Worktree) {
 	for i := range tasks {
 		t := &tasks[i]
-		for n, w := range account.Worktrees {
+		for n, w := range worktrees {
 			if t.hasWorktree() && strings.HasSuffix(w.Dir, "/"+repo.GuestDir()+".tasks/"+t.Name) || !t.hasWorktree() && n == 0 {
 				t.Branch, t.Commits, t.Files, t.loss = ui.OneLine(w.Branch), w.Commits, w.Files, w.Loss()
 				t.counted = !w.Absent
 			}
 		}
 	}
-	return tasks, workErr, err
 }

@@ -24,7 +24,7 @@ save() { screen "$1" >"$records/$1/log.$2" && mv "$records/$1/log.$2" "$records/
 keep_saving() {
 	local saved=0 now
 	while sleep 5 && kill -0 "$2" 2>/dev/null; do
-		now=$(date +%s)
+		printf -v now '%(%s)T' -1
 		if [ "$(tm display -pt "=$1:^" '#{window_activity}')" -ge "$saved" ]; then save "$1" periodic && saved=$now; fi
 	done 2>/dev/null
 }
@@ -72,7 +72,7 @@ submodules() {
 # worktree TASK CLONE COMMIT makes the task's folder. A branch that is there keeps its commits.
 worktree() {
 	local dir=$2.tasks/$1
-	git -C "$2" show-ref -q --verify "refs/heads/agent/$1" || git -C "$2" branch "agent/$1" "$3" || return
+	git -C "$2" branch "agent/$1" "$3" || git -C "$2" show-ref -q --verify "refs/heads/agent/$1" || return
 	git -C "$2" worktree add -qf "$dir" "agent/$1" || return
 	submodules "$2" "$dir"
 	[ ! -d ~/.local/state/limabean/copy ] || cp -R ~/.local/state/limabean/copy/. "$dir"
@@ -82,7 +82,7 @@ worktree() {
 # in a worktree of it if there is a COMMIT. It starts the run if DETACH is true. Its
 # last line says what it found.
 prepare() {
-	local task=$1 agent=$2 dir=$3 commit=$4 detach=$5 script=$6 record=$records/$1 args='' same='' resume=''
+	local task=$1 agent=$2 dir=$3 commit=$4 detach=$5 script=$6 record=$records/$1 args='' same='' resume='' ended=''
 	shift 6
 	command -v tmux >/dev/null || { echo no-tmux; return; }
 	[ $# = 0 ] || printf -v args '%q ' "$@"
@@ -101,13 +101,15 @@ prepare() {
 		dir=$dir.tasks/$task
 	fi
 	# A conversation goes on if it was cut off, and a task's also if it is given nothing new.
-	case $same:$(cat "$record/exit" 2>/dev/null) in
+	[ ! -e "$record/exit" ] || read -r ended <"$record/exit"
+	case $same:$ended in
 	yes: | 'yes:129 '* | 'yes:143 '*) resume=yes ;;
 	yes:*) [ $# = 0 ] && [ "$commit" ] && resume=yes ;;
 	esac
-	mkdir -p "$record" && cd "$record" || return
+	[ -d "$record" ] || mkdir -p "$record" || return
+	cd "$record" || return
 	if [ -e log ]; then cat earlier log 2>/dev/null | tail -c 2000000 >kept && mv kept earlier; fi
-	rm -f log exit group
+	[[ ! -e log && ! -e exit && ! -e group ]] || rm -f log exit group
 	echo "$agent" >agent
 	printf %s "$args" >args
 	{
@@ -153,8 +155,8 @@ foreground() {
 
 # list prints each task's name, agent, state, and the seconds since its last output or its end.
 list() {
-	local now sessions task record state since
-	now=$(date +%s)
+	local now sessions task record agent state since
+	printf -v now '%(%s)T' -1
 	sessions=$'\n'$(tm list-sessions -F '#S #{window_activity}' 2>/dev/null)
 	while read -r task since; do
 		[ -z "$task" ] || [ -d "$records/$task" ] || echo "task $task $task running $((now - since))"
@@ -169,7 +171,8 @@ list() {
 		elif [[ $task = *+* ]]; then
 			continue
 		fi
-		echo "task $task $(<"$record/agent") $state $((now - since))"
+		read -r agent <"$record/agent"
+		echo "task $task $agent $state $((now - since))"
 	done
 }
 

@@ -53,32 +53,21 @@ const (
 
 func statusCommand(a *cli.App) *cobra.Command {
 	var asJSON bool
-	var cmd *cobra.Command
-	cmd = &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show the agent's tasks, their work, and what waits for you",
 		Long: `Show each task of a VM, with its commits that you haven't fetched and its
 uncommitted files. Then come the agent's requests, and the last day's blocks and
 pushes. Without a NAME, the VM is this project's.`,
-		Example:           "  limabean status\n  limabean status app --json",
-		Args:              cli.Takes(1),
-		ValidArgsFunction: a.CompleteVM,
-		RunE: a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-			name, err := cli.NameOrProject(cmd, m, args)
-			if err != nil {
-				return err
-			}
-			v, err := m.Find(ctx, name)
-			if err != nil {
-				return err
-			}
-			s, err := statusOf(ctx, m, v)
-			if asJSON {
-				return cmp.Or(a.PrintJSON(s), err)
-			}
-			return cmp.Or(s.print(a), err)
-		}),
+		Example: "  limabean status\n  limabean status app --json",
 	}
+	onVM(a, cmd, func(ctx context.Context, m *vm.Manager, v *vm.VM) error {
+		s, err := statusOf(ctx, m, v)
+		if asJSON {
+			return cmp.Or(a.PrintJSON(s), err)
+		}
+		return cmp.Or(s.print(a), err)
+	})
 	cli.JSONFlag(cmd, &asJSON)
 	return cmd
 }
@@ -88,23 +77,41 @@ func statusOf(ctx context.Context, m *vm.Manager, v *vm.VM) (status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()
 	s := status{Name: v.Name, Status: v.Status, Network: v.Network, Requests: []network.Request{}, gateway: v.Gateway}
-	var errs [5]error
+	var errs [4]error
 	var wg sync.WaitGroup
 	if v.Status == vm.Running {
-		wg.Go(func() { s.Tasks, errs[0], errs[1] = tasksWithWork(ctx, v) })
+		wg.Go(func() { s.Tasks, errs[0] = tasksWithWork(ctx, v) })
 		wg.Go(func() {
 			var all []network.Request
-			all, errs[2] = network.RequestsOf(ctx, m, v)
+			all, errs[1] = network.RequestsOf(ctx, m, v)
 			s.Requests = append(s.Requests, slices.DeleteFunc(all, func(r network.Request) bool { return r.State != api.RequestPending })...)
 		})
 	}
 	var entries []api.Entry
-	entries, errs[3] = network.LogSince(ctx, m, v.Name, time.Now().Add(-recent))
-	s.Pushes, errs[4] = recentPushes(ctx, m, v.Name)
+	entries, errs[2] = network.LogSince(ctx, m, v.Name, time.Now().Add(-recent))
+	s.Pushes, errs[3] = recentPushes(ctx, m, v.Name)
 	wg.Wait()
 	s.Blocked = append([]api.Entry{}, noteworthy(entries, s.Tasks...)...)
 	slices.SortStableFunc(s.Blocked, func(a, b api.Entry) int { return b.Last.Compare(a.Last) })
 	return s, errors.Join(errs[:]...)
+}
+
+// tasksWithWork returns the tasks also if their work can't be found.
+func tasksWithWork(ctx context.Context, v *vm.VM) ([]task, error) {
+	s, err := connect(ctx, v.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	out, err := s.Script(sessionScript, "list")
+	tasks := parseTasks(out)
+	repo, cloned := v.Workspace()
+	if err != nil || !cloned {
+		return tasks, err
+	}
+	worktrees, err := repo.Worktrees(ctx, s)
+	addWork(tasks, repo, worktrees)
+	return tasks, err
 }
 
 func recentPushes(ctx context.Context, m *vm.Manager, name string) ([]push, error) {

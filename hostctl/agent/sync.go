@@ -34,21 +34,19 @@ under copy:, and these agent settings:
 No login, history, hook, variable or MCP entry goes in. None of the VM's branches
 moves, and a file that was changed there stays as it is. limabean agent does this
 first. Without NAME, it is this project's VM.`,
-		Example:           "  limabean sync\n  limabean ssh . git merge host/main",
-		SuggestFor:        []string{"push", "copy"},
-		Args:              cli.Takes(1),
-		ValidArgsFunction: a.CompleteVM,
+		Example:    "  limabean sync\n  limabean ssh . git merge host/main",
+		SuggestFor: []string{"push", "copy"},
 	}
-	cmd.RunE = a.WithManager(func(ctx context.Context, m *vm.Manager, args []string) error {
-		name, err := cli.NameOrProject(cmd, m, args)
+	onVM(a, cmd, func(ctx context.Context, m *vm.Manager, v *vm.VM) error {
+		if err := v.Usable(); err != nil {
+			return err
+		}
+		s, err := connect(ctx, v.Name)
 		if err != nil {
 			return err
 		}
-		v, err := m.FindUsable(ctx, name)
-		if err != nil {
-			return err
-		}
-		sent, err := send(ctx, m, v, true)
+		defer s.Close()
+		sent, err := send(ctx, m, v, s, true)
 		a.EndProgress()
 		m.Notes(sent.leftOut...)
 		for _, u := range sent.branches {
@@ -58,20 +56,11 @@ first. Without NAME, it is this project's VM.`,
 			fmt.Fprintln(a.Out, ui.OneLine(line))
 		}
 		if len(sent.branches)+len(sent.files) == 0 && err == nil {
-			a.Say("there is nothing new to send to %s", name)
+			a.Say("there is nothing new to send to %s", v.Name)
 		}
 		return err
 	})
 	return cmd
-}
-
-// syncVM is sync for a command that has more to say. It repeats no note unless a file has changed.
-func syncVM(ctx context.Context, m *vm.Manager, v *vm.VM) error {
-	sent, err := send(ctx, m, v, false)
-	if sent.news {
-		m.Notes(sent.leftOut...)
-	}
-	return err
 }
 
 // synced is what a sync did.
@@ -83,20 +72,15 @@ type synced struct {
 	news bool
 }
 
-// send brings a running VM up to date, over one shell. Agent settings go in if
+// send brings a running VM up to date. Agent settings go in if
 // the person has asked for a sync, or has said yes to their list.
-func send(ctx context.Context, m *vm.Manager, v *vm.VM, asked bool) (sent synced, err error) {
+func send(ctx context.Context, m *vm.Manager, v *vm.VM, s *workspace.Session, asked bool) (sent synced, err error) {
 	approved, err := store.LoadApproval(m.Store.VMApproval(v.Name))
 	if err != nil {
 		return sent, err
 	}
 	approved = cmp.Or(approved, new(store.Approval))
 	m.Progress("Syncing %s", v.Name)
-	s, err := workspace.Connect(ctx, v.Name, syncFunctions)
-	if err != nil {
-		return sent, err
-	}
-	defer s.Close()
 	var found parcel
 	var clone string
 	if repo, ok := v.Workspace(); ok {

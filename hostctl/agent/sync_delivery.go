@@ -46,13 +46,16 @@ const maxPlaces = 100000
 
 // begin asks the guest what it was sent last.
 func (p *parcel) begin(s *workspace.Session, clone string) (d delivery, err error) {
-	said, err := s.Call("", "placed", clone, sentRecord)
+	wanted := ""
+	if len(p.files) > 0 {
+		wanted = "wanted"
+	}
+	said, err := s.Call("", "placed", sentRecord, wanted)
 	sections := strings.Split(said, "\x00")
-	if err != nil || len(sections) < 4 {
+	if err != nil || len(sections) < 3 {
 		return d, cmp.Or(err, errors.New("the guest's answer makes no sense"))
 	}
-	d = delivery{files: map[string]file{}, last: parseSums(sections[3:]), note: file{[]byte(sections[0]), 0o644}, mounts: strings.Fields(sections[1])}
-	d.worktrees = strings.FieldsFunc(sections[2], func(r rune) bool { return r == '\n' })
+	d = delivery{files: map[string]file{}, last: parseSums(sections[2:]), note: file{[]byte(sections[0]), 0o644}, mounts: strings.Fields(sections[1])}
 	maps.Copy(d.files, p.files)
 	for name, always := range besideNote {
 		if f, ok := d.files[name]; ok {
@@ -61,8 +64,15 @@ func (p *parcel) begin(s *workspace.Session, clone string) (d delivery, err erro
 			d.files[name] = d.note
 		}
 	}
+	names := d.names()
+	if clone != "" && slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, copyDir) }) {
+		if said, err = s.Call("", "worktrees", clone); err != nil {
+			return d, err
+		}
+		d.worktrees = strings.FieldsFunc(said, func(r rune) bool { return r == '\n' })
+	}
 	places := 0
-	for name := range d.names() {
+	for _, name := range names {
 		if places += len(d.places(name)); places > maxPlaces {
 			return d, fmt.Errorf("the VM's worktrees would take over %d files", maxPlaces)
 		}
@@ -70,16 +80,9 @@ func (p *parcel) begin(s *workspace.Session, clone string) (d delivery, err erro
 	return d, nil
 }
 
-// names returns those of this sync and the last.
-func (d delivery) names() map[string]bool {
-	names := map[string]bool{}
-	for name := range d.files {
-		names[name] = true
-	}
-	for name := range d.last {
-		names[name] = true
-	}
-	return names
+// names returns those of this sync and the last, in order.
+func (d delivery) names() []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(d.files)), maps.Keys(d.last)))))
 }
 
 // parseSums reads records as sha256sum -z writes them.
@@ -97,21 +100,25 @@ func parseSums(records []string) map[string]string {
 // was last sent nor missing is the agent's work, and stays.
 func (p *parcel) deliver(s *workspace.Session, r ui.Reporter, vm, clone string, sent *synced) error {
 	d, err := p.begin(s, clone)
-	names := slices.Sorted(maps.Keys(d.names()))
-	var places []string
-	for _, name := range names {
-		if err == nil {
-			places = append(places, d.places(name)...)
-		}
-	}
-	if err != nil || len(places) == 0 {
-		return err
-	}
-	said, err := s.Call(strings.Join(places, "\x00"), "sums")
 	if err != nil {
 		return err
 	}
-	there, writes := parseSums(strings.Split(said, "\x00")), map[string]file{}
+	names := d.names()
+	var places []string
+	for _, name := range names {
+		places = append(places, d.places(name)...)
+	}
+	if len(places) == 0 {
+		return nil
+	}
+	there, writes := map[string]string{}, map[string]file{}
+	for some := range slices.Chunk(places, workspace.MaxPaths) {
+		said, err := s.Call("", "sums", some...)
+		if err != nil {
+			return err
+		}
+		maps.Copy(there, parseSums(strings.Split(said, "\x00")))
+	}
 	var record bytes.Buffer
 	var removals, patterns []string
 	for _, name := range names {

@@ -105,20 +105,28 @@ func stopTask(ctx context.Context, a *cli.App, v *vm.VM, name string) error {
 
 // removeTask asks only if something would go that the person may still want.
 func removeTask(ctx context.Context, a *cli.App, v *vm.VM, name string, yes bool) error {
-	tasks, workErr, err := tasksWithWork(ctx, v)
+	s, err := connect(ctx, v.Name)
 	if err != nil {
 		return err
 	}
+	defer s.Close()
+	out, err := s.Script(sessionScript, "list")
+	if err != nil {
+		return err
+	}
+	tasks := parseTasks(out)
 	i := slices.IndexFunc(tasks, func(t task) bool { return t.Name == name })
 	if i < 0 {
 		return errNoTask(v, name)
 	}
-	t, clone, risky := tasks[i], "", tasks[i].State == running
+	t, clone, risky := &tasks[i], "", tasks[i].State == running
 	if risky {
 		a.Note("%s is still running", name)
 	}
 	if repo, ok := v.Workspace(); ok && t.hasWorktree() {
 		clone = repo.GuestDir()
+		account, workErr := repo.Account(ctx, s)
+		addWork(tasks, repo, account.Worktrees)
 		switch {
 		case workErr != nil:
 			risky = true
@@ -131,6 +139,7 @@ func removeTask(ctx context.Context, a *cli.App, v *vm.VM, name string, yes bool
 			a.Note("%s has %s that would go; to keep that: limabean fetch %s", name, t.loss, v.Name)
 		}
 	}
+	s.Close() // The answer may take longer than a session lasts.
 	if err := a.Asker(ctx, yes || !risky, "Remove "+name+"?")(); err != nil {
 		return err
 	}

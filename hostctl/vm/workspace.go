@@ -118,7 +118,12 @@ func (m *Manager) losses(ctx context.Context, v *VM) string {
 	ctx, cancel := context.WithTimeout(ctx, unsavedWait)
 	defer cancel()
 	m.Progress("Looking for work that only %s has", vm.Name)
-	account, err := repo.Account(ctx, vm.Name)
+	s, err := workspace.Connect(ctx, vm.Name, "")
+	if err != nil {
+		return fmt.Sprintf(unknown+howToGet, vm.Name, err)
+	}
+	defer s.Close()
+	account, err := repo.Account(ctx, s)
 	if err != nil {
 		return fmt.Sprintf(unknown+howToGet, vm.Name, err)
 	}

@@ -66,18 +66,17 @@ func (a Account) Losses() (lost []string) {
 	return append(lost, a.Other...)
 }
 
-// Account looks at the clone of a running VM. If the repository here is gone, it has none of the work.
-func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
-	s, err := Connect(ctx, vm, "")
-	if err != nil {
-		return a, err
-	}
-	defer s.Close()
+// Worktrees is the part of Account that is quick to find.
+func (r Repo) Worktrees(ctx context.Context, s *Session) ([]Worktree, error) {
 	top, _ := r.checkout(ctx)
 	sv, err := r.survey(ctx, s, top)
 	if err != nil {
-		return a, err
+		return nil, err
 	}
+	return sv.worktrees(), nil
+}
+
+func (sv *survey) worktrees() (all []Worktree) {
 	clone := sv.repos[0]
 	for _, t := range clone.trees {
 		w := Worktree{Dir: t.dir, Branch: t.branch, Absent: t.absent, Commits: clone.unfetched(t.head, map[string]bool{})}
@@ -86,9 +85,20 @@ func (r Repo) Account(ctx context.Context, vm string) (a Account, err error) {
 			w.addRepo(g, t)
 		}
 		w.FilesFetched = w.Files > 0 && len(w.examples) == 0
-		a.Worktrees = append(a.Worktrees, w)
+		all = append(all, w)
 	}
-	a.Other = clone.otherWork()
+	return all
+}
+
+// Account looks at a VM's clone. If the repository here is gone, it has none of the work.
+func (r Repo) Account(ctx context.Context, s *Session) (a Account, err error) {
+	top, _ := r.checkout(ctx)
+	sv, err := r.survey(ctx, s, top)
+	if err != nil {
+		return a, err
+	}
+	clone := sv.repos[0]
+	a.Worktrees, a.Other = sv.worktrees(), clone.otherWork()
 	if top.dir == "" {
 		a.Other = append(a.Other, "the whole history, of which this may be the only copy: "+ui.OneLine(r.Dir)+" is no longer a repository")
 	}

@@ -21,15 +21,15 @@ for n in $(seq %d); do git worktree add -q -b task$n ../task$n; done; sleep 1; `
 				run                 func() error
 			}{
 				{"send", `cd ~/app; echo >>1/xaa; git commit -qam More`, `git -C ~/app push -q ~/plain HEAD:refs/heads/start`, func() error {
-					s, err := Connect(b.Context(), "vm", "")
-					if err == nil {
-						defer s.Close()
-						_, err = repo.Send(b.Context(), s)
-					}
+					s := connected(b)
+					defer s.Close()
+					_, err := repo.Send(b.Context(), s)
 					return err
 				}},
-				{"account", fmt.Sprintf(eachWorktree, "echo >>1/xaa"), fmt.Sprintf(eachWorktree, "git status --porcelain -uall; git rev-list HEAD --not --remotes"), func() error {
-					_, err := repo.Account(b.Context(), "vm")
+				{"status", fmt.Sprintf(eachWorktree, "echo >>1/xaa"), fmt.Sprintf(eachWorktree, "git status --porcelain -uall; git rev-list HEAD --not --remotes"), func() error {
+					s := connected(b)
+					defer s.Close()
+					_, err := repo.Worktrees(b.Context(), s)
 					return err
 				}},
 				{"fetch", fmt.Sprintf(eachWorktree, "echo >>1/xaa; git commit -qam More; echo >>1/xab"),

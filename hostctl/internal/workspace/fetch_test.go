@@ -27,6 +27,17 @@ printf '#!/bin/sh\nshift 4; cd ~/guest; exec "$@"\n' >bin/limactl; chmod +x bin/
 	return repo, filepath.Join(home, "guest", "app")
 }
 
+// connected returns a session with the VM named vm.
+func connected(t testing.TB) *Session {
+	t.Helper()
+	s, err := Connect(t.Context(), "vm", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s
+}
+
 func TestFetchPastItsLimitLeavesNothingBehind(t *testing.T) {
 	repo, clone := cloned(t, "true")
 	defer func(old int64) { maxFetch = old }(maxFetch)
@@ -54,13 +65,13 @@ func TestAccountOfARepositoryThatIsGone(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err := repo.Fetch(t.Context(), "vm")
-	if a, accountErr := repo.Account(t.Context(), "vm"); err != nil || accountErr != nil || len(a.Losses()) > 0 || !a.Worktrees[0].FilesFetched {
+	if a, accountErr := repo.Account(t.Context(), connected(t)); err != nil || accountErr != nil || len(a.Losses()) > 0 || !a.Worktrees[0].FilesFetched {
 		t.Fatalf("after a fetch: %+v, %v, %v", a, err, accountErr)
 	}
 	if err := os.RemoveAll(repo.Dir); err != nil {
 		t.Fatal(err)
 	}
-	if a, err := repo.Account(t.Context(), "vm"); err != nil || a.Worktrees[0].Loss() != "1 uncommitted file (draft)" {
+	if a, err := repo.Account(t.Context(), connected(t)); err != nil || a.Worktrees[0].Loss() != "1 uncommitted file (draft)" {
 		t.Errorf("got %+v, %v", a, err)
 	}
 }

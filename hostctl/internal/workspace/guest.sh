@@ -1,11 +1,15 @@
 # The functions that the host calls in a guest. The first argument of each is a
-# repository's folder. A call ends at its first failure. They start few
-# processes, since that is most of the time that they take in an emulated VM.
+# repository's folder. They start few processes, since that is most of the time that
+# they take in an emulated VM. Each call has a subshell, which exec hands to its last program.
 
-# The agent may be running git at the same time, so these take no lock that they can do without.
-export LC_ALL=C GIT_OPTIONAL_LOCKS=0 GIT_TERMINAL_PROMPT=0
-export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/dev/null
-unset CDPATH
+# strictly begins each call, which then ends at its first failure. The agent may be
+# running git at the same time, so a call takes no lock that it can do without.
+strictly() {
+	set -eo pipefail
+	export LC_ALL=C GIT_OPTIONAL_LOCKS=0 GIT_TERMINAL_PROMPT=0
+	export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/dev/null
+	unset CDPATH
+}
 
 # enter also takes the git folder of a submodule that is no longer checked out.
 enter() {
@@ -24,6 +28,14 @@ enter() {
 find_common() {
 	common=$PWD/.git
 	[ -d .git ] || common=$(git rev-parse --path-format=absolute --git-common-dir)
+}
+
+# find_own sets own to the current worktree's own git folder.
+find_own() {
+	own=.git
+	[ -d .git ] || IFS=$' \r' read -r _ own <.git || true
+	[[ $own = /* ]] || own=$PWD/$own
+	[ -e "$own/HEAD" ] || own=$(git rev-parse --absolute-git-dir)
 }
 
 # begin_clone says "cloned" if $1 is a clone of ours, which it knows by a setting
@@ -86,7 +98,7 @@ receive() {
 
 update_refs() {
 	enter "$1"
-	git update-ref --no-deref --stdin >/dev/null
+	exec git update-ref --no-deref --stdin >/dev/null
 }
 
 # count_missing prints how many files and folders of the commit $2 a partial clone lacks.
@@ -99,7 +111,7 @@ count_missing() {
 # refs, its stashes, and its submodules' git folders.
 # It prints nothing for a submodule that isn't checked out, if $2 is not empty.
 describe() {
-	[[ -z $2 || -e $1/.git || -d $1/objects ]] || return 0
+	[[ -z $2 || -e $1/.git || -d $1/objects && -e $1/HEAD ]] || return 0
 	enter "$1"
 	find_common
 	printf '%s\n' "$PWD" "$common"
@@ -122,28 +134,34 @@ describe() {
 # that came neither from the host nor from the origin, and weren't pushed there.
 unpushed() {
 	enter "$1"
-	git rev-list --parents --stdin --not --remotes=host --remotes=origin
+	exec git rev-list --parents --stdin --not --remotes=host --remotes=origin
 }
 
-# changes prints a worktree's submodules, and then its uncommitted files.
+# changes prints a worktree's uncommitted files.
 changes() {
 	enter "$1"
-	git ls-files --stage -z | grep -z '^160000 ' || [ "${PIPESTATUS[0]}" = 0 ]
-	git -c status.showStash=false status --porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=dirty
+	exec git -c status.showStash=false status --porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=dirty
 }
 
-# file_times prints what changes whenever one of the files that the other arguments name does.
-file_times() {
+# submodule_paths prints a line for each submodule of the commits that the other arguments name. Its path follows a tab.
+submodule_paths() {
 	enter "$1"
-	stat -c '%s %i %z' -- "${@:2}" 2>/dev/null || true
+	{
+		git -c core.quotePath=true ls-tree -r -d "$2"
+		[ $# = 2 ] || printf "%s $2\n" "${@:3}" | git -c core.quotePath=true diff-tree -r --stdin --no-renames --ignore-submodules=none
+	} | { grep -E '^(:[0-7]+ )?160000 ' || true; }
 }
+
+# file_times prints, for each of its arguments that exists, what changes whenever that file does, and its path.
+file_times() { stat --printf '%s %i %z\t%n\0' -- "$@" 2>/dev/null || true; }
 
 # snapshot prints a commit of a worktree's files, whose message is $2 and whose parent is $3,
 # if that isn't empty. It changes no ref, file or index. If $4 is not empty, what is staged becomes
 # a further parent. The other arguments are pathspecs.
 snapshot() {
 	enter "$1"
-	index=$(git rev-parse --path-format=absolute --git-path index)
+	find_own
+	index=$own/index
 	export GIT_INDEX_FILE=$index.limabean$BASHPID
 	export GIT_{AUTHOR,COMMITTER}_NAME=limabean GIT_{AUTHOR,COMMITTER}_EMAIL=limabean@localhost
 	trap 'rm -f "$GIT_INDEX_FILE"' EXIT

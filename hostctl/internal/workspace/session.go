@@ -24,6 +24,8 @@ import (
 const (
 	// maxAnswer bounds what a guest may say in one session, apart from packs and LFS content.
 	maxAnswer = 128 << 20
+	// maxScriptAnswer bounds the output of one Script.
+	maxScriptAnswer = 256 << 10
 	// maxGreeting bounds what a login shell may print before the session begins.
 	maxGreeting = 1 << 20
 	// maxSession is how long a session may last.
@@ -38,17 +40,19 @@ var guestFunctions string
 // stream: the output, and then the exit code with the error messages.
 const serveScript = `
 part=$'\r\n--'$1$'\r\n\r\n'
-call() { set -eo pipefail; eval "$command"; }
 exec 3>&1
 printf %s "$part"
-while read -r length size && read -rN "$length" command; do
+while read -r length size && take "$length"; do
 	if [ "$size" = 0 ]; then
-		said=$(call 2>&1 >&3 </dev/null)
+		said=$(eval "$taken" 2>&1 >&3 3>&- </dev/null)
 	else
-		said=$(head -c "$size" | { (call); code=$?; cat >/dev/null; exit $code; } 2>&1 >&3)
+		said=$(head -c "$size" | { (eval "$taken"); code=$?; ! read -rn1 || cat >/dev/null; exit $code; } 2>&1 >&3)
 	fi
 	printf '%s%s %s%s' "$part" $? "${said:0:2000}" "$part"
 done`
+
+// bootScript reads the rest of a session's script, which has $2 bytes, and runs it.
+const bootScript = `take() { local LC_ALL=C; read -rN "$1" taken; }; take "$2" && eval "$taken"`
 
 // A Session makes any number of calls in a guest over one `limactl shell`, which
 // is slow to start. Whatever the guest answers is a stranger's.
@@ -78,7 +82,7 @@ func Connect(ctx context.Context, vm, functions string) (*Session, error) {
 	ended := make(chan error, 1)
 	go func() {
 		var said head
-		argv := []string{"bash", "-c", `eval "$(head -c "$2")"`, "limabean", boundary, strconv.Itoa(len(script))}
+		argv := []string{"bash", "-c", bootScript, "limabean", boundary, strconv.Itoa(len(script))}
 		code, err := lima.Shell(ctx, vm, "", argv, guestIn, guestOut, &said)
 		switch {
 		case errors.Is(err, context.DeadlineExceeded):
@@ -114,7 +118,7 @@ func (s *Session) Close() { _ = s.end() }
 // Call runs a function in the guest, with input, and returns its output.
 func (s *Session) Call(input string, function string, args ...string) (string, error) {
 	var out strings.Builder
-	// Short lines are part of the command, which saves the guest four processes.
+	// Short lines are part of the command, which saves the guest three processes.
 	if text, ok := strings.CutSuffix(input, "\n"); ok && len(text) < 32<<10 && !strings.Contains(text, "\x00") {
 		input, function = "", "<<<"+ui.Quote(text)+" "+function
 	}
@@ -122,19 +126,41 @@ func (s *Session) Call(input string, function string, args ...string) (string, e
 	return out.String(), err
 }
 
+// Script runs bash with args as $1 and so on, and returns its output. Unlike a Call it has the
+// login's own variables and options, so what it leaves running has nothing of the session's.
+func (s *Session) Script(script string, args ...string) (string, error) {
+	var out strings.Builder
+	room := int64(maxScriptAnswer)
+	err := s.run("set --"+quoted(args)+"\n"+script, textInput(""), &out, &room)
+	return out.String(), err
+}
+
+// quoted returns args as words of a command, each after a space.
+func quoted(args []string) string {
+	var words strings.Builder
+	for _, arg := range args {
+		words.WriteString(" " + ui.Quote(strings.ReplaceAll(arg, "\x00", "")))
+	}
+	return words.String()
+}
+
+// MaxPaths is how many paths fit on any command line in a guest.
+const MaxPaths = 400
+
 // errTooMuch is the failure of a guest that answers without end.
 var errTooMuch = errors.New("it sent more than limabean takes")
 
 // stream is Call for large inputs and outputs. The output's size is taken from room.
 func (s *Session) stream(in *io.SectionReader, out io.Writer, room *int64, function string, args ...string) error {
+	return s.run("strictly; "+function+quoted(args), in, out, room)
+}
+
+func (s *Session) run(command string, in *io.SectionReader, out io.Writer, room *int64) error {
 	if s.broken != nil {
 		return s.broken
 	}
-	for _, arg := range args {
-		function += " " + ui.Quote(strings.ReplaceAll(arg, "\x00", ""))
-	}
 	var status head
-	err := s.exchange(function, in, out, &status, room)
+	err := s.exchange(command, in, out, &status, room)
 	if err != nil {
 		if why := s.end(); errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrClosed) || errors.Is(err, why) {
 			err = why

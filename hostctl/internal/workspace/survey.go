@@ -3,7 +3,6 @@ package workspace
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -75,8 +74,10 @@ type guestTree struct {
 	within *guestTree
 	// absent says that the worktree's files are gone, and unseen that they couldn't be looked at.
 	absent, unseen bool
-	// files are uncommitted. Repositories in untracked folders are listed apart from them, and from submodules.
-	files, untrackedRepos, submodules []string
+	// files are uncommitted, and status has git's record of each. Repositories in untracked folders are listed apart.
+	files, status, untrackedRepos []string
+	// submodules are those among the files.
+	submodules []string
 	// staged says that the index has a version of a file that is neither committed nor in the worktree.
 	staged bool
 	// state changes whenever the uncommitted files do. snapshot is a commit of that state, if there is one.
@@ -134,11 +135,21 @@ func (sv *survey) visit(ctx context.Context, g *guestRepo) error {
 			sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", t.dir, err))
 		}
 	}
+	if err := sv.findStates(g); err != nil {
+		return err
+	}
 	if err := sv.compare(ctx, g); err != nil {
 		return err
 	}
+	committed, err := sv.submodulePaths(g)
+	if err != nil {
+		sv.unseen = append(sv.unseen, fmt.Errorf("can't look for submodules in %s: %w", g.dir, err))
+	}
 	for _, t := range g.trees {
-		for _, name := range slices.Concat(t.submodules, t.untrackedRepos) {
+		if t.unseen = t.unseen || err != nil; t.absent {
+			continue
+		}
+		for _, name := range slices.Concat(committed, t.submodules, t.untrackedRepos) {
 			sv.visitInner(ctx, &guestRepo{dir: path.Join(t.dir, name), path: path.Join(g.path, name), owner: cmp.Or(g.owner, t)})
 		}
 	}
@@ -208,48 +219,4 @@ func parseWorktrees(text string) (trees []*guestTree) {
 		}
 	}
 	return trees
-}
-
-// statusFields says which field is the path, in each kind of record of git status --porcelain=v2.
-var statusFields = map[byte]int{'1': 9, 'u': 11, '?': 2}
-
-func (sv *survey) findChanges(t *guestTree) error {
-	if t.absent {
-		return nil
-	}
-	said, err := sv.Call("", "changes", t.dir)
-	if err != nil {
-		return err
-	}
-	state := sha256.New()
-	for _, record := range records(said) {
-		if strings.HasPrefix(record, "160000 ") {
-			_, name, _ := strings.Cut(record, "\t")
-			t.submodules = append(t.submodules, name)
-			continue
-		}
-		fields := strings.SplitN(record, " ", statusFields[record[0]])
-		if len(fields) < 2 {
-			continue
-		}
-		if name := fields[len(fields)-1]; strings.HasSuffix(name, "/") {
-			t.untrackedRepos = append(t.untrackedRepos, path.Clean(name))
-		} else {
-			t.files = append(t.files, name)
-			t.staged = t.staged || record[0] == '1' && !strings.Contains(fields[1], ".")
-			fmt.Fprintln(state, record)
-		}
-	}
-	if len(t.files) == 0 {
-		return nil
-	}
-	for names := range slices.Chunk(t.files, 400) { // They fit on any command line.
-		times, err := sv.Call("", "file_times", append([]string{t.dir}, names...)...)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(state, t.dir, t.head, times)
-	}
-	t.state = fmt.Sprintf("(state %.12x)", state.Sum(nil))
-	return nil
 }

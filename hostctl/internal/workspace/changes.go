@@ -1,0 +1,97 @@
+package workspace
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// statusFields says which field is the path, in each kind of record of git status --porcelain=v2.
+var statusFields = map[byte]int{'1': 9, 'u': 11, '?': 2}
+
+func (sv *survey) findChanges(t *guestTree) error {
+	if t.absent {
+		return nil
+	}
+	said, err := sv.Call("", "changes", t.dir)
+	if err != nil {
+		return err
+	}
+	for _, record := range records(said) {
+		fields := strings.SplitN(record, " ", statusFields[record[0]])
+		if len(fields) < 2 {
+			continue
+		}
+		name := fields[len(fields)-1]
+		if strings.HasSuffix(name, "/") {
+			t.untrackedRepos = append(t.untrackedRepos, path.Clean(name))
+			continue
+		}
+		t.files, t.status = append(t.files, name), append(t.status, record)
+		t.staged = t.staged || record[0] == '1' && !strings.Contains(fields[1], ".")
+		if len(fields) > 2 && strings.HasPrefix(fields[2], "S") {
+			t.submodules = append(t.submodules, name)
+		}
+	}
+	return nil
+}
+
+// findStates gives a state to each worktree that has uncommitted files.
+func (sv *survey) findStates(g *guestRepo) error {
+	var paths []string
+	for _, t := range g.trees {
+		for _, name := range t.files {
+			paths = append(paths, t.dir+"/"+name)
+		}
+	}
+	times := map[string]string{}
+	for some := range slices.Chunk(paths, MaxPaths) {
+		said, err := sv.Call("", "file_times", some...)
+		if err != nil {
+			return err
+		}
+		for _, record := range records(said) {
+			facts, name, _ := strings.Cut(record, "\t")
+			times[name] = facts
+		}
+	}
+	for _, t := range g.trees {
+		if len(t.files) == 0 {
+			continue
+		}
+		state := sha256.New()
+		fmt.Fprintln(state, t.dir, t.head)
+		for i, name := range t.files {
+			fmt.Fprintln(state, t.status[i], times[t.dir+"/"+name])
+		}
+		t.state = fmt.Sprintf("(state %.12x)", state.Sum(nil))
+	}
+	return nil
+}
+
+// submodulePaths returns each path at which some worktree's HEAD has a submodule. That
+// takes one call however many worktrees there are, and it needs no .gitmodules file.
+func (sv *survey) submodulePaths(g *guestRepo) (paths []string, err error) {
+	var heads []string
+	for _, t := range g.trees {
+		if t.head != "" && !t.absent && !t.unseen && !slices.Contains(heads, t.head) {
+			heads = append(heads, t.head)
+		}
+	}
+	if len(heads) == 0 {
+		return nil, nil
+	}
+	said, err := sv.Call("", "submodule_paths", append([]string{g.dir}, heads...)...)
+	for _, line := range lines(said) {
+		_, name, _ := strings.Cut(line, "\t")
+		if plain, err := strconv.Unquote(name); err == nil && name[0] == '"' {
+			name = plain
+		}
+		paths = append(paths, name)
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths), err
+}
