@@ -88,8 +88,8 @@ func statusOf(ctx context.Context, m *vm.Manager, v *vm.VM) (status, error) {
 		})
 	}
 	var entries []api.Entry
-	entries, errs[2] = network.LogSince(ctx, m, v.Name, time.Now().Add(-recent))
-	s.Pushes, errs[3] = recentPushes(ctx, m, v.Name)
+	entries, errs[2] = network.LogSince(ctx, m, v, time.Now().Add(-recent))
+	s.Pushes, errs[3] = recentPushes(m, v)
 	wg.Wait()
 	s.Blocked = append([]api.Entry{}, noteworthy(entries, s.Tasks...)...)
 	slices.SortStableFunc(s.Blocked, func(a, b api.Entry) int { return b.Last.Compare(a.Last) })
@@ -114,8 +114,8 @@ func tasksWithWork(ctx context.Context, v *vm.VM) ([]task, error) {
 	return tasks, err
 }
 
-func recentPushes(ctx context.Context, m *vm.Manager, name string) ([]push, error) {
-	uses, err := m.SecretUses(ctx, name)
+func recentPushes(m *vm.Manager, v *vm.VM) ([]push, error) {
+	uses, err := m.SecretUses(v)
 	pushes, index := []push{}, map[string]int{}
 	for _, u := range slices.Backward(uses) {
 		path, isPush := strings.CutSuffix(u.Path, "/git-receive-pack")

@@ -89,7 +89,11 @@ func (a *App) printLog(ctx context.Context, m *vm.Manager, name string, o logOpt
 	none, noBlocks := "%s has looked up nothing since it started", "nothing was blocked since %s started"
 	if o.since > 0 {
 		none, noBlocks = "the log of %s has nothing from that time", "the log of %s has no block from that time"
-		entries, err = network.LogSince(ctx, m, name, time.Now().Add(-o.since))
+		var v *vm.VM
+		if v, err = m.Find(ctx, name); err != nil {
+			return err
+		}
+		entries, err = network.LogSince(ctx, m, v, time.Now().Add(-o.since))
 	} else {
 		entries, err = network.Log(ctx, m, name)
 	}

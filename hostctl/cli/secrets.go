@@ -17,7 +17,11 @@ func UseText(u control.SecretUse) string {
 
 // printUses lists a VM's requests that carried a secret.
 func (a *App) printUses(ctx context.Context, m *vm.Manager, name string, asJSON bool) error {
-	uses, err := m.SecretUses(ctx, name)
+	v, err := m.Find(ctx, name)
+	if err != nil {
+		return err
+	}
+	uses, err := m.SecretUses(v)
 	switch {
 	case err != nil:
 		return err

@@ -59,12 +59,8 @@ func LatestOf(ctx context.Context, m *vm.Manager, v *vm.VM, n int) ([]api.Entry,
 }
 
 // LogSince is Log for the names in use since a time, over restarts. The VM may be stopped.
-func LogSince(ctx context.Context, m *vm.Manager, name string, since time.Time) ([]api.Entry, error) {
-	v, err := m.Find(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	entries, _ := review(m, name, learn.Since(m.SyncHistory(ctx, v), since))
+func LogSince(ctx context.Context, m *vm.Manager, v *vm.VM, since time.Time) ([]api.Entry, error) {
+	entries, _ := review(m, v.Name, learn.Since(m.SyncHistory(ctx, v), since))
 	return entries, ctx.Err()
 }
 

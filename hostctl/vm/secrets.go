@@ -64,9 +64,6 @@ func checkSources(ctx context.Context, s spec.Environment) error {
 }
 
 // SecretUses returns the requests that have carried the VM's secrets, oldest first.
-func (m *Manager) SecretUses(ctx context.Context, name string) ([]control.SecretUse, error) {
-	if _, err := m.Find(ctx, name); err != nil {
-		return nil, err
-	}
-	return (&control.SecretsLog{Dir: m.Store.GatewayDir(name)}).Read()
+func (m *Manager) SecretUses(v *VM) ([]control.SecretUse, error) {
+	return (&control.SecretsLog{Dir: m.Store.GatewayDir(v.Name)}).Read()
 }
