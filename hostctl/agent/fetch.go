@@ -22,6 +22,7 @@ func fetchCommand(a *cli.App) *cobra.Command {
   limabean/NAME/BRANCH              each branch
   limabean/NAME+uncommitted/BRANCH  each worktree's uncommitted files, as a commit
   limabean/NAME+detached/FOLDER     commits that are on no branch
+  limabean/NAME+left/COMMIT         such commits that a checkout left behind
   limabean/NAME+stash/COMMIT        each stash
 
 The same goes for submodules, and LFS content comes too. What an earlier fetch

@@ -136,7 +136,7 @@ func removeTask(ctx context.Context, a *cli.App, v *vm.VM, name string, yes bool
 			a.Note("can't tell what work %s has: git no longer knows its folder as a worktree", name)
 		case t.loss != "":
 			risky = true
-			a.Note("%s has %s that would go; to keep that: limabean fetch %s", name, t.loss, v.Name)
+			a.Note("%s has work that would go: %s\nto get it: limabean fetch %s", name, t.loss, v.Name)
 		}
 	}
 	s.Close() // The answer may take longer than a session lasts.

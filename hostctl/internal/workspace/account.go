@@ -35,6 +35,8 @@ type Worktree struct {
 	// examples are some of the files that weren't fetched, and unseen says that there may be more work.
 	examples []string
 	unseen   bool
+	// ignored are files that somebody wrote and that git ignores, so no fetch brings them.
+	ignored []string
 }
 
 // Loss says what would go with the worktree and its branch, or returns "" if nothing would.
@@ -44,16 +46,26 @@ func (w Worktree) Loss() string {
 		lost = append(lost, unfetchedCommits(w.Commits))
 	}
 	if w.Files > 0 && !w.FilesFetched {
-		names := strings.Join(w.examples, ", ")
-		if w.Files > len(w.examples) {
-			names += ", ..."
-		}
-		lost = append(lost, fmt.Sprintf("%s (%s)", count(w.Files, "uncommitted file"), names))
+		lost = append(lost, count(w.Files, "uncommitted file")+someOf(w.Files, w.examples))
+	}
+	if n := len(w.ignored); n > 0 {
+		lost = append(lost, count(n, "ignored file")+" that fetch leaves behind"+someOf(n, w.ignored[:min(n, maxExamples)]))
 	}
 	if w.unseen {
 		lost = append(lost, "files that limabean couldn't look at")
 	}
 	return strings.Join(lost, ", and ")
+}
+
+// maxExamples is how many files of a kind are named for one worktree.
+const maxExamples = 3
+
+// someOf returns the names, which are some of n, in brackets after a space.
+func someOf(n int, names []string) string {
+	if n > len(names) {
+		names = append(slices.Clone(names), "...")
+	}
+	return " (" + strings.Join(names, ", ") + ")"
 }
 
 // Losses names all that would go with the VM's disk, in lines that are safe to print.
@@ -66,10 +78,10 @@ func (a Account) Losses() (lost []string) {
 	return append(lost, a.Other...)
 }
 
-// Worktrees is the part of Account that is quick to find.
+// Worktrees is the part of Account that is quick to find. It looks at no ignored file.
 func (r Repo) Worktrees(ctx context.Context, s *Session) ([]Worktree, error) {
 	top, _ := r.checkout(ctx)
-	sv, err := r.survey(ctx, s, top)
+	sv, err := r.survey(ctx, s, top, false)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +91,7 @@ func (r Repo) Worktrees(ctx context.Context, s *Session) ([]Worktree, error) {
 func (sv *survey) worktrees() (all []Worktree) {
 	clone := sv.repos[0]
 	for _, t := range clone.trees {
-		w := Worktree{Dir: t.dir, Branch: t.branch, Absent: t.absent, Commits: clone.unfetched(t.head, map[string]bool{})}
+		w := Worktree{Dir: t.dir, Branch: t.branch, Absent: t.absent, Commits: clone.unfetched(map[string]bool{}, t.tips()...)}
 		w.addFiles(t, ".")
 		for _, g := range sv.repos {
 			w.addRepo(g, t)
@@ -93,7 +105,7 @@ func (sv *survey) worktrees() (all []Worktree) {
 // Account looks at a VM's clone. If the repository here is gone, it has none of the work.
 func (r Repo) Account(ctx context.Context, s *Session) (a Account, err error) {
 	top, _ := r.checkout(ctx)
-	sv, err := r.survey(ctx, s, top)
+	sv, err := r.survey(ctx, s, top, true)
 	if err != nil {
 		return a, err
 	}
@@ -127,7 +139,7 @@ func (w *Worktree) addRepo(g *guestRepo, within *guestTree) {
 	counted := map[string]bool{}
 	for _, t := range g.trees {
 		if t.within == within {
-			w.Commits += g.unfetched(t.head, counted)
+			w.Commits += g.unfetched(counted, t.tips()...)
 			w.addFiles(t, g.path)
 		}
 	}
@@ -135,18 +147,18 @@ func (w *Worktree) addRepo(g *guestRepo, within *guestTree) {
 		return
 	}
 	for _, t := range g.trees {
-		g.unfetched(t.head, counted) // Other worktrees count these.
+		g.unfetched(counted, t.tips()...) // Other worktrees count these.
 	}
-	for _, tip := range g.tips() {
-		w.Commits += g.unfetched(tip, counted)
-	}
+	w.Commits += g.unfetched(counted, g.tips()...)
 }
 
 func (w *Worktree) addFiles(t *guestTree, dir string) {
-	const most = 3
+	for _, name := range t.ignored {
+		w.ignored = append(w.ignored, brief(name))
+	}
 	w.Files, w.unseen = w.Files+len(t.files), w.unseen || t.unseen
 	for _, name := range t.files {
-		if t.snapshot == "" && len(w.examples) < most {
+		if t.snapshot == "" && len(w.examples) < maxExamples {
 			w.examples = append(w.examples, brief(path.Join(dir, name)))
 		}
 	}
@@ -156,13 +168,13 @@ func (w *Worktree) addFiles(t *guestTree, dir string) {
 func (g *guestRepo) otherWork() (work []string) {
 	counted := map[string]bool{}
 	for _, t := range g.trees {
-		g.unfetched(t.head, counted)
+		g.unfetched(counted, t.tips()...)
 	}
 	for _, ref := range slices.Sorted(maps.Keys(g.refs)) {
 		if !isOwnRef(ref) || ref == stashRef {
 			continue
 		}
-		if n := g.unfetched(g.refs[ref], counted); n > 0 {
+		if n := g.unfetched(counted, g.refs[ref]); n > 0 {
 			name := strings.NewReplacer("refs/heads/", "the branch ", "refs/tags/", "the tag ").Replace(ref)
 			work = append(work, brief(name)+": "+unfetchedCommits(n))
 		}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,15 +13,28 @@ import (
 // statusFields says which field is the path, in each kind of record of git status --porcelain=v2.
 var statusFields = map[byte]int{'1': 9, 'u': 11, '?': 2}
 
-func (sv *survey) findChanges(t *guestTree) error {
+// envFile matches the ignored files that are written by hand. Most others can be made again.
+var envFile = regexp.MustCompile(`(^|/)\.env(rc|\.[^/]+)?$`)
+
+func (sv *survey) findChanges(t *guestTree, withIgnored bool) error {
 	if t.absent {
 		return nil
 	}
-	said, err := sv.Call("", "changes", t.dir)
+	ignored := "no"
+	if withIgnored {
+		ignored = "matching" // An ignored folder is one entry.
+	}
+	said, err := sv.Call("", "changes", t.dir, ignored)
 	if err != nil {
 		return err
 	}
-	for _, record := range records(said) {
+	left, status, _ := strings.Cut(said, "\x00")
+	t.left = objectIDs(left)
+	var settings []string
+	for _, record := range records(status) {
+		if name, ok := strings.CutPrefix(record, "! "); ok && envFile.MatchString(name) && len(settings) < MaxPaths {
+			settings = append(settings, name)
+		}
 		fields := strings.SplitN(record, " ", statusFields[record[0]])
 		if len(fields) < 2 {
 			continue
@@ -36,7 +50,11 @@ func (sv *survey) findChanges(t *guestTree) error {
 			t.submodules = append(t.submodules, name)
 		}
 	}
-	return nil
+	if withIgnored {
+		said, err = sv.Call("", "edited", append([]string{t.dir}, settings...)...)
+		t.ignored = slices.Compact(slices.Sorted(slices.Values(records(said))))
+	}
+	return err
 }
 
 // findStates gives a state to each worktree that has uncommitted files.

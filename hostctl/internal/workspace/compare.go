@@ -17,9 +17,7 @@ func (g *guestRepo) tips() []string {
 		}
 	}
 	for _, t := range g.trees {
-		if t.head != "" {
-			tips = append(tips, t.head)
-		}
+		tips = append(tips, t.tips()...)
 	}
 	return tips
 }
@@ -41,6 +39,7 @@ func (sv *survey) compare(ctx context.Context, g *guestRepo) error {
 			g.parents[ids[0]] = ids[1:]
 		}
 	}
+	g.narrowLeft()
 	if sv.place(ctx, g); g.here.dir == "" {
 		return nil
 	}
@@ -60,6 +59,21 @@ func (sv *survey) compare(ctx context.Context, g *guestRepo) error {
 		}
 	}
 	return err
+}
+
+// narrowLeft keeps only those of the commits that checkouts left which no ref, stash, HEAD or origin has.
+func (g *guestRepo) narrowLeft() {
+	left, covered := map[*guestTree][]string{}, map[string]bool{}
+	for _, t := range g.trees {
+		left[t], t.left = t.left, nil
+	}
+	g.unfetched(covered, g.tips()...)
+	for t, commits := range left {
+		t.left = slices.DeleteFunc(commits, func(id string) bool {
+			_, unpushed := g.parents[id]
+			return !unpushed || covered[id]
+		})
+	}
 }
 
 // place chooses where a repository's work goes. The guest's paths only choose among this computer's own submodules.
@@ -105,9 +119,9 @@ func (c checkout) reachable(ctx context.Context, commits []string) (map[string]b
 	return kept, err
 }
 
-// unfetched counts the commits that tip leads to and that only the VM has, apart from those in counted, to which it adds them.
-func (g *guestRepo) unfetched(tip string, counted map[string]bool) (n int) {
-	for queue := []string{tip}; len(queue) > 0; queue = queue[1:] {
+// unfetched counts the commits that tips lead to and that only the VM has, apart from those in counted, to which it adds them.
+func (g *guestRepo) unfetched(counted map[string]bool, tips ...string) (n int) {
+	for queue := slices.Clone(tips); len(queue) > 0; queue = queue[1:] {
 		id := queue[0]
 		if parents, unpushed := g.parents[id]; unpushed && !g.kept[id] && !counted[id] {
 			counted[id], queue = true, append(queue, parents...)

@@ -55,7 +55,7 @@ func (r Repo) Fetch(ctx context.Context, vm string) (got Fetched, err error) {
 	}
 	limit := min(maxFetch, int64(disk.Bavail/2*uint64(disk.Bsize)))
 	f := &fetcher{room: limit, limit: limit}
-	if f.survey, err = r.survey(ctx, s, top); err != nil {
+	if f.survey, err = r.survey(ctx, s, top, false); err != nil {
 		return got, err
 	}
 	failures := f.unseen

@@ -137,10 +137,36 @@ unpushed() {
 	exec git rev-list --parents --stdin --not --remotes=host --remotes=origin
 }
 
-# changes prints a worktree's uncommitted files.
+# changes prints the commits at which a worktree's HEAD was detached when a checkout left
+# them, and then its uncommitted files. $2 is git's choice of ignored files to print too.
 changes() {
 	enter "$1"
-	exec git -c status.showStash=false status --porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=dirty
+	find_own
+	moves= left='checkout: moving from ([0-9a-f]{40}|[0-9a-f]{64}) to '
+	[ ! -r "$own/logs/HEAD" ] || IFS= read -rd '' moves <"$own/logs/HEAD" || true
+	if [[ -d $own/reftable || $moves =~ $left ]]; then
+		{ git log --walk-reflogs --format=%gs HEAD -- 2>/dev/null || true; } | sed -nE "s/^$left.*/\1/p" |
+			git rev-list --no-walk --ignore-missing --stdin
+	fi
+	printf '\0'
+	exec git -c status.showStash=false status --porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=dirty --ignored="$2"
+}
+
+# edited prints those of a worktree's copy: files, and of the ignored files that the other
+# arguments name, that git ignores and that are neither as sync sent them nor as their example is.
+edited() {
+	enter "$1"
+	copies=~/.local/state/limabean/copy
+	{
+		printf '%s\0' "${@:2}"
+		[ ! -d "$copies" ] || find "$copies" -type f -printf '%P\0'
+	} | while IFS= read -rd '' name; do
+		[[ -f $name && -s $name && ! -L $name ]] || continue
+		if cmp -s "./$name" "$copies/$name" || cmp -s "./$name" "./$name.example"; then continue; fi
+		# Git exits with 1 for a file that it doesn't ignore, and with 128 for one in a submodule.
+		git check-ignore -q "./$name" 2>/dev/null || [ $? != 1 ] || continue
+		printf '%s\0' "$name"
+	done
 }
 
 # submodule_paths prints a line for each submodule of the commits that the other arguments name. Its path follows a tab.

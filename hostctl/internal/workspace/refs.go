@@ -17,6 +17,7 @@ import (
 const (
 	uncommittedRefs = "+uncommitted/"
 	detachedRefs    = "+detached/"
+	leftRefs        = "+left/"
 	stashRefs       = "+stash/"
 	otherRefs       = "+refs/"
 	// earlierRefs keep what a ref pointed at before. They are in refs/limabean/, so git branch doesn't list them.
@@ -104,13 +105,13 @@ func (g *guestRepo) wanted() refSet {
 		refs.add(g.prefix+prefix+strings.ReplaceAll(name, "..", "-"), commit)
 	}
 	for _, ref := range names {
-		if branch, ok := strings.CutPrefix(ref, "refs/heads/"); ok && (g.unfetched(g.refs[ref], covered) > 0 || !g.foreign || g.fetched[g.prefix+"/"+branch].commit != "") {
+		if branch, ok := strings.CutPrefix(ref, "refs/heads/"); ok && (g.unfetched(covered, g.refs[ref]) > 0 || !g.foreign || g.fetched[g.prefix+"/"+branch].commit != "") {
 			add("/", branch, g.refs[ref])
 		}
 	}
 	for _, t := range g.trees {
 		name := cmp.Or(t.branch, label(path.Base(cmp.Or(t.within, t).dir)))
-		if g.unfetched(t.head, covered) > 0 {
+		if g.unfetched(covered, t.head) > 0 {
 			add(detachedRefs, name, t.head)
 		}
 		if t.snapshot != "" {
@@ -118,13 +119,20 @@ func (g *guestRepo) wanted() refSet {
 		}
 	}
 	for _, commit := range g.stashes {
-		if g.unfetched(commit, covered) > 0 {
+		if g.unfetched(covered, commit) > 0 {
 			add(stashRefs, commit[:10], commit)
 		}
 	}
 	for _, ref := range names {
-		if isOwnRef(ref) && g.unfetched(g.refs[ref], covered) > 0 {
+		if isOwnRef(ref) && g.unfetched(covered, g.refs[ref]) > 0 {
 			add(otherRefs, strings.TrimPrefix(ref, "refs/"), g.refs[ref])
+		}
+	}
+	for _, t := range g.trees {
+		for _, commit := range t.left {
+			if g.unfetched(covered, commit) > 0 {
+				add(leftRefs, commit[:10], commit)
+			}
 		}
 	}
 	return refs

@@ -27,6 +27,8 @@ type survey struct {
 	top checkout
 	// parts are its submodules. They are looked for when the guest first names one.
 	parts []part
+	// withIgnored asks for the ignored files of the clone's own worktrees too, which only an Account names.
+	withIgnored bool
 	// repos has the clone first.
 	repos []*guestRepo
 	// seen has the folders of all worktrees and repositories so far.
@@ -78,14 +80,26 @@ type guestTree struct {
 	files, status, untrackedRepos []string
 	// submodules are those among the files.
 	submodules []string
+	// ignored are the files that git ignores and that somebody wrote, as opposed to what tools make.
+	ignored []string
+	// left are commits that were made on a detached HEAD, and that only the worktree's reflog has now.
+	left []string
 	// staged says that the index has a version of a file that is neither committed nor in the worktree.
 	staged bool
 	// state changes whenever the uncommitted files do. snapshot is a commit of that state, if there is one.
 	state, snapshot string
 }
 
-func (r Repo) survey(ctx context.Context, s *Session, top checkout) (*survey, error) {
-	sv := &survey{Session: s, top: top, seen: map[string]bool{}}
+// tips returns the commits that go with the worktree.
+func (t *guestTree) tips() []string {
+	if t.head == "" {
+		return t.left
+	}
+	return append([]string{t.head}, t.left...)
+}
+
+func (r Repo) survey(ctx context.Context, s *Session, top checkout, withIgnored bool) (*survey, error) {
+	sv := &survey{Session: s, top: top, withIgnored: withIgnored, seen: map[string]bool{}}
 	clone := &guestRepo{dir: r.GuestDir(), path: "."}
 	if err := sv.visit(ctx, clone); err != nil {
 		return nil, err
@@ -130,7 +144,7 @@ func (sv *survey) visit(ctx context.Context, g *guestRepo) error {
 	}
 	sv.repos = append(sv.repos, g)
 	for _, t := range g.trees {
-		if err := sv.findChanges(t); err != nil {
+		if err := sv.findChanges(t, sv.withIgnored && g.owner == nil); err != nil {
 			t.unseen, t.files = true, nil
 			sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", t.dir, err))
 		}
