@@ -4,6 +4,7 @@ package vm
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -54,25 +55,62 @@ func (d day) reviewTasks() {
 	d.logSpeeds()
 }
 
-// logSpeeds logs each command's median time beside that of the shortest ssh command.
+// gitAlone does a command's job with git's own commands in the guest, and prints the
+// microseconds that they took. It leaves the job undone.
+const gitAlone = `cd ~/app
+case $1 in
+task) job() { git worktree add -q -b alone ../alone host/HEAD; }; undo() { git worktree remove -f ../alone; git branch -qD alone; } ;;
+sync)
+	git commit-tree -p HEAD -m "$RANDOM" 'HEAD^{tree}' >~/commit; git pack-objects -q --stdout <~/commit >~/pack
+	job() { git for-each-ref; git index-pack --stdin <~/pack; git update-ref refs/remotes/alone "$(<~/commit)"; } ;;
+status | fetch)
+	job() {
+		git worktree list; git for-each-ref; git rev-list --branches --not --remotes
+		for dir in ~/app ~/app.tasks/*; do git --no-optional-locks -C "$dir" status --porcelain -uall; done
+	} ;;
+esac
+start=${EPOCHREALTIME/.}
+job >/dev/null
+echo $((${EPOCHREALTIME/.} - start))
+[ "$1" != task ] || undo`
+
+// logSpeeds logs each command's median time beside that of the shortest ssh command, with and
+// without the time that git alone takes in the guest. It does so with few tasks, and with over ten.
 func (d day) logSpeeds() {
-	lines := []string{
-		"limabean ssh . true",
-		"limabean agent claude --task t$$ -d -- --run exit",
-		"git commit -q --allow-empty -m More; limabean sync",
-		"limabean status",
-		"limabean fetch",
+	commands := []struct{ job, before, line string }{
+		{"", "", "limabean ssh . true"},
+		{"task", "", "limabean agent claude --task t$$ -d -- --run exit"},
+		// The agent's start is its own time, and would slow the next command.
+		{"sync", "while limabean status | grep -q 'running,'; do sleep 1; done 2>/dev/null; git commit -q --allow-empty -m More", "limabean sync"},
+		{"status", "", "limabean status"},
+		{"fetch", "", "limabean fetch"},
 	}
-	times := make([][]time.Duration, len(lines))
-	for range 3 {
-		for i, line := range lines {
-			start := time.Now()
-			d.person(line + " >/dev/null 2>&1").exits(0)
-			times[i] = append(times[i], time.Since(start))
+	median := func(times []time.Duration) float64 {
+		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()
+	}
+	for _, tasks := range []string{"2 to 6", "7 to 11"} {
+		whole, git := make([][]time.Duration, len(commands)), make([][]time.Duration, len(commands))
+		for range 5 {
+			for i, c := range commands {
+				whole[i] = append(whole[i], d.microseconds(c.before+"\nstart=$(date +%s%6N); "+c.line+" >/dev/null 2>&1 && echo $(($(date +%s%6N) - start))"))
+			}
+			for i, c := range commands[1:] {
+				git[i+1] = append(git[i+1], d.microseconds("limabean ssh . bash -s "+c.job+" <<'END'\n"+gitAlone+"\nEND"))
+			}
+		}
+		ssh := median(whole[0])
+		d.t.Logf("with %s tasks, %s takes %.2fs", tasks, commands[0].line, ssh)
+		for i, c := range commands[1:] {
+			all, own := median(whole[i+1]), median(git[i+1])
+			d.t.Logf("%-6s %5.2fs %4.1fx; git alone %5.2fs; beyond git %4.1fx", c.job, all, all/ssh, own, (all-own)/ssh)
 		}
 	}
-	for i, line := range lines {
-		slices.Sort(times[i])
-		d.t.Logf("%5.2fs %4.1fx  %s", times[i][1].Seconds(), float64(times[i][1])/float64(times[0][1]), line)
-	}
+}
+
+// microseconds runs a line that prints a time.
+func (d day) microseconds(line string) time.Duration {
+	d.t.Helper()
+	n, err := strconv.Atoi(strings.TrimSpace(d.person(line).exits(0).Stdout))
+	must(d.t, err)
+	return time.Duration(n) * time.Microsecond
 }
