@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -57,9 +56,9 @@ func (b Bases) IDs() (ids []string) {
 // Load returns a base, or nil unless all of it is there.
 func (b Bases) Load(id string) *Base {
 	base := Base{ID: id}
-	data, err := os.ReadFile(filepath.Join(b.Dir(id), baseRecord))
+	found, _ := loadJSON(filepath.Join(b.Dir(id), baseRecord), &base, &base.Version, baseVersion)
 	_, diskErr := os.Stat(filepath.Join(b.Dir(id), "disk"))
-	if errors.Join(err, diskErr, json.Unmarshal(data, &base)) != nil || base.Version != baseVersion {
+	if !found || diskErr != nil || base.Version != baseVersion {
 		return nil
 	}
 	return &base

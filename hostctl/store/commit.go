@@ -3,7 +3,6 @@ package store
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -69,21 +68,14 @@ func (s *Store) Commit(name string, files ...File) error {
 
 // finishCommit completes a Commit that was interrupted, if there is one.
 func (s *Store) finishCommit(name string) error {
-	path := s.journalFile(name)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
 	var j journal
-	if err == nil {
-		err = json.Unmarshal(data, &j)
-	}
-	if err == nil && j.Version != journalVersion {
-		err = fmt.Errorf("it has format %d, and this release reads %d", j.Version, journalVersion)
-	}
+	found, err := loadJSON(s.journalFile(name), &j, &j.Version, journalVersion)
 	if err != nil {
-		return ui.Failure("can't finish the last change to %s, from %s: %w", name, path, err).
+		return ui.Failure("can't finish the last change to %s: %w", name, err).
 			Hint("upgrade limabean; or delete that file, and then check the VM with: limabean doctor %s", name)
+	}
+	if !found {
+		return nil
 	}
 	return s.replay(name, j)
 }
@@ -126,13 +118,4 @@ func (s *Store) write(f File) error {
 		return err
 	}
 	return renameio.WriteFile(f.Path, f.Data, f.Mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(f.Mode))
-}
-
-// privateJSON returns a file that only its owner can read, since templates and variables can hold secrets.
-func privateJSON(path string, v any) File {
-	data, err := json.MarshalIndent(v, "", "  ")
-	if err != nil {
-		panic(err) // The stored types hold nothing that JSON can't.
-	}
-	return File{Path: path, Data: append(data, '\n'), Mode: 0o600}
 }

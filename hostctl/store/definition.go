@@ -1,11 +1,6 @@
 package store
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/limabean/limabean/hostctl/spec"
@@ -59,22 +54,9 @@ func (s *Store) LoadBackup(name string) *Definition {
 }
 
 func loadDefinition(path string) (*Definition, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
 	var d Definition
-	err = json.Unmarshal(data, &d)
-	switch {
-	case d.Version > definitionVersion:
-		return nil, fmt.Errorf("%s was written by a newer limabean (format %d)", path, d.Version)
-	case err != nil:
-		return nil, fmt.Errorf("%s is damaged: %w", path, err)
-	case d.Version < 1:
-		return nil, fmt.Errorf("%s is damaged: it has no version", path)
+	if found, err := loadJSON(path, &d, &d.Version, definitionVersion); !found {
+		return nil, err
 	}
 	return &d, nil
 }

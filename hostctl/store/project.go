@@ -2,11 +2,8 @@ package store
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 )
 
@@ -64,20 +61,12 @@ func (s *Store) TemplateFile(name, text string) File {
 
 // LoadApproval returns nil if nothing was approved at path.
 func LoadApproval(path string) (*Approval, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
 	var a Approval
-	err = json.Unmarshal(data, &a)
-	switch {
-	case a.Version > approvalVersion:
-		return nil, fmt.Errorf("%s was written by a newer limabean (format %d)", path, a.Version)
-	case err != nil || a.Version < 1 || a.Dir == "":
+	switch found, err := loadJSON(path, &a, &a.Version, approvalVersion); {
+	case errors.Is(err, errDamaged), found && a.Dir == "":
 		return nil, fmt.Errorf("%s is damaged; delete it, and limabean will ask again", path)
+	case !found:
+		return nil, err
 	}
 	return &a, nil
 }
