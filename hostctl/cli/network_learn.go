@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -121,14 +120,7 @@ func (a *App) printAdded(added []learn.Addition) error {
 	}
 	rows := [][]string{{"RULE", "LOOKUPS", "FOR"}}
 	for _, u := range added {
-		var names []string
-		for _, n := range u.Names[:min(len(u.Names), maxNames)] {
-			names = append(names, string(n))
-		}
-		if more := len(u.Names) - maxNames; more > 0 {
-			names = append(names, fmt.Sprintf("and %d more", more))
-		}
-		rows = append(rows, []string{u.Rule.String(), strconv.FormatUint(u.Count, 10), strings.Join(names, ", ")})
+		rows = append(rows, []string{u.Rule.String(), strconv.FormatUint(u.Count, 10), strings.Join(ui.FirstFew(u.Names, maxNames), ", ")})
 	}
 	return a.PrintTable(rows)
 }

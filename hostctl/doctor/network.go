@@ -68,15 +68,12 @@ func checkNames(ctx context.Context, proxied bool) Result {
 func describeRoots(roots control.Roots) string {
 	const shown = 5
 	var names []string
-	for _, root := range roots[:min(shown, len(roots))] {
+	for _, root := range roots {
 		name := root.Subject.CommonName
 		if name == "" {
 			name = root.Subject.String()
 		}
 		names = append(names, fmt.Sprintf("%q from %s", name, root.Source))
 	}
-	if len(roots) > shown {
-		names = append(names, fmt.Sprintf("and %d more", len(roots)-shown))
-	}
-	return strings.Join(slices.Insert(names, 0, "gateways and VMs trust these too, so each can inspect their TLS:"), "\n")
+	return strings.Join(slices.Insert(ui.FirstFew(names, shown), 0, "gateways and VMs trust these too, so each can inspect their TLS:"), "\n")
 }

@@ -70,14 +70,11 @@ func reportBlocked(a *cli.App, blocked []api.Entry, p *policy.Policy, offline bo
 	if len(blocked) == 0 {
 		return
 	}
-	lines := []string{"limabean blocked:"}
-	for _, e := range blocked[:min(len(blocked), maxReported)] {
+	var lines []string
+	for _, e := range blocked {
 		lines = append(lines, fmt.Sprintf("%s (%s)", learn.Label(e), e.Reason))
 	}
-	if more := len(blocked) - maxReported; more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more", more))
-	}
-	a.Say("%s", strings.Join(lines, "\n"))
+	a.Say("limabean blocked:\n%s", strings.Join(ui.FirstFew(lines, maxReported), "\n"))
 
 	plan := learn.PlanFor(learn.NewAdvisor(p, true).Review(blocked))
 	for _, note := range plan.Notes {
@@ -110,14 +107,7 @@ func reportLearned(a *cli.App, p learn.Proposal, r Result, hadRules bool) {
 	for _, added := range p.Added {
 		offers = append(offers, learn.OfferOf(added.Rule))
 		if !slices.Equal(added.Names, []policy.Name{added.Rule.Name}) {
-			var names []string
-			for _, name := range added.Names[:min(len(added.Names), maxNames)] {
-				names = append(names, string(name))
-			}
-			if more := len(added.Names) - maxNames; more > 0 {
-				names = append(names, fmt.Sprintf("and %d more", more))
-			}
-			wider = append(wider, added.Rule.Subject()+": "+strings.Join(names, ", "))
+			wider = append(wider, added.Rule.Subject()+": "+strings.Join(ui.FirstFew(added.Names, maxNames), ", "))
 		}
 	}
 	switch {
@@ -193,10 +183,7 @@ func reportUses(a *cli.App, uses []control.SecretUse) {
 			lines[i] += fmt.Sprintf(" (%d times)", counts[line])
 		}
 	}
-	if len(lines) > maxReported {
-		lines = append(lines[:maxReported], fmt.Sprintf("and %d more", len(lines)-maxReported))
-	}
 	if len(lines) > 0 {
-		a.Say("limabean sent secrets:\n  %s", strings.Join(lines, "\n  "))
+		a.Say("limabean sent secrets:\n  %s", strings.Join(ui.FirstFew(lines, maxReported), "\n  "))
 	}
 }

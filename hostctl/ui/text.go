@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"unicode"
@@ -36,3 +37,14 @@ func Quote(s string) string {
 
 // Bullets returns lines as an indented list.
 func Bullets(lines []string) string { return "  - " + strings.Join(lines, "\n  - ") }
+
+// FirstFew returns up to limit of the items and, if there are more, a last one that counts the rest.
+func FirstFew[S ~string](items []S, limit int) (few []string) {
+	for _, item := range items[:min(len(items), limit)] {
+		few = append(few, string(item))
+	}
+	if more := len(items) - limit; more > 0 {
+		few = append(few, fmt.Sprintf("and %d more", more))
+	}
+	return few
+}
