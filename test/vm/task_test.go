@@ -56,23 +56,22 @@ func (d day) reviewTasks() {
 }
 
 // gitAlone does a command's job with git's own commands in the guest, and prints the
-// microseconds that they took. It leaves the job undone.
-const gitAlone = `cd ~/app
-case $1 in
-task) job() { git worktree add -q -b alone ../alone host/HEAD; }; undo() { git worktree remove -f ../alone; git branch -qD alone; } ;;
-sync)
-	git commit-tree -p HEAD -m "$RANDOM" 'HEAD^{tree}' >~/commit; git pack-objects -q --stdout <~/commit >~/pack
-	job() { git for-each-ref; git index-pack --stdin <~/pack; git update-ref refs/remotes/alone "$(<~/commit)"; } ;;
-status | fetch)
-	job() {
-		git worktree list; git for-each-ref; git rev-list --branches --not --remotes
-		for dir in ~/app ~/app.tasks/*; do git --no-optional-locks -C "$dir" status --porcelain -uall; done
-	} ;;
-esac
-start=${EPOCHREALTIME/.}
-job >/dev/null
-echo $((${EPOCHREALTIME/.} - start))
-[ "$1" != task ] || undo`
+// microseconds that they took.
+const gitAlone = `set -e
+cd ~/app
+look() {
+	git worktree list; git for-each-ref; git rev-list --branches --not --remotes
+	for dir in ~/app ~/app.tasks/*; do git --no-optional-locks -C "$dir" status --porcelain -uall; done
+}
+job_task() { git worktree add -q -b alone ../alone host/HEAD; }
+job_sync() { git for-each-ref; git index-pack --stdin <~/pack; git update-ref refs/remotes/alone "$commit"; }
+job_status() { look; }
+job_fetch() { look; git pack-objects -q --revs --stdout <<<$'agent/commits\n^agent/commits~'; }
+if [ "$1" = sync ]; then commit=$(git commit-tree -p HEAD -m "$RANDOM" 'HEAD^{tree}'); git pack-objects -q --stdout <<<"$commit" >~/pack; fi
+start=${EPOCHREALTIME/[.,]}
+"job_$1" >/dev/null
+echo $((${EPOCHREALTIME/[.,]} - start))
+if [ "$1" = task ]; then git worktree remove -f ../alone; git branch -qD alone; fi`
 
 // logSpeeds logs each command's median time beside that of the shortest ssh command, with and
 // without the time that git alone takes in the guest. It does so with few tasks, and with over ten.
@@ -83,7 +82,7 @@ func (d day) logSpeeds() {
 		// The agent's start is its own time, and would slow the next command.
 		{"sync", "while limabean status | grep -q 'running,'; do sleep 1; done 2>/dev/null; git commit -q --allow-empty -m More", "limabean sync"},
 		{"status", "", "limabean status"},
-		{"fetch", "", "limabean fetch"},
+		{"fetch", "limabean ssh . git -C ../app.tasks/commits commit -q --allow-empty -m More", "limabean fetch"},
 	}
 	median := func(times []time.Duration) float64 {
 		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()

@@ -142,11 +142,11 @@ unpushed() {
 changes() {
 	enter "$1"
 	find_own
-	moves= left='checkout: moving from ([0-9a-f]{40}|[0-9a-f]{64}) to '
+	moves= hex='[0-9a-f]'
 	[ ! -r "$own/logs/HEAD" ] || IFS= read -rd '' moves <"$own/logs/HEAD" || true
-	if [[ -d $own/reftable || $moves =~ $left ]]; then
-		{ git log --walk-reflogs --format=%gs HEAD -- 2>/dev/null || true; } | sed -nE "s/^$left.*/\1/p" |
-			git rev-list --no-walk --ignore-missing --stdin
+	if [[ -d $own/reftable || $moves = *'moving from '$hex$hex$hex$hex$hex$hex$hex$hex* ]]; then
+		{ git log --walk-reflogs --format=%gs HEAD -- 2>/dev/null || true; } |
+			sed -nE "s/^checkout: moving from ($hex{40}|$hex{64}) to .*/\1/p" | git rev-list --no-walk --ignore-missing --stdin
 	fi
 	printf '\0'
 	exec git -c status.showStash=false status --porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=dirty --ignored="$2"
