@@ -46,6 +46,9 @@ func (sv *survey) findChanges(t *guestTree, withIgnored bool) error {
 		}
 		t.files, t.status = append(t.files, name), append(t.status, record)
 		t.staged = t.staged || record[0] == '1' && !strings.Contains(fields[1], ".")
+		if record[0] != '1' || !strings.HasSuffix(fields[1], ".") {
+			t.unstaged = append(t.unstaged, name)
+		}
 		if len(fields) > 2 && strings.HasPrefix(fields[2], "S") {
 			t.submodules = append(t.submodules, name)
 		}

@@ -20,6 +20,9 @@ var maxFetch int64 = 8 << 30
 // maxRetries bounds the refs that are tried one by one, once they have failed together.
 const maxRetries = 100
 
+// maxNamed is the most files that a snapshot names, since git compares each name with every file.
+const maxNamed = 50
+
 // Fetched is what a fetch brought.
 type Fetched struct {
 	Updates  []Update
@@ -119,11 +122,22 @@ func (f *fetcher) snapshot(t *guestTree) error {
 	if t.staged {
 		staged = "staged"
 	}
-	args := []string{t.dir, "Uncommitted changes " + t.state, t.head, staged, "."}
+	args := []string{t.dir, "Uncommitted changes " + t.state, t.head, staged}
 	for _, dir := range t.untrackedRepos {
 		args = append(args, ":(exclude,literal)"+dir)
 	}
-	said, err := f.Call("", "snapshot", args...)
+	// Naming a few files saves git a second scan of the worktree. It fails if one has gone since.
+	named := slices.Clone(args)
+	for _, name := range t.unstaged {
+		named = append(named, ":(literal)"+name)
+	}
+	if len(t.unstaged) > maxNamed {
+		named = args
+	}
+	said, err := f.Call("", "snapshot", named...)
+	if err != nil && len(named) > len(args) {
+		said, err = f.Call("", "snapshot", args...)
+	}
 	if ids := objectIDs(said); err == nil && len(ids) == 1 {
 		t.snapshot = ids[0]
 		return nil

@@ -59,6 +59,29 @@ func TestFetchPastItsLimitLeavesNothingBehind(t *testing.T) {
 	}
 }
 
+func TestASnapshotHasWhatGitWouldCommit(t *testing.T) {
+	for name, change := range map[string]string{
+		"a folder becomes a file": "rm -r dir; echo new >dir",
+		"a folder becomes a link": "mv dir other; ln -s other dir",
+		"a file becomes a folder": "rm file; mkdir file; echo new >file/inner",
+		"no longer tracked":       "git rm -q --cached file; echo file >.gitignore",
+		"only staged":             "echo more >>file; git add file",
+		"added and deleted":       "touch new; git add new; rm new; echo more >>file",
+		"names like patterns":     "echo a >'*'; echo b >':!file'; echo more >>file; git add -N ./'*'",
+		"many files":              "seq 100 | split -l1",
+	} {
+		t.Run(name, func(t *testing.T) {
+			repo, _ := cloned(t, "mkdir dir; echo old | tee file >dir/inner; git add .")
+			shell(t, "cd ~/guest/app; "+change)
+			if _, err := repo.Fetch(t.Context(), "vm"); err != nil {
+				t.Fatal(err)
+			}
+			shell(t, `cd ~/guest/app; git add --all
+git -C ~/app for-each-ref --format='%(tree)' 'refs/remotes/limabean/vm+uncommitted' | grep -x "$(git write-tree)"`)
+		})
+	}
+}
+
 func TestAccountOfARepositoryThatIsGone(t *testing.T) {
 	repo, clone := cloned(t, "true")
 	if err := os.WriteFile(filepath.Join(clone, "draft"), nil, 0o644); err != nil {

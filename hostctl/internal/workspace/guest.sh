@@ -183,7 +183,7 @@ file_times() { stat --printf '%s %i %z\t%n\0' -- "$@" 2>/dev/null || true; }
 
 # snapshot prints a commit of a worktree's files, whose message is $2 and whose parent is $3,
 # if that isn't empty. It changes no ref, file or index. If $4 is not empty, what is staged becomes
-# a further parent. The other arguments are pathspecs.
+# a further parent. The other arguments are pathspecs, without which it takes all files.
 snapshot() {
 	enter "$1"
 	find_own

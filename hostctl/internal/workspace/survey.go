@@ -78,8 +78,8 @@ type guestTree struct {
 	absent, unseen bool
 	// files are uncommitted, and status has git's record of each. Repositories in untracked folders are listed apart.
 	files, status, untrackedRepos []string
-	// submodules are those among the files.
-	submodules []string
+	// unstaged are those of the files that differ from the index, and submodules those that are submodules.
+	unstaged, submodules []string
 	// ignored are the files that git ignores and that somebody wrote, as opposed to what tools make.
 	ignored []string
 	// left are commits that were made on a detached HEAD, and that only the worktree's reflog has now.
