@@ -56,10 +56,8 @@ func workerCommand(version string, clock service.Clock) *cobra.Command {
 			return err
 		}
 		debug.SetMemoryLimit(heapTarget)
-		if *noVM {
-			// The command shares these cores, and waking idle threads for each ACK costs it more than they gain.
-			runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
-		}
+		// The VM or the command shares these cores, and waking idle threads for each ACK costs it more than they gain.
+		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
 		// A terminal's signals are for the parent, whose end is this process's too.
 		signal.Ignore(syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
