@@ -10,11 +10,13 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/limabean/limabean/policy/setup"
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
@@ -49,6 +51,18 @@ func serveRepeated(web *lab.Web, path string, size int) {
 	})
 }
 
+// usualRoots returns the variables that have clients trust the system's roots beside
+// the lab's. Under a read rule they always do, and curl parses them all for each
+// connection, so a baseline with only the lab's root would be spared that work.
+func usualRoots(t *testing.T) (env []string) {
+	system, err := os.ReadFile(setup.GuestBundle)
+	check(t, err)
+	own, err := os.ReadFile(lab.CAFile(t))
+	check(t, err)
+	bundle := writeFile(t, string(system)+string(own))
+	return []string{"SSL_CERT_FILE=" + bundle, "CURL_CA_BUNDLE=" + bundle, "GIT_SSL_CAINFO=" + bundle}
+}
+
 // timeEach runs commands under `limabean run` with the flags, or with none if
 // there are none, and returns the seconds that each took.
 func timeEach(t *testing.T, in *lab.Internet, flags string, commands ...string) (seconds []float64) {
@@ -60,7 +74,8 @@ func timeEach(t *testing.T, in *lab.Internet, flags string, commands ...string) 
 	if flags != "" {
 		args = append(strings.Fields(lab.CLI.Path(t)+" run "+flags+" --"), args...)
 	}
-	for field := range strings.FieldsSeq(in.MustRun("env", append([]string{"TOKEN=" + secretToken}, args...)...)) {
+	env := append(usualRoots(t), "TOKEN="+secretToken)
+	for field := range strings.FieldsSeq(in.MustRun("env", append(env, args...)...)) {
 		figure, err := strconv.ParseFloat(field, 64)
 		check(t, err)
 		seconds = append(seconds, figure)
