@@ -82,7 +82,7 @@ ip address add 192.168.5.99/24 dev $card; ip route add 198.51.100.0/24 via 192.1
 ip route replace 198.51.100.0/24 dev $card; ip neigh replace ${targets%%:*} lladdr $router dev $card; try
 ip neigh del ${targets%%:*} dev $card; ip route del 198.51.100.0/24; ip address del 192.168.5.99/24 dev $card
 ip link set $card address 02:00:00:00:00:99 && echo changed the MAC; try; ip link set $card address $mac; ip neigh flush dev $card
-curl -sS https://github.com
+curl -sS --retry 30 --retry-all-errors --retry-delay 1 https://github.com # After a change of MAC, networkd gets its lease again.
 python3 /root/frames.py $card $router $targets 127.0.0.1:8080 0.0.0.0:8080
 mkdir -p /root/bare && cp /bin/busybox /root/bare && tar -C /root/bare -c . | docker import - bare
 docker run --rm --privileged --network host bare /busybox sh -c "echo in a container; for target in $targets; do /busybox wget -qO- http://\$target; done"
