@@ -15,7 +15,7 @@ import (
 const (
 	// maxBuffers bounds the full-size buffers in use. Past it, flows read
 	// smallRead bytes at a time, so receivers that stall take little memory.
-	maxBuffers = 256
+	maxBuffers = 64
 	smallRead  = 4 << 10
 	// bulkSize is the least that is worth splicing rather than copying.
 	bulkSize = 16 << 10

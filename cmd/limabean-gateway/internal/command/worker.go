@@ -23,7 +23,7 @@ import (
 
 // heapTarget makes the collector work harder, and not the heap double, when a
 // flood has filled every table. It keeps the keeper and worker under 128 MiB.
-const heapTarget = 96 << 20
+const heapTarget = 88 << 20
 
 func workerCommand(version string, clock service.Clock) *cobra.Command {
 	cmd := &cobra.Command{
