@@ -57,8 +57,7 @@ type handler struct {
 	upstream *upstream
 	leaf     *leaf // nil for plain HTTP
 
-	used     atomic.Bool // A request has come.
-	unserved atomic.Bool // An HTTP/1 request has begun, and has not reached ServeHTTP.
+	served atomic.Int64 // the requests that have reached ServeHTTP
 }
 
 // Serve answers the connection's requests until it or outer ends, and closes both sides.
@@ -107,7 +106,7 @@ func (p *Proxy) Serve(outer context.Context, c Conn) {
 	// it after the handshake, and then just hang up. So does a client that opened
 	// more connections than it needed, but that one has used another meanwhile.
 	alerted := err != nil && !counted.ended.Load()
-	if quiet && !h.used.Load() && (alerted || h.leaf.trusted.Load() < began.UnixNano()) {
+	if quiet && h.served.Load() == 0 && (alerted || h.leaf.trusted.Load() < began.UnixNano()) {
 		h.config.Refused(h.refusal(nil, policy.CertificateRejected))
 	}
 }
@@ -146,16 +145,7 @@ func (h *handler) serve(ctx context.Context, client net.Conn, http2 bool) {
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(http2)
-	if !http2 {
-		server.ConnState = func(_ net.Conn, state http.ConnState) {
-			// net/http itself answers a head that is too large, too slow or malformed.
-			if state == http.StateActive {
-				h.unserved.Store(true)
-			} else if state == http.StateClosed && h.unserved.Load() {
-				h.config.Refused(h.refusal(nil, policy.MalformedHTTP))
-			}
-		}
-	}
+	h.logUnserved(server, http2)
 	_ = server.Serve(&oneConnListener{conn: client, done: ctx.Done()}) // It ends only when the listener does.
 }
 

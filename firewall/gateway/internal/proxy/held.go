@@ -61,10 +61,10 @@ func readAll(r io.Reader, limit int, reserve func() error) (_ *held, err error) 
 
 // hold is readAll within the budget. The result must be freed, even with an error.
 // setDeadline is the reader's, so that a guest that stalls can't keep the memory.
-func (b *budget) hold(ctx context.Context, r io.Reader, limit int, setDeadline func(time.Time) error) (*held, error) {
+func (h *handler) hold(ctx context.Context, r io.Reader, limit int, setDeadline func(time.Time) error) (*held, error) {
 	counted := 0
-	h, err := readAll(r, limit, func() (err error) {
-		if counted, err = b.acquire(ctx, limit); err != nil {
+	body, err := readAll(r, limit, func() (err error) {
+		if counted, err = h.reserve(ctx, limit); err != nil {
 			return err
 		}
 		return setDeadline(time.Now().Add(bodyTimeout))
@@ -72,9 +72,9 @@ func (b *budget) hold(ctx context.Context, r io.Reader, limit int, setDeadline f
 	if counted > 0 && err == nil {
 		_ = setDeadline(time.Time{}) // This fails only if the guest has gone.
 	}
-	h.budget, h.counted = b, min(counted, len(h.data))
-	b.release(counted - h.counted)
-	return h, err
+	body.budget, body.counted = &h.memory, min(counted, len(body.data))
+	h.memory.release(counted - body.counted)
+	return body, err
 }
 
 // Read gives the data once, and frees it at its end.

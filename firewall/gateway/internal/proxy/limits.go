@@ -28,6 +28,10 @@ const manyClients = 400
 const (
 	bodyMemory  = 48 << 20
 	largeBodies = 40 << 20
+	// maxWithDecoded bounds a compressed body together with its decoded copy.
+	maxWithDecoded = 80 << 20
+	// noticeableWait is how long a request waits for that memory before the log says so.
+	noticeableWait = time.Second
 )
 
 // A gate lets goroutines wait until something that they share has room.
@@ -123,9 +127,12 @@ type budget struct {
 	decoding sync.Mutex
 }
 
-// acquire waits for room for n bytes, and returns what it has counted.
-func (b *budget) acquire(ctx context.Context, n int) (int, error) {
-	n = min(n, largeBodies)
+func (h *handler) logWait() { h.config.Failed(h.refusal(nil, policy.WaitedForRoom)) }
+
+// reserve waits for room in the budget for n bytes, and returns what it has counted.
+func (h *handler) reserve(ctx context.Context, n int) (int, error) {
+	defer time.AfterFunc(noticeableWait, h.logWait).Stop()
+	b, n := &h.memory, min(n, largeBodies)
 	err := b.enter(ctx, func() bool {
 		if b.used+n > bodyMemory {
 			return false

@@ -46,8 +46,7 @@ type exchange struct {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	h.used.Store(true)
-	h.unserved.Store(false)
+	h.served.Add(1)
 	if h.leaf != nil {
 		h.leaf.trusted.Store(time.Now().UnixNano())
 	}
@@ -62,7 +61,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		x.body = x.upload
 		defer x.upload.closed.Store(true)
 	}
-	if !h.requests.acquire(r.Context(), h.conn.Host, func() { h.config.Failed(h.refusal(nil, policy.WaitedForRoom)) }) {
+	if !h.requests.acquire(r.Context(), h.conn.Host, h.logWait) {
 		x.fail(block(policy.TooManyRequests, http.StatusServiceUnavailable, "the gateway has no room for this request, with %d in progress", sharedRequests))
 		return
 	}

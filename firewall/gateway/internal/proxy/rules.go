@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -102,7 +103,7 @@ const pushMemory = 4 << 20
 
 func (b *judgedBody) Read(p []byte) (n int, err error) {
 	if x := b.x; x.reserved == 0 && len(b.start)+len(p) > smallBody {
-		if x.reserved, err = x.memory.acquire(x.r.Context(), pushMemory); err != nil {
+		if x.reserved, err = x.reserve(x.r.Context(), pushMemory); err != nil {
 			return 0, err
 		}
 	}
@@ -122,7 +123,7 @@ func (b *judgedBody) All(limit int) (_ []byte, err error) {
 	if coding != "" && coding != "identity" && coding != "gzip" {
 		return nil, errors.New("the only content coding that the gateway undoes is gzip")
 	}
-	x.held, err = x.memory.hold(x.r.Context(), x.body, size, http.NewResponseController(x.w).SetReadDeadline)
+	x.held, err = x.hold(x.r.Context(), x.body, size, http.NewResponseController(x.w).SetReadDeadline)
 	switch {
 	case errors.Is(err, policy.ErrBodyTooLarge):
 		return nil, err
@@ -134,16 +135,19 @@ func (b *judgedBody) All(limit int) (_ []byte, err error) {
 
 	// Some servers read only the first of several gzip members, so there may be only one.
 	compressed := bytes.NewReader(x.held.data)
+	room := min(limit, max(0, maxWithDecoded-len(x.held.data)))
 	z, err := gzip.NewReader(compressed)
 	if err == nil {
 		z.Multistream(false)
-		b.decoded, err = readAll(z, limit, func() error {
+		b.decoded, err = readAll(z, room, func() error {
 			x.memory.decoding.Lock()
 			b.decoding = true
 			return nil
 		})
 	}
 	switch {
+	case errors.Is(err, policy.ErrBodyTooLarge) && room < limit:
+		return nil, fmt.Errorf("it and its decoded copy are over %d MiB together, so send it uncompressed", maxWithDecoded>>20)
 	case errors.Is(err, policy.ErrBodyTooLarge):
 		return nil, err
 	case err != nil || compressed.Len() > 0:

@@ -130,7 +130,7 @@ func (m *message) All(limit int) (_ []byte, err error) {
 	} else if m.first.Fin {
 		limit = int(m.first.Length)
 	}
-	m.held, err = m.x.memory.hold(m.ctx, m, limit, m.client.SetReadDeadline)
+	m.held, err = m.x.hold(m.ctx, m, limit, m.client.SetReadDeadline)
 	return m.held.data, err
 }
 
