@@ -58,6 +58,7 @@ const (
 const (
 	AddressNotAdmitted  Reason = "not admitted"
 	TooManyConnections  Reason = "too many connections"
+	Slowed              Reason = "slowed by too many transfers"
 	NeedsOwnConnection  Reason = "a secret's host needs its own connection"
 	UnsupportedProtocol Reason = "only TCP, UDP and ping pass the gateway"
 	// BypassedService is for a packet that NAT should have brought to the service.

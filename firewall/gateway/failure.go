@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
 	"github.com/limabean/limabean/policy"
 )
 
@@ -18,7 +19,7 @@ func (g *Gateway) fail(protocol policy.Protocol, dest netip.AddrPort, reason pol
 	g.cfg.Failed(policy.Refusal{Name: name, Dest: dest, Protocol: protocol, Client: g.cfg.Guest.Addr(), Reason: reason})
 }
 
-// reportError records the error of a socket, which the guest sees only as a refusal.
+// reportError records the error of a socket.
 func (g *Gateway) reportError(protocol policy.Protocol, dest netip.AddrPort, err error) {
 	switch reason := failureReason(runtime.GOOS, dest.Addr(), err); reason {
 	case "":
@@ -26,6 +27,18 @@ func (g *Gateway) reportError(protocol policy.Protocol, dest netip.AddrPort, err
 		g.refuseBusy(protocol, dest)
 	default:
 		g.fail(protocol, dest, reason)
+	}
+}
+
+// passOnFailure answers a SYN so that the guest's connect fails as the gateway's own did.
+func passOnFailure(r *netstack.Request, err error) {
+	switch failureReason(runtime.GOOS, r.Dest().Addr(), err) {
+	case policy.NoRoute, policy.NoLocalNetwork:
+		r.Unreachable(errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.ENETDOWN))
+	case policy.NoAnswer:
+		r.Drop() // The guest tries again until its own time is up.
+	default:
+		r.Refuse()
 	}
 }
 

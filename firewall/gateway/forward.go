@@ -27,32 +27,59 @@ func (g *Gateway) Forward(ctx context.Context, l *net.TCPListener, port uint16) 
 	defer context.AfterFunc(ctx, func() { l.Close() })()
 	var conns sync.WaitGroup
 	defer conns.Wait()
-	for slots := make(chan struct{}, withinFiles(maxForwarded, forwardedParts)); ; {
-		if len(slots) == cap(slots) {
-			g.fail(policy.TCP, netip.AddrPortFrom(g.cfg.Guest.Addr(), port), policy.TooManyConnections)
-		}
-		slots <- struct{}{}
+	table := &streamTable{
+		limit: func() int { return withinFiles(maxForwarded, forwardedParts) },
+		idle:  []time.Duration{briefIdle}, freed: make(chan struct{}, 1),
+	}
+	for {
 		conn, err := l.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			<-slots
 			time.Sleep(acceptPause)
 			continue
 		}
+		caller := relay.TCP(conn)
+		s, streamCtx := newStream(ctx, netip.AddrPortFrom(g.cfg.Guest.Addr(), port), table)
+		s.forwarded = true
+		if !g.awaitRoom(streamCtx, s) {
+			caller.Reset()
+			return
+		}
 		conns.Go(func() {
-			g.forward(ctx, relay.TCP(conn), port)
-			<-slots
+			defer g.removeStream(s)
+			defer s.cancel()
+			g.forward(streamCtx, s, caller)
 		})
 	}
 }
 
-func (g *Gateway) forward(ctx context.Context, caller relay.Conn, port uint16) {
+// awaitRoom adds s to its table, and reports false if ctx ends first.
+func (g *Gateway) awaitRoom(ctx context.Context, s *stream) bool {
+	for first := true; ctx.Err() == nil; first = false {
+		s.opened = time.Now()
+		if _, added := g.addStream(s, false); added {
+			return true
+		}
+		if first {
+			g.fail(policy.TCP, s.dest, policy.TooManyConnections)
+		}
+		select {
+		case <-s.table.freed:
+		case <-time.After(acceptPause): // A stream may have become idle.
+		}
+	}
+	return false
+}
+
+func (g *Gateway) forward(ctx context.Context, s *stream, caller relay.Conn) {
+	port := s.dest.Port()
 	guest, err := g.dialGuest(ctx, port)
 	if err != nil {
 		caller.Reset()
 		return
 	}
+	g.setEnds(s, guest, caller)
 	// The connection was made to the computer's loopback, which every policy allows unchecked.
 	g.inbound.Serve(ctx, relay.Request{Client: caller, Server: guest, Dest: netip.AddrPortFrom(loopback, port)})
 	guest.Release(ctx)

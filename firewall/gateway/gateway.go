@@ -70,12 +70,12 @@ type Gateway struct {
 
 	// mu guards what follows. The ledger and the relay call functions that take
 	// it, so neither is called while it is held.
-	mu                    sync.Mutex
-	streams, localStreams streamTable
-	datagramsByDest       fair.Table[netip.AddrPort, *datagramFlow]
-	datagrams             map[datagramKey]*datagramFlow
-	peers                 map[netip.Addr]*peer
-	listeners             map[netip.AddrPort]*listener
+	mu              sync.Mutex
+	streams         streamTable
+	datagramsByDest fair.Table[netip.AddrPort, *datagramFlow]
+	datagrams       map[datagramKey]*datagramFlow
+	peers           map[netip.Addr]*peer
+	listeners       map[netip.AddrPort]*listener
 }
 
 // New returns a Gateway with no policy and no link.
@@ -83,6 +83,7 @@ func New(cfg Config) (*Gateway, error) {
 	g := &Gateway{
 		cfg: cfg, sockets: sockets{all: map[*net.TCPConn]struct{}{}}, datagrams: map[datagramKey]*datagramFlow{},
 		peers: map[netip.Addr]*peer{}, listeners: map[netip.AddrPort]*listener{},
+		streams: streamTable{limit: func() int { return withinFiles(maxStreams, streamParts) }, idle: []time.Duration{fair.IdleAfter}},
 	}
 	err := os.MkdirAll(cfg.RunDir, 0o700)
 	if err != nil {
@@ -97,6 +98,7 @@ func New(cfg Config) (*Gateway, error) {
 	g.stack, err = netstack.New(netstack.Config{
 		Guest: cfg.Guest, Router: cfg.Router, Screen: g.screen, Connect: g.connect, Datagram: g.datagram,
 		Ping: g.ping, Unsupported: g.unsupported, Journal: g.journal, MaxPending: 2 * maxStreams,
+		Slowed: func(dest netip.AddrPort) { g.fail(policy.TCP, dest, policy.Slowed) },
 	})
 	if err != nil {
 		g.journal.Close()

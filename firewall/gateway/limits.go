@@ -18,9 +18,9 @@ const (
 	// maxStreams bounds the guest's TCP connections, pending ones included. One
 	// that is stalled in both directions takes about 45 KiB beside the shared budgets.
 	maxStreams = 1024
-	// maxLocalStreams bounds those to the gateway's own services, which are counted
-	// apart so that they always have room.
-	maxLocalStreams = 384
+	// maxLocalStreams bounds those to one of the gateway's own services. Each is
+	// counted apart, and takes this many at once, so that it always has room.
+	maxLocalStreams = 256
 	// maxDatagramFlows bounds the pairs of a guest's port and a destination that have a socket.
 	maxDatagramFlows = 1024
 	// maxForwarded bounds the connections to one forwarded port. They are counted
@@ -29,6 +29,9 @@ const (
 
 	// fullWait is how long new connections wait for room while none ends.
 	fullWait = 3 * time.Second
+	// briefIdle is how long a connection to one of the gateway's services, or to a
+	// forwarded port, must have been silent to give way. Its client is near, and soon has another.
+	briefIdle = time.Second
 )
 
 // Under a low limit on open files, each kind of flow gets one part in so many.
@@ -49,22 +52,17 @@ func withinFiles(most, parts int) int {
 // A streamTable groups streams by their destination. The gateway's mu guards it.
 type streamTable struct {
 	fair.Table[netip.AddrPort, *stream]
-	fullSince time.Time // when a newcomer first found no room, unless a stream has ended since
+	limit func() int
+	// idle has the times for which a stream must have been silent to give way, to be tried in turn.
+	idle      []time.Duration
+	freed     chan struct{} // if set, is told when a stream ends
+	fullSince time.Time     // when a newcomer first found no room, unless a stream has ended since
 }
 
-// addStream counts s, and ends another stream if that must give way. If there is
-// no room it answers the request, and reports false.
-func (g *Gateway) addStream(s *stream, r *netstack.Request, own bool) bool {
-	limit := maxLocalStreams
-	if s.table == &g.streams {
-		limit = withinFiles(maxStreams, streamParts)
-	}
-	victim, waited, added := g.tryAddStream(s, limit, own)
+// admitStream is addStream for a SYN. If there is no room it answers the request, and reports false.
+func (g *Gateway) admitStream(s *stream, r *netstack.Request, own bool) bool {
+	waited, added := g.addStream(s, own)
 	switch {
-	case victim != nil:
-		g.fail(policy.TCP, victim.dest, policy.TooManyConnections)
-		victim.cancel()
-		<-victim.ended // Its socket and memory are now free.
 	case added:
 	case waited < fullWait:
 		g.fail(policy.TCP, s.dest, policy.TooManyConnections)
@@ -76,6 +74,18 @@ func (g *Gateway) addStream(s *stream, r *netstack.Request, own bool) bool {
 	return added
 }
 
+// addStream counts s, and ends another stream if that must give way. If there is
+// no room, it returns for how long there has been none.
+func (g *Gateway) addStream(s *stream, own bool) (waited time.Duration, added bool) {
+	victim, waited, added := g.tryAddStream(s, s.table.limit(), own)
+	if victim != nil {
+		g.fail(policy.TCP, victim.dest, policy.TooManyConnections)
+		victim.cancel()
+		<-victim.ended // Its socket and memory are now free.
+	}
+	return waited, added
+}
+
 func (g *Gateway) tryAddStream(s *stream, limit int, own bool) (victim *stream, waited time.Duration, added bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -84,8 +94,12 @@ func (g *Gateway) tryAddStream(s *stream, limit int, own bool) (victim *stream, 
 	}
 	t := s.table
 	if t.Len() >= limit {
-		var found bool
-		if victim, found = t.Victim(s.dest, fair.IdleAfter); !found {
+		for _, idle := range t.idle {
+			if victim == nil {
+				victim, _ = t.Victim(s.dest, idle)
+			}
+		}
+		if victim == nil {
 			if t.fullSince.IsZero() {
 				t.fullSince = time.Now()
 			}
@@ -104,6 +118,10 @@ func (g *Gateway) removeStream(s *stream) {
 	defer g.mu.Unlock()
 	if s.table.Remove(s.dest, s) {
 		s.table.fullSince = time.Time{}
+		select {
+		case s.table.freed <- struct{}{}:
+		default:
+		}
 	}
 	g.removePeer(s.dest.Addr())
 	close(s.ended)

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
 )
@@ -15,12 +16,15 @@ type listener struct {
 	conns   chan net.Conn
 	closed  chan struct{}
 	closing sync.Once
+	streams streamTable
 }
 
 // Listen returns the guest's TCP connections to addr, which no longer leave the
 // gateway in any mode. Without an IP address, it takes that port of every one.
 func (g *Gateway) Listen(addr netip.AddrPort) net.Listener {
 	l := &listener{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+	// A newcomer never waits. Trying the idle ones first spares another that has only just come.
+	l.streams = streamTable{limit: func() int { return maxLocalStreams }, idle: []time.Duration{briefIdle, 0}}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.listeners[addr] = l

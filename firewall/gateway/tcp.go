@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/limabean/limabean/firewall/gateway/internal/netstack"
+	"github.com/limabean/limabean/firewall/internal/fair"
 	"github.com/limabean/limabean/firewall/internal/inspect"
 	"github.com/limabean/limabean/firewall/internal/relay"
 	"github.com/limabean/limabean/policy"
@@ -21,20 +22,31 @@ type stream struct {
 	opened time.Time
 	cancel context.CancelFunc
 	ended  chan struct{}
+	// forwarded says that the guest is the server, though its end is still called client.
+	forwarded bool
 
 	// The gateway's mu guards these. Each is nil until that end is connected.
 	client *netstack.Conn
 	server relay.Conn
 }
 
+// newStream returns a stream with the context that ends when it must. Its caller must cancel it.
+func newStream(ctx context.Context, dest netip.AddrPort, table *streamTable) (*stream, context.Context) {
+	s := &stream{dest: dest, table: table, opened: time.Now(), ended: make(chan struct{})}
+	ctx, s.cancel = context.WithCancel(ctx)
+	return s, ctx
+}
+
 // LastUsed makes a stream a fair.Member. The caller holds the gateway's mu.
 func (s *stream) LastUsed() (at time.Time, carried bool) {
-	if s.client != nil {
-		if at := s.client.LastUsed(); !at.IsZero() {
-			return at, true
-		}
+	at = s.opened
+	if s.client != nil && !s.client.LastUsed().IsZero() {
+		at, carried = s.client.LastUsed(), true
 	}
-	return s.opened, false
+	if s.forwarded && (s.client == nil || s.client.Unanswered()) {
+		at = at.Add(fair.IdleAfter) // A slow server or caller is still at work.
+	}
+	return at, carried
 }
 
 // screen turns away what the policy refuses before it costs a goroutine. It
@@ -50,18 +62,17 @@ func (g *Gateway) screen(dest netip.AddrPort) bool {
 // connect serves a connection from its SYN. The guest's connect succeeds only
 // after the server's has.
 func (g *Gateway) connect(r *netstack.Request) {
-	ctx, cancel := context.WithCancel(g.ctx)
-	defer cancel()
-	s := &stream{dest: r.Dest(), table: &g.streams, opened: time.Now(), cancel: cancel, ended: make(chan struct{})}
+	s, ctx := newStream(g.ctx, r.Dest(), &g.streams)
+	defer s.cancel()
 	local := g.listenerFor(s.dest)
 	var own, ok bool
 	if local != nil {
-		s.table = &g.localStreams
+		s.table = &local.streams
 	} else if own, ok = g.checkOwn(policy.TCP, s.dest); !ok {
 		r.Refuse()
 		return
 	}
-	if !g.addStream(s, r, own) {
+	if !g.admitStream(s, r, own) {
 		return
 	}
 	defer g.removeStream(s)
@@ -87,7 +98,7 @@ func (g *Gateway) relayStream(ctx context.Context, s *stream, r *netstack.Reques
 	if !inspect.WebPort(s.dest.Port()) || g.companyProxy(s.dest) == nil {
 		conn, err := g.dialTCP(ctx, s.dest)
 		if err != nil {
-			r.Refuse()
+			passOnFailure(r, err)
 			return
 		}
 		server = relay.TCP(conn)

@@ -23,6 +23,7 @@ var ErrTooManyRequests = fmt.Errorf("%d requests are waiting for an answer, whic
 // serves only what the guest's commands need, and nothing that describes the host.
 func ServeGuest(ctx context.Context, l net.Listener, b Backend) error {
 	s := newServer(b)
+	s.maxConns = maxConns // The guest's connections take no descriptors.
 	s.mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) {
 		writeStatus(w, http.StatusOK, b.Status().forGuest())
 	})

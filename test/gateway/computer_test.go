@@ -140,6 +140,24 @@ func TestPingFollowsThePolicy(t *testing.T) {
 	}
 }
 
+func TestAnUnreachableServerIsNotARefusal(t *testing.T) {
+	eachLink(t, "open\n", func(t *testing.T, w *world) {
+		noHost, noNetwork := ip("198.51.100.77"), ip("198.51.100.78")
+		w.Computer.MustRun("ip", "route", "add", "unreachable", noHost.String())
+		w.Computer.MustRun("ip", "route", "add", "throw", noNetwork.String())
+		for to, want := range map[netip.Addr]error{noHost: unix.EHOSTUNREACH, noNetwork: unix.ENETUNREACH, allowedAddr: unix.ECONNREFUSED} {
+			for name, h := range map[string]*lab.Host{"computer": w.Computer, "guest": w.Guest} {
+				if err := probe(h, "tcp", at(to, 9)); !errors.Is(err, want) {
+					t.Errorf("the %s got %v, want %v", name, err, want)
+				}
+			}
+		}
+		if err := probe(w.Docker().Container(), "tcp", at(noHost, 9)); !errors.Is(err, unix.EHOSTUNREACH) {
+			t.Errorf("a container got %v", err)
+		}
+	})
+}
+
 func TestChangeOfNetworkCostsOnlyWhatWasOpen(t *testing.T) {
 	w := start(t, lab.Stream, allowOne+"allow allowed.test:7\n")
 	w.Guest.Resolve("allowed.test")
@@ -152,7 +170,7 @@ func TestChangeOfNetworkCostsOnlyWhatWasOpen(t *testing.T) {
 
 	// A connection outlasts a short time with no network.
 	w.Computer.MustRun("ip", "-4", "address", "flush", "dev", "eth0")
-	if err := probe(w.Guest, "tcp", at(allowedAddr, echoPort)); !lab.Refused(err) || !w.hasRow("no route from your computer") {
+	if err := probe(w.Guest, "tcp", at(allowedAddr, echoPort)); !errors.Is(err, unix.ENETUNREACH) || !w.hasRow("no route from your computer") {
 		t.Errorf("with no network, connecting gave %v; the log has %+v", err, w.gateway.Log())
 	}
 	time.Sleep(2 * time.Second)

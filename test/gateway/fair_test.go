@@ -36,8 +36,15 @@ func (w *world) prepareCrowd(files uint64) *world {
 	return w
 }
 
-// wantRoom checks that another host, DNS over both protocols and the guest's ask work.
+// wantRoom is wantServed at a bound, which must be in the log.
 func (w *world) wantRoom() {
+	w.t.Helper()
+	w.wantServed()
+	lab.Eventually(w.t, "the bound in the log", func() bool { return w.hasRow("too many connections") })
+}
+
+// wantServed checks that another host, DNS over both protocols and the guest's ask work.
+func (w *world) wantServed() {
 	w.t.Helper()
 	must(w.t, probe(w.Guest, "tcp", at(otherAddr, echoPort)))
 	for _, network := range []string{"udp", "tcp"} {
@@ -50,7 +57,6 @@ func (w *world) wantRoom() {
 	if r := w.Guest.Run(lab.PlainNetwork.Path(w.t), "ask", "other.test"); !strings.Contains(r.Stdout, "allowed") {
 		w.t.Errorf("ask ended with %v", r)
 	}
-	lab.Eventually(w.t, "the bound in the log", func() bool { return w.hasRow("too many connections") })
 }
 
 // crowd makes many connections at once, and returns those that succeed within the time.

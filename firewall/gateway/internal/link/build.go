@@ -34,9 +34,21 @@ func (l *Link) SendEchoReply(from netip.Addr, id uint16, read []byte) {
 // RefuseUDP tells a port of the guest that nothing listens at dest.
 func (l *Link) RefuseUDP(dest netip.AddrPort, port uint16) {
 	udp := udpDatagram(netip.AddrPortFrom(l.guest, port), dest, nil)
-	ip := make(header.IPv4, header.IPv4MinimumSize, header.IPv4MinimumSize+len(udp))
-	encodeIP(ip, header.IPv4Fields{TotalLength: uint16(cap(ip)), Protocol: uint8(header.UDPProtocolNumber)}, l.guest, dest.Addr())
-	l.sendUnreachable(header.ICMPv4PortUnreachable, append(ip, udp...))
+	l.sendUnreachable(header.ICMPv4PortUnreachable, l.guestPacket(header.UDPProtocolNumber, dest.Addr(), udp))
+}
+
+// RefuseSYN tells a port of the guest that its SYN, which had that sequence number, can't reach dest.
+func (l *Link) RefuseSYN(code header.ICMPv4Code, dest netip.AddrPort, port uint16, sequence uint32) {
+	tcp := make(header.TCP, header.TCPMinimumSize)
+	tcp.Encode(&header.TCPFields{SrcPort: port, DstPort: dest.Port(), SeqNum: sequence})
+	l.sendUnreachable(code, l.guestPacket(header.TCPProtocolNumber, dest.Addr(), tcp))
+}
+
+// guestPacket builds a packet like one that the guest sent, for an error to quote.
+func (l *Link) guestPacket(protocol tcpip.TransportProtocolNumber, dest netip.Addr, payload []byte) header.IPv4 {
+	ip := make(header.IPv4, header.IPv4MinimumSize, header.IPv4MinimumSize+len(payload))
+	encodeIP(ip, header.IPv4Fields{TotalLength: uint16(cap(ip)), Protocol: uint8(protocol)}, l.guest, dest)
+	return append(ip, payload...)
 }
 
 // Challenge sends a SYN-ACK for a connection that the guest may have open. If it

@@ -31,9 +31,9 @@ type Config struct {
 	// Guest is the guest's address, with the length of its subnet.
 	Guest  netip.Prefix
 	Router netip.Addr
-	// Window returns the most payload that a TCP segment may bring to a
-	// connection, and whether its handshake is over.
-	Window func(stack.TransportEndpointID) (size int, established bool)
+	// Window is told of a TCP segment before it is delivered. It returns
+	// the most that one may bring to the connection, and whether the handshake is over.
+	Window func(id stack.TransportEndpointID, sequence uint32, payload int) (size int, established bool)
 	// Filled is called after a segment that took half of that or more was delivered.
 	Filled func(stack.TransportEndpointID)
 	// Heard is called when the guest's Ethernet address becomes known or changes.

@@ -35,7 +35,7 @@ func newFixture() *fixture {
 	f := new(fixture)
 	f.link = New(Config{
 		Guest: netip.PrefixFrom(guest, 24), Router: router, Unsupported: func(netip.Addr) {},
-		Window: func(stack.TransportEndpointID) (int, bool) { return window, true }, Heard: func() {},
+		Window: func(stack.TransportEndpointID, uint32, int) (int, bool) { return window, true }, Heard: func() {},
 		Filled: func(stack.TransportEndpointID) {},
 		Ping: func(dest netip.Addr, id uint16, message []byte) bool {
 			f.link.SendEchoReply(dest, id, message[header.ICMPv4MinimumSize:]) // A server's reply may be any bytes too.

@@ -67,7 +67,7 @@ func (l *Link) flushMerged() {
 	}
 	room, established := MinWindow, true
 	if m.size > 0 || tcp.Flags().Contains(header.TCPFlagFin) {
-		room, established = l.cfg.Window(id)
+		room, established = l.cfg.Window(id, m.sequence, m.size)
 	}
 	size := min(m.size, room)
 	if size < m.size {

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -28,8 +27,6 @@ type Conn struct {
 	readable  chan struct{}
 	closed    chan struct{}
 	closing   sync.Once
-	// holding is set while the reader may have bytes that it has yet to pass on.
-	holding atomic.Bool
 }
 
 func (c *Conn) init(ep tcpip.Endpoint) {
@@ -44,16 +41,16 @@ func (c *Conn) init(ep tcpip.Endpoint) {
 
 // Read reads, and notes for Undelivered whether it got anything.
 func (c *Conn) Read(b []byte) (int, error) {
-	c.holding.Store(c.ep.unread() > 0)
+	c.ep.holding.Store(c.ep.unread() > 0)
 	n, err := c.TCPConn.Read(b)
-	c.holding.Store(n > 0)
+	c.ep.holding.Store(n > 0)
 	return n, err
 }
 
 // WaitRead blocks until Read would not.
 func (c *Conn) WaitRead() error {
 	for c.ep.Readiness(waiter.ReadableEvents) == 0 {
-		c.holding.Store(false)
+		c.ep.holding.Store(false)
 		select {
 		case <-c.readable:
 		case <-c.closed:
@@ -94,9 +91,12 @@ func (c *Conn) LastUsed() time.Time {
 	return time.Time{}
 }
 
+// Unanswered reports whether the last bytes went to the guest, or its answer has yet to be passed on.
+func (c *Conn) Unanswered() bool { return c.ep.unanswered.Load() || c.ep.holding.Load() }
+
 // Undelivered reports whether the guest has sent bytes that are unread, or whose
 // reader has not yet come back for more.
-func (c *Conn) Undelivered() bool { return c.ep.unread() > 0 || c.holding.Load() }
+func (c *Conn) Undelivered() bool { return c.ep.unread() > 0 || c.ep.holding.Load() }
 
 // Unsent returns 1 if the guest has yet to acknowledge a written byte, and otherwise 0.
 func (c *Conn) Unsent() int {

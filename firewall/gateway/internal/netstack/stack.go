@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -19,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
 	"github.com/limabean/limabean/firewall/gateway/internal/link"
+	"github.com/limabean/limabean/firewall/internal/fair"
 )
 
 const (
@@ -27,8 +29,8 @@ const (
 	handshakeTimeout = 10 * time.Second
 )
 
-// Config is what a Stack needs. All functions but Connect are called by the
-// link's reader, so they delay every frame while they run.
+// Config is what a Stack needs. All functions but Connect and Slowed are called by
+// the link's reader, so they delay every frame while they run.
 type Config struct {
 	// Guest is the guest's address, with the length of its subnet.
 	Guest  netip.Prefix
@@ -49,6 +51,9 @@ type Config struct {
 	// whether it passed. Unsupported is told of each packet of another protocol.
 	Ping        func(dest netip.Addr, id uint16, message []byte) bool
 	Unsupported func(dest netip.Addr)
+	// Slowed is told once of a connection that has carried much through the smallest
+	// buffer, for lack of memory. It is called by that connection's reader or writer.
+	Slowed func(dest netip.AddrPort)
 }
 
 // A Stack is safe for concurrent use.
@@ -61,6 +66,12 @@ type Stack struct {
 	started                   time.Time
 	journal                   journal
 	endpoints                 sync.Map // of *endpoint, by its ID
+	// sequences has the sequence number of the last SYN from each of the guest's
+	// ports, which the stack's requests don't tell. An error must quote it.
+	sequences [1 << 16]atomic.Uint32
+
+	holdersMu sync.Mutex                      // taken after an endpoint's mu
+	holders   fair.Table[struct{}, *endpoint] // those whose receive buffer has the usual size
 }
 
 // New returns a Stack whose link has no device yet.
@@ -109,8 +120,11 @@ func (s *Stack) Close() { s.stack.Destroy() }
 // handleSegment gets the segments of unknown connections. If it reports false,
 // the stack sends a reset.
 func (s *Stack) handleSegment(id stack.TransportEndpointID, p *stack.PacketBuffer) bool {
-	flags := header.TCP(p.TransportHeader().Slice()).Flags()
-	opening := flags&(header.TCPFlagSyn|header.TCPFlagAck|header.TCPFlagRst|header.TCPFlagFin) == header.TCPFlagSyn
+	segment := header.TCP(p.TransportHeader().Slice())
+	opening := segment.Flags()&(header.TCPFlagSyn|header.TCPFlagAck|header.TCPFlagRst|header.TCPFlagFin) == header.TCPFlagSyn
+	if opening {
+		s.sequences[id.RemotePort].Store(segment.SequenceNumber())
+	}
 	return opening && id.LocalPort != 0 && id.RemotePort != 0 && s.cfg.Screen(destination(id)) && s.forwarder.HandlePacket(id, p)
 }
 
@@ -131,11 +145,12 @@ func (s *Stack) find(id stack.TransportEndpointID) (*tcp.Endpoint, bool) {
 	return ep, ok
 }
 
-// window returns the largest window that a connection has offered. The stack
+// window counts a segment, and returns its connection's largest window. The stack
 // offers half of the receive buffer, and keeps the rest for its overhead.
-func (s *Stack) window(id stack.TransportEndpointID) (size int, established bool) {
+func (s *Stack) window(id stack.TransportEndpointID, sequence uint32, payload int) (size int, established bool) {
 	if found, ok := s.endpoints.Load(id); ok {
 		e := found.(*endpoint)
+		e.expect(sequence, payload)
 		return int(e.receiveSize.Load() / 2), e.established.Load()
 	}
 	return link.MinWindow, true // The stack answers with a reset.
@@ -153,8 +168,8 @@ func (s *Stack) offerWindow(id stack.TransportEndpointID) {
 	}
 }
 
-// A Request is a SYN that has yet to be answered. Exactly one of Accept, Refuse
-// and Drop must be called.
+// A Request is a SYN that has yet to be answered. Exactly one of Accept, Refuse,
+// Unreachable and Drop must be called.
 type Request struct {
 	stack   *Stack
 	request *tcp.ForwarderRequest
@@ -165,6 +180,16 @@ func (r *Request) Dest() netip.AddrPort { return destination(r.request.ID()) }
 
 // Refuse sends a reset.
 func (r *Request) Refuse() { r.request.Complete(true) }
+
+// Unreachable answers as a router does that can't reach the host, or else its whole network.
+func (r *Request) Unreachable(network bool) {
+	id, code := r.request.ID(), header.ICMPv4HostUnreachable
+	if network {
+		code = header.ICMPv4NetUnreachable
+	}
+	r.Drop()
+	r.stack.RefuseSYN(code, destination(id), id.RemotePort, r.stack.sequences[id.RemotePort].Load())
+}
 
 // Drop forgets the SYN, so the guest sends it again.
 func (r *Request) Drop() { r.request.Complete(false) }
@@ -183,7 +208,7 @@ func (r *Request) Accept(ctx context.Context) (*Conn, error) {
 			ep.Abort()
 		}
 	})()
-	c := &Conn{ep: r.stack.newEndpoint(id)}
+	c := &Conn{ep: r.stack.newEndpoint(id, destination(id))}
 	ep, err := r.request.CreateEndpoint(&c.events)
 	if err != nil {
 		c.ep.release()
@@ -207,7 +232,8 @@ func (s *Stack) Dial(ctx context.Context, port uint16) (*Conn, error) {
 		return nil, goError(err)
 	}
 	local, _ := ep.GetLocalAddress() // TCP's never fails.
-	c.ep = s.newEndpoint(stack.TransportEndpointID{LocalAddress: router, LocalPort: local.Port, RemoteAddress: guest, RemotePort: port})
+	c.ep = s.newEndpoint(stack.TransportEndpointID{LocalAddress: router, LocalPort: local.Port, RemoteAddress: guest, RemotePort: port},
+		netip.AddrPortFrom(s.cfg.Guest.Addr(), port))
 	err = ep.Connect(tcpip.FullAddress{NIC: nic, Addr: guest, Port: port})
 	if _, started := err.(*tcpip.ErrConnectStarted); started {
 		err = c.awaitConnected(ep)

@@ -48,7 +48,7 @@ func FuzzStack(f *testing.F) {
 					t.Errorf("a datagram of %d bytes for %v", len(payload), dest)
 				}
 			},
-			Ping: func(netip.Addr, uint16, []byte) bool { return false }, Unsupported: func(netip.Addr) {},
+			Ping: func(netip.Addr, uint16, []byte) bool { return false }, Unsupported: func(netip.Addr) {}, Slowed: func(netip.AddrPort) {},
 		})
 		if err != nil {
 			t.Fatal(err)
