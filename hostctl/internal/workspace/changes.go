@@ -16,24 +16,43 @@ var statusFields = map[byte]int{'1': 9, 'u': 11, '?': 2}
 // envFile matches the ignored files that are written by hand. Most others can be made again.
 var envFile = regexp.MustCompile(`(^|/)\.env(rc|\.[^/]+)?$`)
 
-func (sv *survey) findChanges(t *guestTree, withIgnored bool) error {
-	if t.absent {
-		return nil
-	}
-	ignored := "no"
+// findChanges looks at the files of each worktree that has any.
+func (sv *survey) findChanges(g *guestRepo) {
+	withIgnored, ignored := sv.withIgnored && g.owner == nil, "no"
 	if withIgnored {
 		ignored = "matching" // An ignored folder is one entry.
 	}
-	said, err := sv.Call("", "changes", t.dir, ignored)
-	if err != nil {
-		return err
+	trees := slices.DeleteFunc(slices.Clone(g.trees), func(t *guestTree) bool { return t.absent })
+	var calls [][]string
+	for _, t := range trees {
+		calls = append(calls, []string{t.dir, ignored})
 	}
+	errs := make([]error, len(trees))
+	sv.callEach("changes", calls, func(i int, said string, err error) {
+		if errs[i] = err; err == nil {
+			trees[i].parseChanges(said)
+		}
+	})
+	for i, t := range trees {
+		err := errs[i]
+		if withIgnored && err == nil {
+			var said string
+			said, err = sv.Call("", "edited", append([]string{t.dir}, t.ignored...)...)
+			t.ignored = slices.Compact(slices.Sorted(slices.Values(records(said))))
+		}
+		if err != nil {
+			t.unseen, t.files = true, nil
+			sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", t.dir, err))
+		}
+	}
+}
+
+func (t *guestTree) parseChanges(said string) {
 	left, status, _ := strings.Cut(said, "\x00")
 	t.left = objectIDs(left)
-	var settings []string
 	for _, record := range records(status) {
-		if name, ok := strings.CutPrefix(record, "! "); ok && envFile.MatchString(name) && len(settings) < MaxPaths {
-			settings = append(settings, name)
+		if name, ok := strings.CutPrefix(record, "! "); ok && envFile.MatchString(name) && len(t.ignored) < MaxPaths {
+			t.ignored = append(t.ignored, name)
 		}
 		fields := strings.SplitN(record, " ", statusFields[record[0]])
 		if len(fields) < 2 {
@@ -53,11 +72,6 @@ func (sv *survey) findChanges(t *guestTree, withIgnored bool) error {
 			t.submodules = append(t.submodules, name)
 		}
 	}
-	if withIgnored {
-		said, err = sv.Call("", "edited", append([]string{t.dir}, settings...)...)
-		t.ignored = slices.Compact(slices.Sorted(slices.Values(records(said))))
-	}
-	return err
 }
 
 // findStates gives a state to each worktree that has uncommitted files.

@@ -82,6 +82,24 @@ git -C ~/app for-each-ref --format='%(tree)' 'refs/remotes/limabean/vm+uncommitt
 	}
 }
 
+func TestEachOfManyWorktreesGetsItsOwnAnswer(t *testing.T) {
+	repo, _ := cloned(t, "true")
+	shell(t, `cd ~/guest/app; for n in $(seq 10 29); do git worktree add -q ../$n; touch ../$n/$n; done; echo damaged >.git/worktrees/15/index`)
+	a, err := repo.Account(t.Context(), connected(t))
+	if err != nil || len(a.Worktrees) != 21 {
+		t.Fatalf("got %+v, %v", a, err)
+	}
+	for _, w := range a.Worktrees[1:] {
+		want := "1 uncommitted file (" + w.Branch + ")"
+		if w.Branch == "15" {
+			want = "files that limabean couldn't look at"
+		}
+		if w.Loss() != want {
+			t.Errorf("%s has %q, want %q", w.Branch, w.Loss(), want)
+		}
+	}
+}
+
 func TestAccountOfARepositoryThatIsGone(t *testing.T) {
 	repo, clone := cloned(t, "true")
 	if err := os.WriteFile(filepath.Join(clone, "draft"), nil, 0o644); err != nil {

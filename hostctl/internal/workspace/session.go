@@ -63,6 +63,8 @@ type Session struct {
 	answers  *multipart.Reader
 	// text is how much more text the guest may send.
 	text int64
+	// ahead counts the calls that were sent early, and whose answers are still to be read.
+	ahead int
 	// broken is set once the session is out of step, and fails every later call.
 	broken error
 	// end stops the shell, and returns why it had stopped by itself, if it had.
@@ -126,6 +128,30 @@ func (s *Session) Call(input string, function string, args ...string) (string, e
 	return out.String(), err
 }
 
+// callEach calls a function without input once for each list of arguments, and hands each
+// answer to use, which makes no call. The guest has the next call at hand when it ends one.
+func (s *Session) callEach(function string, calls [][]string, use func(i int, said string, err error)) {
+	const atOnce = 16 // They fit in a pipe.
+	for i, args := range calls {
+		if i%atOnce == 0 && s.broken == nil {
+			var requests strings.Builder
+			for _, args := range calls[i:min(len(calls), i+atOnce)] {
+				requests.WriteString(request(strict(function, args), 0))
+				s.ahead++
+			}
+			_, _ = io.WriteString(s.requests, requests.String()) // A failure shows in the answer.
+		}
+		said, err := s.Call("", function, args...)
+		use(i, said, err)
+	}
+}
+
+func strict(function string, args []string) string { return "strictly; " + function + quoted(args) }
+
+func request(command string, size int64) string {
+	return fmt.Sprintf("%d %d\n%s", len(command), size, command)
+}
+
 // Script runs bash with args as $1 and so on, and returns its output. Unlike a Call it has the
 // login's own variables and options, so what it leaves running has nothing of the session's.
 func (s *Session) Script(script string, args ...string) (string, error) {
@@ -152,7 +178,7 @@ var errTooMuch = errors.New("it sent more than limabean takes")
 
 // stream is Call for large inputs and outputs. The output's size is taken from room.
 func (s *Session) stream(in *io.SectionReader, out io.Writer, room *int64, function string, args ...string) error {
-	return s.run("strictly; "+function+quoted(args), in, out, room)
+	return s.run(strict(function, args), in, out, room)
 }
 
 func (s *Session) run(command string, in *io.SectionReader, out io.Writer, room *int64) error {
@@ -177,12 +203,14 @@ func (s *Session) run(command string, in *io.SectionReader, out io.Writer, room 
 }
 
 func (s *Session) exchange(command string, in *io.SectionReader, out, status io.Writer, room *int64) error {
-	// The next part begins when the guest is waiting. Nothing is sent earlier, since head may read ahead.
+	// The next part begins when the guest is waiting. No input is sent earlier, since head may read ahead.
 	part, err := s.answers.NextRawPart()
 	if err != nil {
 		return err
 	}
-	if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(fmt.Sprintf("%d %d\n%s", len(command), in.Size(), command)), in)); err != nil {
+	if s.ahead > 0 {
+		s.ahead--
+	} else if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(request(command, in.Size())), in)); err != nil {
 		return err
 	}
 	s.output.left = *room

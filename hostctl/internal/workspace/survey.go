@@ -143,12 +143,7 @@ func (sv *survey) visit(ctx context.Context, g *guestRepo) error {
 		return err
 	}
 	sv.repos = append(sv.repos, g)
-	for _, t := range g.trees {
-		if err := sv.findChanges(t, sv.withIgnored && g.owner == nil); err != nil {
-			t.unseen, t.files = true, nil
-			sv.unseen = append(sv.unseen, fmt.Errorf("can't look at %s: %w", t.dir, err))
-		}
-	}
+	sv.findChanges(g)
 	if err := sv.findStates(g); err != nil {
 		return err
 	}
