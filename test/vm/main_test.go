@@ -24,6 +24,7 @@ var (
 	holdFlag   = flag.String("hold", "", "run no tests: keep a computer up, and write a script that enters it to this `file`")
 	prefixFlag = flag.String("prefix", "", "test the limabean installed in this `folder` instead of the checkout")
 	accelFlag  = flag.String("accel", "", "kvm or tcg (default: kvm if it boots a kernel)")
+	filesFlag  = flag.Int("files", 0, "have TestAgent time its commands with this many more files in the repository")
 	archFlag   = flag.String("arch", "amd64", "the guest's architecture: amd64 or arm64")
 )
 

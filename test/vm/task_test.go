@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,6 +77,10 @@ if [ "$1" = task ]; then git worktree remove -f ../alone; git branch -qD alone; 
 // logSpeeds logs each command's median time beside that of the shortest ssh command, with and
 // without the time that git alone takes in the guest. It does so with few tasks, and with over ten.
 func (d day) logSpeeds() {
+	if *filesFlag > 0 {
+		d.person(fmt.Sprintf(`mkdir -p src/{0..99}; for n in $(seq %d); do echo $n >src/$((n %% 100))/$n; done
+			git add src; git commit -qm Files; limabean sync`, *filesFlag)).exits(0)
+	}
 	commands := []struct{ job, before, line string }{
 		{"", "", "limabean ssh . true"},
 		{"task", "", "limabean agent claude --task t$$ -d -- --run exit"},
