@@ -78,7 +78,7 @@ if [ "$1" = task ]; then git worktree remove -f ../alone; git branch -qD alone; 
 // without the time that git alone takes in the guest. It does so with few tasks, and with over ten.
 func (d day) logSpeeds() {
 	if *filesFlag > 0 {
-		d.person(fmt.Sprintf(`mkdir -p src/{0..99}; for n in $(seq %d); do echo $n >src/$((n %% 100))/$n; done
+		d.person(fmt.Sprintf(`mkdir -p $(seq -f src/%%g 0 99); for n in $(seq %d); do echo $n >src/$((n %% 100))/$n; done
 			git add src; git commit -qm Files; limabean sync`, *filesFlag)).exits(0)
 	}
 	commands := []struct{ job, before, line string }{
