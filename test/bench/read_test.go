@@ -52,8 +52,8 @@ func serveRepeated(web *lab.Web, path string, size int) {
 }
 
 // usualRoots returns the variables that have clients trust the system's roots beside
-// the lab's. Under a read rule they always do, and curl parses them all for each
-// connection, so a baseline with only the lab's root would be spared that work.
+// the lab's. With a read rule or a secret they always do, and curl parses them all for
+// each connection, so a baseline with only the lab's root would be spared that work.
 func usualRoots(t *testing.T) (env []string) {
 	system, err := os.ReadFile(setup.GuestBundle)
 	check(t, err)

@@ -36,7 +36,7 @@ func withSecret(name, host string) subject {
 				_, _ = w.Write(data) // curl fails if any is missing.
 			}
 		})
-		command := []string{"TOKEN=" + secretToken, lab.CLI.Path(t), "run", "--allow", siteName}
+		command := append(usualRoots(t), "TOKEN="+secretToken, lab.CLI.Path(t), "run", "--allow", siteName)
 		if host != "" {
 			command = append(command, "--secret", "TOKEN@"+host)
 		}
