@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -52,10 +51,7 @@ func (f *Firewall) NameCheck(advice func(policy.Refusal) string) *NameCheck {
 		Advice:  advice,
 	}
 	// A connection takes two descriptors. Over a third are left for the rest of the service.
-	var files unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
-		config.MaxConns = int(min(relay.MaxConns, files.Cur/4))
-	}
+	config.MaxConns = int(min(relay.MaxConns, fileLimit()/4))
 	c.relay = relay.New(config)
 	return c
 }
@@ -76,36 +72,41 @@ func (c *NameCheck) Serve(ctx context.Context, ln *net.TCPListener) error {
 	if err := control(ln, keepAlive); err != nil {
 		return err
 	}
-	// When descriptors run out, the spare makes room to accept a connection and
-	// reset it. Left in the backlog, it would hang.
-	spare, _ := os.Open(os.DevNull)
-	defer func() { spare.Close() }()
-	for warned := false; ; {
+	warn := sync.OnceFunc(func() { c.firewall.log.Warn("the name check is short of descriptors, and can't take every connection") })
+	for {
 		conn, err := ln.AcceptTCP()
-		if err == nil && spare == nil {
-			if spare, _ = os.Open(os.DevNull); spare == nil {
-				relay.TCP(conn).Reset()
-				continue
-			}
-		}
 		switch {
+		case err == nil && nearFileLimit(conn):
+			warn()
+			relay.TCP(conn).Reset()
 		case err == nil:
 			conns.Go(func() { c.serveConn(ctx, conn) })
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):
 			return err
-		case spare != nil:
-			spare.Close()
-			spare = nil
-			if !warned {
-				c.firewall.log.Warn("the name check can't accept every connection", zap.Error(err))
-			}
-			warned = true
 		default:
+			warn()
 			time.Sleep(acceptPause)
 		}
 	}
+}
+
+// nearFileLimit reports whether three quarters of the descriptors are in use, given
+// that conn got the lowest free one. With none left, a connection could not even be
+// accepted and reset, and would hang in the backlog.
+func nearFileLimit(conn *net.TCPConn) (near bool) {
+	_ = control(conn, func(fd int) error { // It fails only for a closed connection.
+		near = uint64(fd) >= fileLimit()/4*3
+		return nil
+	})
+	return near
+}
+
+func fileLimit() uint64 {
+	files := unix.Rlimit{Cur: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // It fails only for an unknown resource.
+	return files.Cur
 }
 
 func (c *NameCheck) serveConn(ctx context.Context, conn *net.TCPConn) {
