@@ -17,13 +17,18 @@ import (
 	"github.com/limabean/limabean/test/internal/lab"
 )
 
-// asAgent runs the guest binary under the name limabean, with no privileges.
 func (w *world) asAgent(args ...string) lab.Result {
+	command := w.agentCommand(args...)
+	return w.Guest.Run(command[0], command[1:]...)
+}
+
+// agentCommand runs the guest binary under the name limabean, with no privileges.
+func (w *world) agentCommand(args ...string) []string {
 	link := filepath.Join(lab.Dir(w.t), "limabean")
 	if err := os.Symlink(lab.Network.Path(w.t), link); err != nil {
 		w.t.Error(err)
 	}
-	return w.Guest.Run("setpriv", append([]string{"--inh-caps=-all", "--bounding-set=-all", link}, append(args, "--run-dir", w.service.RunDir)...)...)
+	return append([]string{"setpriv", "--inh-caps=-all", "--bounding-set=-all", link}, append(args, "--run-dir", w.service.RunDir)...)
 }
 
 func TestAskWaitsForThePersonsAnswer(t *testing.T) {
@@ -36,8 +41,14 @@ func TestAskWaitsForThePersonsAnswer(t *testing.T) {
 	}
 	waitFor := func(name string) <-chan lab.Result {
 		result := make(chan lab.Result, 1)
-		go func() { result <- w.asAgent("ask", name, "--reason", "the tests need it", "--wait", "1m") }()
-		lab.Eventually(t, "the request", func() bool { return w.service.Status().Pending == 1 })
+		// The service counts a request before it replies, so only the client can say that it is waiting.
+		said := filepath.Join(lab.Dir(t), "said")
+		ask := w.agentCommand("ask", name, "--reason", "the tests need it", "--wait", "1m")
+		go func() { result <- w.Guest.Run("sh", append([]string{"-c", `exec "$@" 2>"$0"`, said}, ask...)...) }()
+		lab.Eventually(t, "the request", func() bool {
+			text, _ := os.ReadFile(said) // It may not be there yet.
+			return strings.Contains(string(text), "Waiting up to") && w.service.Status().Pending == 1
+		})
 		return result
 	}
 	want(w.asAgent("check", "https://other.test/x"), 1, "other.test:443: blocked (not listed)")
