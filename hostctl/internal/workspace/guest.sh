@@ -170,11 +170,14 @@ edited() {
 }
 
 # submodule_paths prints a line for each submodule of the commits that the other arguments name. Its path follows a tab.
+# Each commit is compared with the one before it, so what many worktrees have gained since the first is read once.
 submodule_paths() {
 	enter "$1"
+	pairs=
+	for ((i = 2; i < $#; i++)); do pairs+="${*:i+1:1} ${*:i:1}"$'\n'; done
 	{
 		git -c core.quotePath=true ls-tree -r -d "$2"
-		[ $# = 2 ] || printf "%s $2\n" "${@:3}" | git -c core.quotePath=true diff-tree -r --stdin --no-renames --ignore-submodules=none
+		[ -z "$pairs" ] || git -c core.quotePath=true diff-tree -r --stdin --no-renames --ignore-submodules=none <<<"${pairs%?}"
 	} | { grep -E '^(:[0-7]+ )?160000 ' || true; }
 }
 
