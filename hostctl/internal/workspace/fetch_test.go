@@ -100,6 +100,21 @@ func TestEachOfManyWorktreesGetsItsOwnAnswer(t *testing.T) {
 	}
 }
 
+func TestASubmoduleThatOnlyOneWorktreeHasIsFound(t *testing.T) {
+	repo, _ := cloned(t, "true")
+	shell(t, `cd ~/guest/app; for n in $(seq 10 21); do git worktree add -q ../$n; (cd ../$n; git init -q "lib $n"
+git -C "lib $n" commit -q --allow-empty -m $n; git add . 2>/dev/null; git commit -qm $n; touch "lib $n/draft"); done`)
+	worktrees, err := repo.Worktrees(t.Context(), connected(t))
+	if err != nil || len(worktrees) != 13 {
+		t.Fatalf("got %+v, %v", worktrees, err)
+	}
+	for _, w := range worktrees[1:] {
+		if want := "2 commits never fetched or pushed, and 1 uncommitted file (lib " + w.Branch + "/draft)"; w.Loss() != want {
+			t.Errorf("%s has %q, want %q", w.Branch, w.Loss(), want)
+		}
+	}
+}
+
 func TestAccountOfARepositoryThatIsGone(t *testing.T) {
 	repo, clone := cloned(t, "true")
 	if err := os.WriteFile(filepath.Join(clone, "draft"), nil, 0o644); err != nil {

@@ -37,18 +37,21 @@ var guestFunctions string
 
 // serveScript runs the calls of a session, whose boundary is $1. A call is a line with two
 // sizes, a command of the first size, and input of the second. Its answer is two parts of a MIME multipart
-// stream: the output, and then the exit code with the error messages.
+// stream: the output, and then the exit code with the error messages. A line without the second
+// size is followed by several calls of answer, which run side by side and are answered in order.
 const serveScript = `
 part=$'\r\n--'$1$'\r\n\r\n'
-exec 3>&1
-printf %s "$part"
-while read -r length size && take "$length"; do
-	if [ "$size" = 0 ]; then
-		said=$(eval "$taken" 2>&1 >&3 3>&- </dev/null)
+answer() {
+	if [ "$2" = 0 ]; then
+		said=$(eval "$1" 2>&1 >&3 3>&- </dev/null)
 	else
-		said=$(head -c "$size" | { (eval "$taken"); code=$?; ! read -rn1 || cat >/dev/null; exit $code; } 2>&1 >&3)
+		said=$(head -c "$2" | { (eval "$1"); code=$?; ! read -rn1 || cat >/dev/null; exit $code; } 2>&1 >&3)
 	fi
 	printf '%s%s %s%s' "$part" $? "${said:0:2000}" "$part"
+} 3>&1
+printf %s "$part"
+while read -r length size && take "$length"; do
+	if [ "$size" ]; then answer "$taken" "$size"; else eval "cat $taken" || exit; fi
 done`
 
 // bootScript reads the rest of a session's script, which has $2 bytes, and runs it.
@@ -129,17 +132,17 @@ func (s *Session) Call(input string, function string, args ...string) (string, e
 }
 
 // callEach calls a function without input once for each list of arguments, and hands each
-// answer to use, which makes no call. The guest has the next call at hand when it ends one.
+// answer to use, which makes no call. The guest runs up to 16 of them at once.
 func (s *Session) callEach(function string, calls [][]string, use func(i int, said string, err error)) {
-	const atOnce = 16 // They fit in a pipe.
+	const atOnce = 16
 	for i, args := range calls {
-		if i%atOnce == 0 && s.broken == nil {
-			var requests strings.Builder
+		if s.ahead == 0 && i+1 < len(calls) && s.broken == nil {
+			var answers strings.Builder
 			for _, args := range calls[i:min(len(calls), i+atOnce)] {
-				requests.WriteString(request(strict(function, args), 0))
+				fmt.Fprintf(&answers, " <(answer %s 0)", ui.Quote(strict(function, args)))
 				s.ahead++
 			}
-			_, _ = io.WriteString(s.requests, requests.String()) // A failure shows in the answer.
+			_, _ = fmt.Fprintf(s.requests, "%d\n%s", answers.Len(), answers.String()) // A failure shows in the answer.
 		}
 		said, err := s.Call("", function, args...)
 		use(i, said, err)
@@ -147,10 +150,6 @@ func (s *Session) callEach(function string, calls [][]string, use func(i int, sa
 }
 
 func strict(function string, args []string) string { return "strictly; " + function + quoted(args) }
-
-func request(command string, size int64) string {
-	return fmt.Sprintf("%d %d\n%s", len(command), size, command)
-}
 
 // Script runs bash with args as $1 and so on, and returns its output. Unlike a Call it has the
 // login's own variables and options, so what it leaves running has nothing of the session's.
@@ -208,9 +207,10 @@ func (s *Session) exchange(command string, in *io.SectionReader, out, status io.
 	if err != nil {
 		return err
 	}
+	request := fmt.Sprintf("%d %d\n%s", len(command), in.Size(), command)
 	if s.ahead > 0 {
 		s.ahead--
-	} else if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(request(command, in.Size())), in)); err != nil {
+	} else if _, err := io.Copy(s.requests, io.MultiReader(strings.NewReader(request), in)); err != nil {
 		return err
 	}
 	s.output.left = *room
