@@ -73,7 +73,7 @@ submodules() {
 worktree() {
 	local dir=$2.tasks/$1
 	git -C "$2" branch "agent/$1" "$3" || git -C "$2" show-ref -q --verify "refs/heads/agent/$1" || return
-	git -C "$2" -c checkout.workers=0 worktree add -qf "$dir" "agent/$1" || return
+	git -C "$2" worktree add -qf "$dir" "agent/$1" || return
 	submodules "$2" "$dir"
 	[ ! -d ~/.local/state/limabean/copy ] || cp -R ~/.local/state/limabean/copy/. "$dir"
 }
