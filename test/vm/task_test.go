@@ -62,7 +62,7 @@ const gitAlone = `set -e
 cd ~/app
 look() {
 	git worktree list; git for-each-ref; git rev-list --branches --not --remotes
-	for dir in ~/app ~/app.tasks/*; do git --no-optional-locks -C "$dir" status --porcelain -uall; done
+	for dir in ~/app ~/app.tasks/*; do git --no-optional-locks -C "$dir" status --porcelain -uall & done; wait
 }
 job_task() { git worktree add -q -b alone ../alone host/HEAD; }
 job_sync() { git for-each-ref; git index-pack --stdin <~/pack; git update-ref refs/remotes/alone "$commit"; }
