@@ -65,6 +65,8 @@ func (c *channel) receiveFile() (*os.File, error) {
 	return os.NewFile(uintptr(fds[0]), "from init"), nil
 }
 
+var errInitGone = errors.New("the run's init process ended unexpectedly")
+
 // messages returns the two reports that init makes at most. Once it has gone,
 // a failure that says so takes the place of those it didn't make.
 func (c *channel) messages() <-chan message {
@@ -73,7 +75,7 @@ func (c *channel) messages() <-chan message {
 		for range cap(messages) {
 			var m message
 			if c.receive(&m) != nil {
-				m.Failure = &failure{Text: "the run's init process ended unexpectedly"}
+				m.Failure = &failure{gone: true}
 			}
 			messages <- m
 		}
@@ -93,6 +95,8 @@ type failure struct {
 	Text  string
 	Hint  string
 	Start *StartError
+	// gone is set by the caller, in place of a report that init never made.
+	gone bool
 }
 
 func failureOf(err error) *failure {
@@ -105,6 +109,8 @@ func (f *failure) err() error {
 	switch {
 	case f == nil:
 		return nil
+	case f.gone:
+		return errInitGone
 	case f.Start != nil:
 		return f.Start
 	}

@@ -43,17 +43,24 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	r := &run{signals: signals}
 	defer r.end()
 	err := r.start(ctx, cfg)
-	if sig := r.interruption(ctx, err != nil); sig != 0 {
+	if sig := r.interruption(ctx, err); sig != 0 {
 		return Result{Status: syscall.WaitStatus(sig)}, nil
 	}
 	if err := cmp.Or(cancellation(ctx), err); err != nil {
 		return Result{}, err
 	}
 	_ = r.init.send(cfg.Command) // If init has gone, its next report says so.
+	sent := time.Now()
 	result, err := r.await()
 	if moved := r.own.moved(); len(moved) > 0 {
 		return Result{}, ui.Failure("%s was moved or replaced while the command ran", strings.Join(moved, " and ")).
 			Hint("if you didn't do that, the command did: put the old folder back before you start a VM")
+	}
+	// A signal that reached init before it could catch any may end it just after it has reported ready.
+	if errors.Is(err, errInitGone) && time.Since(sent) < witnessEarly {
+		if sig := r.interruption(ctx, err); sig != 0 {
+			return Result{Status: syscall.WaitStatus(sig)}, nil
+		}
 	}
 	return result, err
 }
@@ -150,11 +157,24 @@ func (r *run) initFailure(cause error) error {
 
 // interruption returns the signal that has come while the run was starting, or 0.
 // A failure may be the effect of a signal to the process group, so after one it
-// waits a moment for the caller's copy.
-func (r *run) interruption(ctx context.Context, failed bool) syscall.Signal {
-	if failed {
-		time.Sleep(witnessLate)
+// waits for the caller's copy, and longest if init has gone without a word.
+func (r *run) interruption(ctx context.Context, failed error) syscall.Signal {
+	deadline := time.Now()
+	if errors.Is(failed, errInitGone) {
+		deadline = deadline.Add(witnessEarly)
+	} else if failed != nil {
+		deadline = deadline.Add(witnessLate)
 	}
+	for {
+		if sig := r.received(ctx); sig != 0 || !time.Now().Before(deadline) {
+			return sig
+		}
+		time.Sleep(witnessLate / 10)
+	}
+}
+
+// received returns a signal that should end a run that is starting, or 0.
+func (r *run) received(ctx context.Context) syscall.Signal {
 	// This one may have come before Run was called.
 	if early := new(cli.Interrupt); errors.As(cancellation(ctx), early) {
 		return early.Signal

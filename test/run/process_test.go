@@ -83,6 +83,24 @@ func TestSignalWhileStartingEndsTheRunQuietly(t *testing.T) {
 	}
 }
 
+// A signal to the group can end init just after it has reported ready, and before the caller has its own copy.
+func TestLateSignalExplainsTheEndOfInit(t *testing.T) {
+	c := asUser(t)
+	var said string
+	for range 4 { // A busy computer may miss the second that this has.
+		j := c.start(c.limited("--offline", `echo ready; exec sleep 600`))
+		j.expect("ready")
+		check(t, unix.Kill(j.process("run-init"), unix.SIGKILL))
+		time.Sleep(200 * time.Millisecond)
+		check(t, j.Process.Signal(unix.SIGTERM))
+		r := j.wait()
+		if said = r.Stderr; j.ProcessState.ExitCode() == 128+int(unix.SIGTERM) && said == "" {
+			return
+		}
+	}
+	t.Errorf("it did not end quietly with the signal's exit code, and said:\n%s", said)
+}
+
 func TestSignalWhileStartingGivesItsExitCode(t *testing.T) {
 	c := asUser(t)
 	for _, sig := range []syscall.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGINT} {
