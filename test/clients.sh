@@ -8,12 +8,13 @@ if [ "$(uname -s)" != Linux ]; then
 	echo "The lab is made of Linux namespaces. Run this on Linux, such as in a Lima VM." >&2
 	exit 1
 fi
-[ $# -gt 0 ] || set -- nsenter ip nft curl git git-lfs dig busybox dnsmasq tinyproxy ssh sudo gcc gh node npm requests pip3 tmux wget certutil make gpg gpg-agent gpgv mvn
+[ $# -gt 0 ] || set -- nsenter ip nft curl git git-lfs dig busybox dnsmasq tinyproxy ssh sudo gcc gh node npm requests pip3 tmux wget certutil make gpg gpg-agent gpgv mvn bwrap
 
 # package prints the Debian and Ubuntu packages that provide a program.
 package() {
 	case $1 in
 	busybox) echo busybox-static ;;
+	bwrap) echo bubblewrap ;;
 	certutil) echo libnss3-tools ;;
 	dig) echo bind9-dnsutils ;;
 	dnsmasq) echo dnsmasq-base ;;

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -27,6 +28,7 @@ type runOptions struct {
 	spec.PolicyFlags
 	save    string
 	yes     bool
+	nested  bool
 	secrets spec.EnvironmentFlags
 }
 
@@ -77,7 +79,11 @@ runs with no limit. For an agent that you don't trust, use a VM: limabean agent.
 			if err := s.Validate(); err != nil {
 				return err
 			}
-			return runLimited(cmd.Context(), a, Config{Command: args, Policy: f, Secrets: s}, o.save)
+			// The kernel's refusal reads as a lack of space, so these programs can't say what is wrong.
+			if program := filepath.Base(args[0]); !o.nested && (program == "codex" || program == "bwrap") {
+				a.Note("%s can't start its own sandbox here; if you want that, add --nested-sandbox", program)
+			}
+			return runLimited(cmd.Context(), a, Config{Command: args, Policy: f, Secrets: s, NestedSandbox: o.nested}, o.save)
 		},
 	}
 	f := cmd.Flags()
@@ -89,6 +95,7 @@ runs with no limit. For an agent that you don't trust, use a VM: limabean agent.
 	f.BoolVar(&o.Learn, "learn", false, "leave the network open, and print the flags for what was used")
 	f.StringVar(&o.save, "save", "", "with --learn, write those as a policy to `FILE`")
 	cli.SecretFlags(cmd, &o.secrets)
+	f.BoolVar(&o.nested, "nested-sandbox", false, "let bubblewrap and Codex's sandbox work; the command can then replace limabean's files")
 	f.BoolVarP(&o.yes, "yes", "y", false, "accept the changes to the project file without a question")
 	cli.CompleteFlags(cmd, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), "policy", "save")
 	return cmd

@@ -20,18 +20,16 @@ import (
 // protect keeps from the command all that decides what a sandbox allows. It hides
 // limabean's and Lima's folders, which also hold keys and sockets, and makes their
 // programs read-only.
-func (v *view) protect() ownFolders {
+func (v *view) protect() {
 	s, err := store.Open()
 	if err != nil {
-		return nil // Without a home, limabean has no folders.
+		return // Without a home, limabean has no folders.
 	}
 	limaHome, _ := lima.Home()
-	own := ownFolders{}
 	for _, dir := range []string{s.Root(), limaHome} {
 		// The command could fill a missing one. If it can't be made here, it can't be there.
 		if os.MkdirAll(dir, 0o700) == nil {
 			v.Hidden, v.Pinned = append(v.Hidden, behindLinks(dir)), append(v.Pinned, dir)
-			own[dir], _ = os.Stat(dir)
 		}
 	}
 	cache, _ := os.UserCacheDir() // Lima keeps the images of new VMs there.
@@ -41,22 +39,6 @@ func (v *view) protect() ownFolders {
 			v.ReadOnly, v.Pinned = append(v.ReadOnly, target[0]), append(v.Pinned, path)
 		}
 	}
-	return own
-}
-
-// ownFolders remembers which folder each of limabean's and Lima's paths leads to.
-type ownFolders map[string]os.FileInfo
-
-// moved returns the paths that lead elsewhere now. The pins don't hold for a
-// command that makes a mount namespace without them, and forbidding such
-// namespaces would break the agents' and browsers' own sandboxes.
-func (own ownFolders) moved() (paths []string) {
-	for _, path := range slices.Sorted(maps.Keys(own)) {
-		if now, err := os.Stat(path); err != nil || !os.SameFile(own[path], now) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
 }
 
 // mountProtections comes after the other mounts, which may be of files in the hidden folders.

@@ -32,6 +32,9 @@ type Config struct {
 	Command []string
 	Policy  *policy.File
 	Secrets spec.Environment
+	// NestedSandbox lets the command make mount namespaces, as bubblewrap does. From
+	// one of those it can replace limabean's and Lima's folders and programs.
+	NestedSandbox bool
 }
 
 // Result is how a run went.

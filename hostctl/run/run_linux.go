@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
+	"slices"
 	"syscall"
 	"time"
 
@@ -15,7 +15,6 @@ import (
 
 	"github.com/limabean/limabean/hostctl/cli"
 	"github.com/limabean/limabean/hostctl/store"
-	"github.com/limabean/limabean/hostctl/ui"
 )
 
 // A run is the caller's side of init and the service.
@@ -25,7 +24,8 @@ type run struct {
 	reports <-chan message
 	service *service
 	signals <-chan os.Signal
-	own     ownFolders
+	// pinned are the paths that must go on leading where they do.
+	pinned []string
 }
 
 // Run runs the command, and returns once it and all that it started have ended.
@@ -49,12 +49,15 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	if err := cmp.Or(cancellation(ctx), err); err != nil {
 		return Result{}, err
 	}
+	checkPaths := func() error { return nil }
+	if cfg.NestedSandbox {
+		checkPaths = watchPaths(r.pinned)
+	}
 	_ = r.init.send(cfg.Command) // If init has gone, its next report says so.
 	sent := time.Now()
 	result, err := r.await()
-	if moved := r.own.moved(); len(moved) > 0 {
-		return Result{}, ui.Failure("%s was moved or replaced while the command ran", strings.Join(moved, " and ")).
-			Hint("if you didn't do that, the command did: put the old folder back before you start a VM")
+	if err := checkPaths(); err != nil {
+		return Result{}, err
 	}
 	// A signal that reached init before it could catch any may end it just after it has reported ready.
 	if errors.Is(err, errInitGone) && time.Since(sent) < witnessEarly {
@@ -76,8 +79,9 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Files: map[string]string{}}
-	r.own = v.protect()
+	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Files: map[string]string{}, NestedSandbox: cfg.NestedSandbox}
+	v.protect()
+	r.pinned = slices.Compact(slices.Sorted(slices.Values(v.Pinned)))
 	v.coverSources(cfg.Secrets, env)
 	if env.Certificate != "" {
 		v.trust(ctx, env)
@@ -134,7 +138,7 @@ func (r *run) startInit(environ []string) (setup *channel, err error) {
 			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
 			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
 			// Only ambient capabilities outlast an exec by a user other than root.
-			AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN, unix.CAP_SETPCAP},
+			AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN, unix.CAP_SYS_RESOURCE, unix.CAP_SETPCAP},
 			Pdeathsig:   unix.SIGKILL,
 		},
 	})

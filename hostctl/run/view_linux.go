@@ -35,7 +35,8 @@ type view struct {
 	// Hidden are folders that look empty, and ReadOnly are files and folders that can't be changed.
 	Hidden, ReadOnly []string
 	// Pinned are paths that must go on leading where they do.
-	Pinned []string
+	Pinned        []string
+	NestedSandbox bool // from [Config]
 }
 
 func (v view) prepare() error {
@@ -47,8 +48,11 @@ func (v view) prepare() error {
 	if err := replaceRun(v.Program); err != nil {
 		return err
 	}
-	if err := pin(v.Pinned); err != nil {
-		return fmt.Errorf("protecting limabean's files: %w", err)
+	// Pins don't hold against a nested sandbox, and Codex's fails to start beside their hidden view.
+	if !v.NestedSandbox {
+		if err := pin(v.Pinned); err != nil {
+			return fmt.Errorf("protecting limabean's files: %w", err)
+		}
 	}
 	if err := replaceFile(resolvConf, serviceResolvConf(string(conf))); err != nil {
 		return err
@@ -67,6 +71,11 @@ func (v view) prepare() error {
 	}
 	if err := errors.Join(v.mountFiles(), v.mountProtections()); err != nil {
 		return err
+	}
+	if !v.NestedSandbox {
+		if err := forbidMountNamespaces(); err != nil {
+			return err
+		}
 	}
 	if os.Geteuid() == 0 {
 		if err := protectKernel(); err != nil {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -189,4 +190,16 @@ func testCodex(t *testing.T, flags string) {
 	want(t, r, 0, answer+"\n", "OPENAI_API_KEY  GET api.openai.com/v1/responses")
 	s.wantSteps(r, "WebSocket", "tool output", "compaction")
 	want(t, s.sh(`grep -rl "$1" .`, token), 1, "")
+}
+
+// Root can't nest a sandbox under run, so this mounts the agents where an ordinary user can run them.
+func TestAgentCodexInItsOwnSandbox(t *testing.T) {
+	c := asUser(t)
+	mounted := lab.Dir(t)
+	c.MustRun("mount", "--bind", filepath.Join(*agents, "../.."), mounted)
+	run := func(flags string) lab.Result {
+		return c.sh(`limabean run --offline `+flags+` -- "$1"/node_modules/.bin/codex sandbox -- echo ran`, mounted)
+	}
+	want(t, run(""), 1, "", "add --nested-sandbox")
+	want(t, run("--nested-sandbox"), 0, "ran\n")
 }

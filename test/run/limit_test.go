@@ -33,7 +33,7 @@ func TestCommandHasNoCapabilities(t *testing.T) {
 func TestCommandCannotLiftTheLimit(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
 		c.write("network.conf", "allow good.example.com\n")
-		want(t, c.run("--policy network.conf", `
+		want(t, c.run("--policy network.conf --nested-sandbox", `
 			refused() { command -v "$1" >/dev/null || echo "no $1"; "$@" 2>/dev/null && echo "succeeded: $*"; }
 			refused nft flush ruleset
 			refused ip address add 192.168.5.16/32 dev eth0

@@ -31,8 +31,6 @@ func TestCommandCannotReachLimabeansOrLimasFiles(t *testing.T) {
 			refused 'touch .cache/lima/image'
 			refused 'touch tools/share/lima/agent'
 			refused 'echo >>tools/bin/limactl'
-			refused 'unshare -Urm umount .lima'
-			refused 'unshare -Urm sh -c "mount --bind . work && cat work/.lima/_config/user"'
 			refused 'ls /run/.limabean/pins/etc'
 			for path in .config dotfiles dotfiles/config .config/limabean .lima work work/policy current tools tools/bin tools/bin/lima*; do
 				refused "mv -T $path moved"
@@ -52,12 +50,45 @@ func TestCommandCannotMakeLimabeansFolders(t *testing.T) {
 	want(t, c.sh(`env -u HOME limabean run --offline -- echo ran`), 0, "ran\n")
 }
 
-func TestReplacingLimabeansFolderIsReported(t *testing.T) {
+// inSandbox runs a command in a mount namespace that has the home folder and the system's programs, and so none of the pins.
+const inSandbox = `bwrap --unshare-user $(for d in /usr /bin /lib*; do echo --ro-bind $d $d; done) --bind ~ ~ `
+
+func TestCommandCannotLeaveTheProtectionsBehind(t *testing.T) {
+	asEveryone(t, func(t *testing.T, c *computer) {
+		want(t, c.sh(`set -e; mkdir -p .config/limabean tools; echo offline >.config/limabean/policy; cp /bin/true tools/limactl; `+inSandbox+`true`), 0, "")
+		want(t, c.sh(`PATH=~/tools:$PATH exec limabean run --offline -- bash -c "$1"`, refusals+`
+			refused 'echo 9 >/proc/sys/user/max_mnt_namespaces'
+			refused 'unshare -Ur sh -c "echo 9 >/proc/sys/user/max_mnt_namespaces; unshare -m true"'
+			refused '`+inSandbox+`mv .config moved'
+			refused '`+inSandbox+`mv tools old-tools'
+			# A browser's sandbox needs only these.
+			unshare --user --pid --net --fork echo isolated`), 0, "isolated\n")
+		want(t, c.sh(`cat .config/limabean/policy && cmp tools/limactl /bin/true`), 0, "offline\n")
+	})
+}
+
+func TestNestedSandboxRunsUnderTheSameLimit(t *testing.T) {
 	c := asUser(t)
-	j := c.start(c.limited("--offline", `echo ready; until [ -e go-on ]; do sleep 0.05; done`))
-	j.expect("ready")
-	want(t, c.sh(`mv .config old; mkdir -p .config/limabean; touch go-on`), 0, "")
-	want(t, j.wait(), 1, "", ".config/limabean was moved or replaced")
+	want(t, c.sh(`mkdir -p .lima/_config; echo key >.lima/_config/user`), 0, "")
+	want(t, c.run("--nested-sandbox --allow good.example.com", refusals+`
+		refused 'unshare -Urm umount .lima'
+		refused 'unshare -Urm sh -c "mount --bind . /tmp && cat /tmp/.lima/_config/user"'
+		refused '`+inSandbox+`cat .lima/_config/user'
+		refused 'bwrap --dev-bind / / curl -sS http://`+otherAddr.String()+`'
+		bwrap --dev-bind / / curl -sS http://good.example.com`), 0, "hello from good.example.com\n")
+	untouched(t, "the unlisted site", &c.other.Record)
+	want(t, c.sh(`limabean run --offline -- bwrap --dev-bind / / true`), 1, "", "add --nested-sandbox")
+}
+
+func TestWhatANestedSandboxReplacesIsReported(t *testing.T) {
+	c := asUser(t)
+	want(t, c.sh(`mkdir tools; cp /bin/true tools/limactl`), 0, "")
+	for path, script := range map[string]string{
+		".config/limabean": `mv .config old; mkdir -p .config/limabean`,
+		"tools/limactl":    `mv tools old-tools; mkdir tools; cp /bin/false tools/limactl`,
+	} {
+		want(t, c.sh(`PATH=~/tools:$PATH limabean run --offline --nested-sandbox -- sh -c "$1"`, script), 1, "", path+" was moved or replaced")
+	}
 }
 
 func TestCommandCannotTypeOnTheTerminal(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-// These clients are too large for every run of the tests. Each runs as root, whose toolchains may be in its home:
+// These clients are too large for every run of the tests. Most run as root, whose toolchains may be in its home:
 //
 //	test/clients.sh javac mvn chromium certutil cargo
 //	go test ./test/run -tags agents -count=1 -run ^TestToolchain
@@ -48,6 +48,12 @@ func TestToolchainMaven(t *testing.T) {
 func TestToolchainChromium(t *testing.T) {
 	c := newComputer(t, 0)
 	want(t, c.run("--read good.example.com", `chromium --headless --no-sandbox --disable-gpu --dump-dom https://good.example.com 2>/dev/null | grep -o 'hello from good.example.com'`),
+		0, "hello from good.example.com\n")
+}
+
+func TestToolchainChromiumKeepsItsOwnSandbox(t *testing.T) {
+	c := asUser(t)
+	want(t, c.run("--allow good.example.com", `chromium --headless --disable-gpu --dump-dom http://good.example.com 2>/dev/null | grep -o 'hello from good.example.com'`),
 		0, "hello from good.example.com\n")
 }
 
