@@ -15,6 +15,7 @@ import (
 
 // projectTemplate is an ordinary Lima YAML. Its first script tries the computer,
 // a private network and the person's folders, and its boot step an unlisted site.
+// The script also has udev reach the network card only after cloud-init, as on a busy computer.
 var projectTemplate = imageYAML() + `cpus: 2
 memory: 2GiB
 mountType: 9p
@@ -30,6 +31,7 @@ provision:
     curl -fsS http://example.org/provisioned >>/etc/provisioned
     curl -sS -m 5 http://host.lima.internal:8080 http://10.99.0.5 >/etc/tried 2>&1 || true
     { findmnt -nt 9p,virtiofs -o TARGET; ls -R ` + home + `; env; cat /mnt/host/limabean/*.json; } >/etc/seen 2>&1 || true
+    echo 'SUBSYSTEM=="net", ACTION=="add", KERNEL=="eth*", PROGRAM="/bin/sleep 15"' >/etc/udev/rules.d/10-slow.rules
 - mode: user
   script: |
     echo "{{.User}} was $(sudo id -un)" >>~/provisioned

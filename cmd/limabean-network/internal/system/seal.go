@@ -30,6 +30,9 @@ var identity = []string{
 // writers are the units that would write one of those files again as they stop.
 var writers = []string{"docker.socket", "docker.service", "containerd.service", "systemd-random-seed.service", auditPath, auditTimer, serviceUnit}
 
+// keepNameFile sorts after the files that cloud-init writes, and before systemd's default.
+const keepNameFile = "/etc/systemd/network/98-limabean.link"
+
 // seal makes the builder's disk one that any number of VMs can start from.
 func (p *provisioner) seal(ctx context.Context) error {
 	// The service starts before a VM's first packet. Behind a gateway, boot removes it.
@@ -50,7 +53,8 @@ func (p *provisioner) seal(ctx context.Context) error {
 	_, policyErr := p.Write(setup.StateDir+"/policy.json", "", 0o644)
 	// An empty file has systemd make an ID, where a missing one would reset which units are enabled.
 	_, idErr := p.Write("/etc/machine-id", "", 0o444)
-	err = errors.Join(err, policyErr, idErr, p.forgetMounts(), p.WriteJSON(stateFile, state{Version: setup.FormatVersion, User: p.user.Name}))
+	_, linkErr := p.Write(keepNameFile, machine.Marker+embedded("keep-name.link"), 0o644)
+	err = errors.Join(err, policyErr, idErr, linkErr, p.forgetMounts(), p.WriteJSON(stateFile, state{Version: setup.FormatVersion, User: p.user.Name}))
 	if p.Root == "" {
 		syscall.Sync()
 	}
