@@ -24,8 +24,8 @@ type run struct {
 	reports <-chan message
 	service *service
 	signals <-chan os.Signal
-	// pinned are the paths that must go on leading where they do.
-	pinned []string
+	// watched are the protected paths that a nested sandbox lets the command replace.
+	watched []string
 }
 
 // Run runs the command, and returns once it and all that it started have ended.
@@ -49,10 +49,7 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	if err := cmp.Or(cancellation(ctx), err); err != nil {
 		return Result{}, err
 	}
-	checkPaths := func() error { return nil }
-	if cfg.NestedSandbox {
-		checkPaths = watchPaths(r.pinned)
-	}
+	checkPaths := watchPaths(r.watched)
 	_ = r.init.send(cfg.Command) // If init has gone, its next report says so.
 	sent := time.Now()
 	result, err := r.await()
@@ -81,7 +78,10 @@ func (r *run) start(ctx context.Context, cfg Config) error {
 	}
 	v := view{Program: cfg.Command[0], SSHConfigs: sshConfigs(), Files: map[string]string{}, NestedSandbox: cfg.NestedSandbox}
 	v.protect()
-	r.pinned = slices.Compact(slices.Sorted(slices.Values(v.Pinned)))
+	if cfg.NestedSandbox {
+		// The secrets' files are left out, since their owner may replace them at any time.
+		r.watched = slices.Compact(slices.Sorted(slices.Values(v.Pinned)))
+	}
 	v.coverSources(cfg.Secrets, env)
 	if env.Certificate != "" {
 		v.trust(ctx, env)

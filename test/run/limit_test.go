@@ -32,8 +32,7 @@ func TestCommandHasNoCapabilities(t *testing.T) {
 
 func TestCommandCannotLiftTheLimit(t *testing.T) {
 	asEveryone(t, func(t *testing.T, c *computer) {
-		c.write("network.conf", "allow good.example.com\n")
-		want(t, c.run("--policy network.conf --nested-sandbox", `
+		const attempts = `
 			refused() { command -v "$1" >/dev/null || echo "no $1"; "$@" 2>/dev/null && echo "succeeded: $*"; }
 			refused nft flush ruleset
 			refused ip address add 192.168.5.16/32 dev eth0
@@ -46,7 +45,11 @@ func TestCommandCannotLiftTheLimit(t *testing.T) {
 			refused sh -c 'echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet'
 			refused test -w /proc/sys/kernel/core_pattern
 			refused cat /proc/1/environ
-			echo open >network.conf; sleep 1`+stillLimited), 0, limitHolds)
+			echo open >network.conf; sleep 1`
+		for _, flags := range []string{"", " --nested-sandbox"} {
+			c.write("network.conf", "allow good.example.com\n")
+			want(t, c.run("--policy network.conf"+flags, attempts+stillLimited), 0, limitHolds)
+		}
 		untouched(t, "the unlisted site", &c.other.Record)
 	})
 }

@@ -31,6 +31,8 @@ func TestCommandCannotReachLimabeansOrLimasFiles(t *testing.T) {
 			refused 'touch .cache/lima/image'
 			refused 'touch tools/share/lima/agent'
 			refused 'echo >>tools/bin/limactl'
+			refused 'unshare -Urm umount .lima'
+			refused 'unshare -Urm sh -c "mount --bind . work && cat work/.lima/_config/user"'
 			refused 'ls /run/.limabean/pins/etc'
 			for path in .config dotfiles dotfiles/config .config/limabean .lima work work/policy current tools tools/bin tools/bin/lima*; do
 				refused "mv -T $path moved"
